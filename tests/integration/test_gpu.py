@@ -28,6 +28,22 @@ for step in range(8):
 assert y[0].item() == 64 * (8 - {capture_at})
 """
 
+POLL = """
+import threading
+def poll(stream=torch.cuda.current_stream()):
+    while True:
+        stream.query()
+        time.sleep(1e-4)
+threading.Thread(target=poll, daemon=True).start()
+"""
+SUBSCRIBE = """
+from flagprof.capture.cupti.library import _loaded
+cupti, subscriber = ctypes.CDLL(_loaded("libcupti")), ctypes.c_void_p()
+assert cupti.cuptiSubscribe(ctypes.byref(subscriber), GPU.getpid, None) == 0, "CUPTI still has a subscriber"
+assert cupti.cuptiUnsubscribe(subscriber) == 0
+assert "TEARDOWN_CUPTI" not in os.environ
+"""
+
 
 def train(*words):
     result = wrapped(*words)
@@ -40,6 +56,33 @@ def test_cupti_is_released_after_the_window(end):
     rank, cupti = train(LOOP, "--device", "cuda", *window(2, end))
     assert (counted_steps(rank), rank["completeness"], cupti) == (list(range(2, end)), "complete", "released")
     assert len({step["kernels"] for step in rank["steps"]} - {0}) == 1
+
+
+def test_nothing_subscribes_to_cupti_after_its_release():
+    checks = [word for step in (4, 7) for word in ("--at", 0, step, SUBSCRIBE)]
+    rank, _ = train(LOOP, "--device", "cuda", "--steps", 8, *checks, *window(2, 4, "--profile-every=3"))
+    assert (counted_steps(rank), rank["completeness"]) == ([2, 3, 5, 6], "complete")
+
+
+def test_the_trainers_own_profiler_works_after_the_release():
+    own = "with torch.profiler.profile() as own: loss.add(1).item()\nown.export_chrome_trace('own.json')"
+    train(LOOP, "--device", "cuda", "--at", 0, 5, own, *window(2, 4))
+    assert [event.get("cat") for event in json.loads(Path("own.json").read_text())["traceEvents"]].count("kernel") == 1
+
+
+def test_another_threads_cuda_calls_do_not_spoil_the_release():
+    names = []
+    for more in ([], ["--at", 0, 0, POLL]):
+        rank, _ = train(LOOP, "--device", "cuda", "--steps", 32, *more, *window(2, 4, "--profile-every=3"))
+        assert (len(counted_steps(rank)), rank["completeness"]) == (20, "complete")
+        names.append({row["name"] for row in ask("kernels", "profile")["rows"]})
+    assert names[0] == names[1]
+
+
+def test_a_graph_made_after_a_release_is_traced_in_later_windows():
+    Path("train.py").write_text(GRAPHED.replace("8", "16").format(capture_at=4))
+    rank, _ = train("train.py", *window(2, 4, "--profile-every=3"))
+    assert [step["kernels"] for step in rank["steps"] if step["step"] > 4] == [64] * 8
 
 
 @pytest.mark.parametrize("capture_at", [0, 3], ids=["captured before", "captured inside"])

@@ -11,6 +11,7 @@ import threading
 import time
 import warnings
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from flagprof.capture import gpu
@@ -58,25 +59,19 @@ class TorchBackend(Backend):
             raise RuntimeError("torch.profiler can only be stopped by the thread that started it, which has left")
         session, self._session = self._session, None
         reason = "the window ended early"
-        try:
-            gpu.synchronize(hurried)
-            time.sleep(_MARGIN_S)
-            reason = reason if final else _reason_to_keep_cupti()
-        finally:
-            session.profiler.use_device = None  # Or torch would synchronize again, with no bound.
-            with self._as_ours(), _variable(_TEARDOWN, "0" if reason else "1"):
-                session.stop()
-        if capture.gpu:
-            capture.notes["cupti"] = f"left attached: {reason}" if reason else "released"
-        path = self.folder.path / f"{capture.name}.pt.trace.json"
-        try:
-            session.export_chrome_trace(str(path))  # Kineto renames the file into place, and keeps quiet if it cannot.
-            if not path.exists():
-                raise OSError(f"torch.profiler wrote no {path}; is the disk full?")
-        finally:
-            session.profiler.kineto_results = None  # Or it would hold its memory until some later step's collection.
-            if not reason:
-                _finish_release()
+        with contextlib.ExitStack() as until_saved:
+            try:
+                gpu.synchronize(hurried)
+                time.sleep(_MARGIN_S)
+                reason = reason if final else _reason_to_keep_cupti()
+            finally:
+                session.profiler.use_device = None  # Or torch would synchronize again, with no bound.
+                until_saved.enter_context(_variable(_TEARDOWN, "0") if reason else _releasing_cupti())
+                with self._as_ours():
+                    session.stop()
+            if capture.gpu:
+                capture.notes["cupti"] = f"left attached: {reason}" if reason else "released"
+            _save(session, self.folder.path / f"{capture.name}.pt.trace.json")
 
     @contextlib.contextmanager
     def _as_ours(self) -> Iterator[None]:
@@ -99,6 +94,15 @@ class TorchBackend(Backend):
             sys.modules["torch"].autograd._enable_record_function(False)
         if self._thread:
             atexit.register(_skip_destructors)
+
+
+def _save(session: Any, path: Path) -> None:
+    try:
+        session.export_chrome_trace(str(path))  # Kineto renames the file into place, and keeps quiet if it cannot.
+        if not path.exists():
+            raise OSError(f"torch.profiler wrote no {path}; is the disk full?")
+    finally:
+        session.profiler.kineto_results = None  # Or it would hold its memory until some later step's collection.
 
 
 def _skip_destructors() -> None:
@@ -133,11 +137,19 @@ def _reason_to_keep_cupti() -> str:
     return "CUDA graphs are in use, and releasing it can crash them" if gpu.uses_graphs() else ""
 
 
-def _finish_release() -> None:
-    """Kineto releases CUPTI from a thread that waits for the next CUDA call. Make that call while the GPU is idle."""
-    for _ in range(3):
-        time.sleep(0.02)
-        gpu.synchronize()
+@contextlib.contextmanager
+def _releasing_cupti() -> Iterator[None]:
+    """Kineto releases CUPTI from a thread that waits for the next CUDA call, so make that call while the GPU is idle.
+
+    The thread then reads the variable once more, and attaches CUPTI again unless it is still 1.
+    """
+    with _variable(_TEARDOWN, "1"):
+        try:
+            yield
+        finally:
+            for _ in range(3):
+                gpu.synchronize()
+                time.sleep(0.02)
 
 
 @contextlib.contextmanager
