@@ -18,6 +18,7 @@ from workloads import Bench, run_checks
 WINDOW = range(60, 70)
 ITERATIONS = 130
 WARM_UP = 10
+RUNS = 5  # Step time drifts by several percent within a run, with or without a profiler.
 
 
 def steps(bench: Bench) -> None:
@@ -50,31 +51,35 @@ def steps(bench: Bench) -> None:
     )
 
 
+def window_cost(bench: Bench, name: str, log: str) -> tuple[float, float]:
+    """The stall in ms, and the share by which later steps are slower."""
+    times = bench.iteration_ms(log)
+    before = median(times[step] for step in range(WARM_UP, WINDOW.start - 2))
+    during = median(times[step] for step in WINDOW[1:-2])
+    after = median(times[step] for step in range(WINDOW.stop + 2, ITERATIONS))
+    stall = max(times[step] for step in range(WINDOW.stop - 2, WINDOW.stop + 2)) - before
+    print(
+        f"{name}: {before:.1f} ms a step before the window, {during / before - 1:+.1%} in it, "
+        f"{after / before - 1:+.1%} after it; stall {stall / 1000:.2f} s"
+    )
+    return stall, after / before - 1
+
+
 def cost(bench: Bench) -> None:
     workload = ["train=launch_bound", f"train.model.train_iters={ITERATIONS}"]
     window = [f"--profile-step-start={WINDOW.start}", f"--profile-step-end={WINDOW.stop}"]
     own = ["--profile", "--use-pytorch-profiler", f"--tensorboard-dir={bench.out / 'own' / 'tensorboard'}"]
-    logs = {
-        "flagprof": bench.train("cost", *workload, *window),
-        "Megatron": bench.train_without_flagprof("own", workload, [*own, *window]),
-    }
-    figures = {}
-    for name, log in logs.items():
-        times = bench.iteration_ms(log)
-        before = median(times[step] for step in range(WARM_UP, WINDOW.start - 2))
-        during = median(times[step] for step in WINDOW[1:-2])
-        after = median(times[step] for step in range(WINDOW.stop + 2, ITERATIONS))
-        stall = max(times[step] for step in range(WINDOW.stop - 2, WINDOW.stop + 2)) - before
-        figures[name] = stall, after / before - 1
-        print(
-            f"{name}: {before:.1f} ms a step before the window, {during / before - 1:+.1%} in it, "
-            f"{after / before - 1:+.1%} after it; stall {stall / 1000:.2f} s"
-        )
-    (rank,) = bench.ask("steps", "cost")["ranks"]
-    print("flagprof's own record:", json.dumps({key: rank[key] for key in ("step_time_ns", "stall_ns")}))
-    bench.expect(rank["completeness"] == "complete", f"kernels a step: {[step['kernels'] for step in rank['steps']]}")
-    bench.expect(figures["flagprof"][0] <= figures["Megatron"][0] / 4, "the stall is at most a quarter of Megatron's")
-    bench.expect(figures["flagprof"][1] <= 0.03, "steps after the window are at most 3% slower")
+    their_stall, _ = window_cost(bench, "Megatron", bench.train_without_flagprof("own", workload, [*own, *window]))
+    figures = []
+    for name in (f"flagprof{run}" for run in range(RUNS)):
+        figures.append(window_cost(bench, name, bench.train(name, *workload, *window)))
+        (rank,) = bench.ask("steps", name)["ranks"]
+        print("its own record:", json.dumps({key: rank[key] for key in ("step_time_ns", "stall_ns")}))
+        bench.expect(rank["completeness"] == "complete", f"kernels: {[step['kernels'] for step in rank['steps']]}")
+    stalls, slowdowns = zip(*figures, strict=True)
+    bench.expect(max(stalls) <= their_stall / 4, "every stall is at most a quarter of Megatron's")
+    after = median(slowdowns)
+    bench.expect(abs(after) <= 0.03, f"steps after the window are within 3%: {after:+.1%} in the median run")
 
 
 if __name__ == "__main__":
