@@ -4,6 +4,7 @@
 
 steps: the small workload gives exactly the steps asked for, also after a resume, and diff finds recomputation.
 cost:  on the launch-bound workload, the stall and the after-effect of a window, beside Megatron's own profiler.
+       Step time drifts by more than the after-effect, so each job is compared with an unprofiled one, in turns.
 """
 
 from __future__ import annotations
@@ -11,14 +12,15 @@ from __future__ import annotations
 import json
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from statistics import median
 
+from in_turn import step_times
 from workloads import Bench, run_checks
 
 WINDOW = range(60, 70)
 ITERATIONS = 130
 WARM_UP = 10
-RUNS = 5  # Step time drifts by several percent within a run, with or without a profiler.
 
 
 def steps(bench: Bench) -> None:
@@ -51,15 +53,14 @@ def steps(bench: Bench) -> None:
     )
 
 
-def window_cost(bench: Bench, name: str, log: str) -> tuple[float, float]:
+def window_cost(name: str, times: dict[int, float], unprofiled: dict[int, float]) -> tuple[float, float]:
     """The stall in ms, and the share by which later steps are slower."""
-    times = bench.iteration_ms(log)
-    before = median(times[step] for step in range(WARM_UP, WINDOW.start - 2))
-    during = median(times[step] for step in WINDOW[1:-2])
-    after = median(times[step] for step in range(WINDOW.stop + 2, ITERATIONS))
-    stall = max(times[step] for step in range(WINDOW.stop - 2, WINDOW.stop + 2)) - before
+    parts = range(WARM_UP, WINDOW.start - 2), WINDOW[1:-2], range(WINDOW.stop + 2, ITERATIONS - 1)
+    before, during, after = (median(times[step] / unprofiled[step] for step in part) for part in parts)
+    usual_ms = median(times[step] for step in parts[0])
+    stall = max(times[step] for step in range(WINDOW.stop - 2, WINDOW.stop + 2)) - usual_ms
     print(
-        f"{name}: {before:.1f} ms a step before the window, {during / before - 1:+.1%} in it, "
+        f"{name}: {usual_ms:.1f} ms a step before the window, {during / before - 1:+.1%} in it, "
         f"{after / before - 1:+.1%} after it; stall {stall / 1000:.2f} s"
     )
     return stall, after / before - 1
@@ -68,18 +69,28 @@ def window_cost(bench: Bench, name: str, log: str) -> tuple[float, float]:
 def cost(bench: Bench) -> None:
     workload = ["train=launch_bound", f"train.model.train_iters={ITERATIONS}"]
     window = [f"--profile-step-start={WINDOW.start}", f"--profile-step-end={WINDOW.stop}"]
-    own = ["--profile", "--use-pytorch-profiler", f"--tensorboard-dir={bench.out / 'own' / 'tensorboard'}"]
-    their_stall, _ = window_cost(bench, "Megatron", bench.train_without_flagprof("own", workload, [*own, *window]))
-    figures = []
-    for name in (f"flagprof{run}" for run in range(RUNS)):
-        figures.append(window_cost(bench, name, bench.train(name, *workload, *window)))
+    own = ["--profile", "--use-pytorch-profiler", f"--tensorboard-dir={bench.out / 'Megatron' / 'tensorboard'}"]
+    ours = ("flagprof1", "flagprof2")
+    flags = {"unprofiled": [], "unprofiled2": [], "Megatron": [*own, *window]}
+
+    def train(name: str, overrides: list[str]) -> None:
+        if name in ours:
+            bench.train(name, *workload, *overrides, *window)
+        else:
+            bench.train_without_flagprof(name, [*workload, *overrides], flags[name])
+
+    order = (ours[0], "unprofiled", ours[1], "unprofiled2", "Megatron")
+    times = step_times({name: partial(train, name) for name in order})
+    (bench.out / "step_ms.json").write_text(json.dumps(times))
+    unprofiled = times.pop("unprofiled")
+    figures = {name: window_cost(name, each, unprofiled) for name, each in times.items()}
+    for name in ours:
+        stall, slowdown = figures[name]
         (rank,) = bench.ask("steps", name)["ranks"]
-        print("its own record:", json.dumps({key: rank[key] for key in ("step_time_ns", "stall_ns")}))
+        print(f"{name}'s own record:", json.dumps({key: rank[key] for key in ("step_time_ns", "stall_ns")}))
         bench.expect(rank["completeness"] == "complete", f"kernels: {[step['kernels'] for step in rank['steps']]}")
-    stalls, slowdowns = zip(*figures, strict=True)
-    bench.expect(max(stalls) <= their_stall / 4, "every stall is at most a quarter of Megatron's")
-    after = median(slowdowns)
-    bench.expect(abs(after) <= 0.03, f"steps after the window are within 3%: {after:+.1%} in the median run")
+        bench.expect(stall <= figures["Megatron"][0] / 4, "the stall is at most a quarter of Megatron's")
+        bench.expect(abs(slowdown) <= 0.03, "steps after the window are within 3%")
 
 
 if __name__ == "__main__":
