@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import re
+from collections import defaultdict
+from collections.abc import Iterable
 from pathlib import Path
 
 from flagprof.errors import FlagprofError
@@ -21,3 +24,11 @@ def no_data(path: Path, info: Info, cause: str, fix: str) -> FlagprofError:
     if info.losses:
         return FlagprofError(f"{path} holds no data: {info.losses[0]}. Copy or record it again.")
     return NoDataError(f"{path} holds no data: {cause}. {fix}.")
+
+
+def without_repeats(reports: Iterable[str]) -> list[str]:
+    """A profiler says the same thing for every buffer or thread, with other times and ids. Keep the first of each."""
+    kinds: defaultdict[str, list[str]] = defaultdict(list)
+    for report in reports:
+        kinds[re.sub(r"\d+", "0", report)].append(report)
+    return [f"{first} (and {len(rest)} more like it)" if rest else first for first, *rest in kinds.values()]

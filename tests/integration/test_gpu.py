@@ -36,6 +36,17 @@ def poll(stream=torch.cuda.current_stream()):
         time.sleep(1e-4)
 threading.Thread(target=poll, daemon=True).start()
 """
+CROWD = """
+import threading
+def launch(x=loss.detach(), all_launched=threading.Barrier(48)):
+    x.add(1)
+    all_launched.wait()
+threads = [threading.Thread(target=launch) for _ in range(48)]
+for thread in threads:
+    thread.start()
+for thread in threads:
+    thread.join()
+"""
 SUBSCRIBE = """
 from flagprof.capture.cupti.library import _loaded
 cupti, subscriber = ctypes.CDLL(_loaded("libcupti")), ctypes.c_void_p()
@@ -77,6 +88,18 @@ def test_another_threads_cuda_calls_do_not_spoil_the_release():
         assert (len(counted_steps(rank)), rank["completeness"]) == (20, "complete")
         names.append({row["name"] for row in ask("kernels", "profile")["rows"]})
     assert names[0] == names[1]
+
+
+@pytest.mark.parametrize("env", [{}, {"KINETO_LOG_LEVEL": 2}], ids=["silent", "reported"])
+def test_no_wrong_count_is_complete_when_kinetos_buffers_run_out(env):
+    """Each thread holds a buffer, and Kineto allows 33."""
+    words = ["--steps", 12, "--at", 0, 3, CROWD, *window(2, 6, "--profile-every=6")]
+    assert wrapped(LOOP, "--device", "cuda", *words, env=env).returncode == 0
+    steps = only_rank()["steps"]
+    whole = {step["kernels"] - 48 * (step["step"] == 3) for step in steps if step["completeness"] == "complete"}
+    assert whole == {steps[0]["kernels"]}
+    if env:
+        assert [step["completeness"] for step in steps] == ["lossy"] * 4 + ["complete"] * 4
 
 
 def test_a_graph_made_after_a_release_is_traced_in_later_windows():

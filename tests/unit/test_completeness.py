@@ -82,6 +82,15 @@ def test_the_profilers_own_report_of_dropped_records():
     assert verdicts(steady(steps=1, WARNING=["Exceeded max GPU buffer count"])) == ["lossy"]
 
 
+def test_a_report_that_is_repeated_for_every_buffer_is_given_once(cli):
+    overflows = [f"WARNING:10:09:{n} 4340:{4400 + n}] Exceeded max GPU buffer count ({n} >= 33)" for n in range(33, 60)]
+    path = steady(steps=1, WARNING=[*overflows, "Dropped 5 activity records"]).write()
+    assert cli("steps", path, "--json").json["ranks"][0]["reasons"] == [
+        f"the profiler reported: {overflows[0]} (and 26 more like it)",
+        "the profiler reported: Dropped 5 activity records",
+    ]
+
+
 def test_a_kernel_whose_launch_was_lost_taints_its_step():
     trace = steady()
     del trace.events[[event["name"] for event in trace.events].index("add") - 1]

@@ -18,7 +18,7 @@ from flagprof.errors import FlagprofError
 from flagprof.traces import exported
 from flagprof.traces.json_events import EventStream
 from flagprof.traces.model import NONE, TABLES, Events, Info, Integers, Strings, Trace, events, joined
-from flagprof.traces.problems import OtherOutputError, no_data
+from flagprof.traces.problems import OtherOutputError, no_data, without_repeats
 from flagprof.traces.readers.names import rank_in_name
 from flagprof.traces.stream import Stream
 
@@ -277,9 +277,8 @@ def _describe(info: Info, metadata: dict[str, Any]) -> None:
     info.gpu_traced = bool(info.versions and info.device)
     for level in ("ERROR", "WARNING"):
         lines = metadata.get(level)
-        for line in lines if isinstance(lines, list) else ():
-            if _DROPPED.search(str(line)):
-                info.losses.append(f"the profiler reported: {str(line)[:200]}")
+        dropped = filter(_DROPPED.search, map(str, lines if isinstance(lines, list) else ()))
+        info.losses += without_repeats(f"the profiler reported: {line[:200]}" for line in dropped)
 
 
 def _describe_export(path: Path, info: exported.ExportInfo, about: object) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 
 from flagprof.traces.database import Database, journals, table_names
 from flagprof.traces.model import NONE, OPAQUE_GRAPH, TABLES, Info, Trace
-from flagprof.traces.problems import no_data
+from flagprof.traces.problems import no_data, without_repeats
 from flagprof.traces.rows import Rows
 
 _CUPTI = "CUPTI_ACTIVITY_KIND_"
@@ -130,3 +130,4 @@ def _read_diagnostics(database: Database, info: Info) -> None:
             info.doubts.append(f"nsys reported: {line[:200].rstrip('.')}")
         elif severity == _ERROR or _WORTH_SHOWING.search(line):
             info.warnings.append(f"nsys reported: {line[:200]}")
+    info.losses, info.doubts, info.warnings = map(without_repeats, (info.losses, info.doubts, info.warnings))
