@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from flagprof.traces.json_events import EventStream
+from flagprof.traces.json_events import LEGACY_ROCPROF, EventStream
 from flagprof.traces.model import Trace
 from flagprof.traces.problems import no_data
 from flagprof.traces.readers.hipprof import RCCL_CALLS, RCCL_KERNELS, Builder
@@ -18,7 +18,6 @@ from flagprof.traces.stream import Stream
 
 _TABLE_OF = {"HIPOPS": "kernels", "HIP": "calls", "HIPCOPY": "copies", "RCCL": RCCL_CALLS, "RCCLOPS": RCCL_KERNELS}
 _SIGN = re.compile(rb'"BeginNs"\s*:|"\[\d+\] [^"]* IP:[^" ]* pid:\d+"')
-_LEGACY_ROCPROF = re.compile(rb'"traceEvents":\[\{\}\s*,')  # Its events have `BeginNs` too.
 _HOST = re.compile(r" IP:(\S*) pid:\d+")
 _SEGMENT = re.compile(r"(.*)_(\d{1,6})(\.json(?:\.gz)?)")
 _TIMED = re.compile(rb'"ts"\s*:\s*(-?\d{1,18}(?:\.\d{1,9})?)[^{}]*\{[^{}]*?"BeginNs"\s*:\s*"?(\d{1,19})([^{}]*)')
@@ -58,7 +57,7 @@ _DECODER = msgspec.json.Decoder(list[_Event], strict=False)  # The times are str
 
 
 def recognises(path: Path, head: bytes) -> bool:
-    return b'"traceEvents"' in head and _SIGN.search(head) is not None and not _LEGACY_ROCPROF.search(head)
+    return b'"traceEvents"' in head and _SIGN.search(head) is not None and not LEGACY_ROCPROF.search(head)
 
 
 def origin_ns(path: Path) -> int | None:

@@ -16,7 +16,7 @@ import numpy as np
 
 from flagprof.errors import FlagprofError
 from flagprof.traces import exported
-from flagprof.traces.json_events import EventStream
+from flagprof.traces.json_events import LEGACY_ROCPROF, EventStream
 from flagprof.traces.model import NONE, TABLES, Events, Info, Integers, Strings, Trace, events, joined
 from flagprof.traces.problems import OtherOutputError, no_data, without_repeats
 from flagprof.traces.readers.names import rank_in_name
@@ -73,7 +73,7 @@ class _ExportedEvent(_Event[Time], Generic[Time], gc=False):
 
 _EXPORT = re.compile(rb'\A[^\[]{0,512}"%b"\s*:' % exported.KEY.encode())
 _LOOK_ALIKES = {
-    rb'"traceEvents":\[\{\}\s*,': "the legacy rocprof, which flagprof does not read. Give the .stats.csv beside it",
+    LEGACY_ROCPROF.pattern: "the legacy rocprof, which flagprof does not read. Give the .stats.csv beside it",
     rb'"pid": "CPU functions"': "the legacy autograd profiler, which records no kernel. Record with torch.profiler",
 }
 _CATEGORY = operator.attrgetter("cat")
