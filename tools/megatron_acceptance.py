@@ -57,11 +57,11 @@ def window_cost(name: str, times: dict[int, float], unprofiled: dict[int, float]
     """The stall in ms, and the share by which later steps are slower."""
     parts = range(WARM_UP, WINDOW.start - 2), WINDOW[1:-2], range(WINDOW.stop + 2, ITERATIONS - 1)
     before, during, after = (median(times[step] / unprofiled[step] for step in part) for part in parts)
-    usual_ms = median(times[step] for step in parts[0])
+    usual_ms, _, later_ms = (median(times[step] for step in part) for part in parts)
     stall = max(times[step] for step in range(WINDOW.stop - 2, WINDOW.stop + 2)) - usual_ms
     print(
         f"{name}: {usual_ms:.1f} ms a step before the window, {during / before - 1:+.1%} in it, "
-        f"{after / before - 1:+.1%} after it; stall {stall / 1000:.2f} s"
+        f"{after / before - 1:+.1%} after it ({later_ms / usual_ms - 1:+.1%} not divided); stall {stall / 1000:.2f} s"
     )
     return stall, after / before - 1
 
