@@ -20,11 +20,20 @@ _USUAL_DOMAINS = ["HIP", "RCCL", "HIPTX"]  # HSA tracing ignores the window, and
 
 # Options that would take the window or the output away from flagprof, or run the trainer a second time.
 _RESERVED = {
-    "hipprof": ("-o", "--session", "--session-client", "--start", "--stop", "--exit", "--db"),
+    "hipprof": (
+        *("-o", "--session", "--session-client", "--start", "--stop", "--flush", "--exit"),
+        *("--db", "--db-path", "--db-merge"),
+    ),
     "nsys": ("-o", "--output", "-c", "--capture-range", "--capture-range-end", "-p", "--nvtx-capture", "--kill"),
-    "rocprofv3": ("-o", "--output-file", "-d", "--output-directory", "-P", "--collection-period"),
-    "rocprof-sys": ("-o", "--output", "--selected-regions"),
-    "rocprof-compute": ("--output-directory", "-p", "--path"),
+    "rocprofv3": (
+        *("-o", "--output-file", "-d", "--output-directory", "-P", "--collection-period"),
+        *("-p", "--pid", "--attach"),  # In ROCm 6.4, -p is --collection-period.
+    ),
+    "rocprof-sys": (
+        *("-o", "--output", "--selected-regions", "--fork"),
+        *("-w", "--wait", "-d", "--duration", "--periods", "--trace-wait", "--trace-duration", "--trace-periods"),
+    ),
+    "rocprof-compute": ("-d", "--output-directory", "-p", "--path", "--attach-pid"),  # Before 3.10, -d is --dispatch.
 }
 
 

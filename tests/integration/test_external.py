@@ -1,14 +1,19 @@
 """What is particular to each external profiler, and how the supervisor copes with one that misbehaves."""
 
 import os
+import re
 import signal
 import sys
 from pathlib import Path
 
 import pytest
 
+from flagprof.capture.backends import EXTERNAL
+from flagprof.config.identity import Identity
+from flagprof.config.plan import resolve
 from support import (
     LOOP,
+    SHARED,
     WRAPPER,
     ask,
     assert_refused,
@@ -16,6 +21,7 @@ from support import (
     finish,
     flagprof,
     manifests,
+    needs_shared,
     only_rank,
     processes_in,
     run,
@@ -28,10 +34,27 @@ from support import (
 
 pytestmark = pytest.mark.usefixtures("vendors")
 HIPPROF = window(1, 3, "--use-hipprof-profiler")
+HIPPROF_HELP = SHARED / "hipprof" / "vector_add" / "hipprof_help.txt"
 
 
 def kernels_by_step():
     return {step["step"]: step["kernels"] for step in only_rank()["steps"]}
+
+
+def write_tool(script):
+    Path("tool").write_text(f"#!/bin/sh\n{script}\n")
+    Path("tool").chmod(0o755)
+    return "./tool"
+
+
+def inspect(profiler, **settings):
+    plan = resolve({"profile": True, "profiler": profiler, **settings})
+    return EXTERNAL[profiler].inspect(plan, Identity(), Path.cwd(), os.environ)
+
+
+def hipprof_options(text):
+    """Each option that a help lists, and whether it takes a value."""
+    return {name: bool(value) for name, value in re.findall(r"(?m)^  (-\S+)( <)?", text)}
 
 
 def test_hipprof_gets_one_session_a_rank_and_is_flushed():
@@ -125,6 +148,110 @@ def test_older_releases_without_selected_regions(profiler):
     assert only_rank()["unassigned_kernels"] == (12 if profiler == "rocprof-sys" else 0)
 
 
+def test_rocprof_sys_gets_its_window_though_its_short_help_has_no_selected_regions():
+    assert "--selected-regions" not in run("rocprof-sys-run", "--help").stdout
+    result = wrapped(LOOP, *window(1, 3, "--profiler=rocprof-sys"))
+    assert result.returncode == 0, result.stderr
+    assert (kernels_by_step(), only_rank()["unassigned_kernels"]) == ({1: 3, 2: 3}, 0)
+
+
+def test_a_rocprof_sys_that_rejects_a_help_topic_is_asked_for_its_plain_help():
+    tool = write_tool('[ "$1" = --help ] && FAKE_OLD=1 exec rocprof-sys-run --help; echo unknown option; exit 1')
+    assert inspect("rocprof-sys", rocprof_sys_bin_path=tool).offers("--output")
+
+
+@pytest.mark.parametrize(
+    ("words", "starts_paused"),
+    [
+        ("--selected-regions", True),
+        ("--selected-regions=true", True),
+        ("--selected-regions false", False),
+        ("--selected-regions --stats", True),
+    ],
+)
+def test_rocprofv3_is_paused_once_whatever_value_selected_regions_has(words, starts_paused):
+    result = wrapped(LOOP, *window(1, 3, "--profiler=rocprofv3", f"--rocprofv3-args={words}"))
+    assert result.returncode == 0, result.stderr
+    assert manifests()[0]["tool"]["starts_paused"] == starts_paused
+    assert (kernels_by_step(), only_rank()["unassigned_kernels"]) == ({1: 3, 2: 3}, 0)
+
+
+def test_rocprofv3_without_markers_is_refused():
+    result = wrapped(LOOP, *window(1, 3, "--profiler=rocprofv3", "--rocprofv3-args=--marker-trace off"))
+    assert_refused(result, "turns --marker-trace off")
+
+
+@pytest.mark.parametrize(
+    ("profiler", "words"),
+    [
+        ("hipprof", "--flush"),
+        ("hipprof", "--db-path old"),
+        ("hipprof", "--db-merge old"),
+        ("rocprofv3", "-p 1:2:1"),
+        ("rocprofv3", "--pid 0"),
+        ("rocprofv3", "--attach=0"),
+        ("rocprof-sys", "-w 5"),
+        ("rocprof-sys", "--wait 5"),
+        ("rocprof-sys", "-d 5"),
+        ("rocprof-sys", "--duration 5"),
+        ("rocprof-sys", "--periods 1:2"),
+        ("rocprof-sys", "--trace-wait 5"),
+        ("rocprof-sys", "--trace-duration=5"),
+        ("rocprof-sys", "--trace-periods 1:2"),
+        ("rocprof-sys", "--fork"),
+        ("rocprof-compute", "-d elsewhere"),
+        ("rocprof-compute", "--attach-pid 0"),
+    ],
+)
+def test_an_option_that_takes_the_window_the_output_or_the_trainer_is_refused(profiler, words):
+    result = wrapped("-c", "pass", "--profile", f"--profiler={profiler}", f"--{profiler}-args={words}")
+    assert_refused(result, f"has {re.split('[ =]', words)[0]},", "Remove it")
+
+
+@pytest.mark.parametrize(
+    ("line", "offered"),
+    [
+        ("  --stats [BOOL]        Totals", True),
+        ("  -S [BOOL], --stats [BOOL]", True),
+        ("  -S , --stats          Totals", True),
+        ("    -S, --stats         Totals (max: 1)", True),
+        ("\t-S, --stats=", True),
+        ("  \x1b[1;32m-S\x1b[0m, \x1b[1;36m--stats\x1b[0m \x1b[1;33m[BOOL]\x1b[0m", True),
+        ("  --stats-file FILE     Where totals go", False),
+        ("  --summary             Replaces --totals, --stats and others", False),
+        ("  --summary <name> - what --stats was.", False),
+        ("                        --stats is no longer accepted", False),
+        ("\t   --stats is no longer accepted", False),
+        ("    $ rocprofv3 --stats -- ./program", False),
+    ],
+)
+def test_an_option_is_offered_where_the_help_lists_it_and_not_where_it_speaks_of_it(line, offered):
+    Path("line").write_text(f"{line}\n")
+    tool = write_tool("printf '  --kernel-trace\\n  --marker-trace\\n  --output-format\\n'; cat line")
+    assert inspect("rocprofv3", rocprofv3_bin_path=tool).offers("--stats") == offered
+
+
+@needs_shared
+def test_hipprofs_command_is_the_same_from_its_real_help():
+    domains = ["HIP", "HIPTX", "RCCL", "HSA"]
+    real = inspect("hipprof", hipprof_bin_path=write_tool(f"cat '{HIPPROF_HELP}'"), hipprof_trace=domains)
+    command = EXTERNAL["hipprof"].launch(real).command[1:]
+    assert command == EXTERNAL["hipprof"].launch(inspect("hipprof", hipprof_trace=domains)).command[1:]
+    assert {"--hiptx-trace", "--group-stream", "--segment-size", "-d"} <= set(command)
+    takes_value = hipprof_options(HIPPROF_HELP.read_text())
+    assert all(map(real.offers, takes_value))
+    while command:
+        if takes_value[command.pop(0)]:
+            assert not command.pop(0).startswith("-")
+
+
+@needs_shared
+def test_the_hipprof_stand_in_has_only_real_options():
+    ours = hipprof_options(run("hipprof", "-h").stdout)
+    assert {"--session-client", "--start", "--stop", "--flush"} <= ours.keys()
+    assert ours.items() <= hipprof_options(HIPPROF_HELP.read_text()).items()
+
+
 def test_rocprof_sys_keeps_the_users_settings_and_its_environment_stays_out():
     env = {"ROCPROFSYS_CONFIG_FILE": "mine.cfg", "PASSWORD": "hunter2"}
     wrapped(LOOP, *window(1, 3, "--profiler=rocprof-sys", "--rocprof-sys-args=--sample cputime"), env=env)
@@ -147,9 +274,7 @@ def test_rocprof_sys_keeps_the_users_settings_and_its_environment_stays_out():
 )
 def test_a_profiler_that_cannot_work_is_refused_before_training(script, flags, phrase):
     if script:
-        Path("tool").write_text(f"#!/bin/sh\n{script}\n")
-        Path("tool").chmod(0o755)
-        flags = ["--hipprof-bin-path=./tool"]
+        flags = [f"--hipprof-bin-path={write_tool(script)}"]
     result = wrapped("-c", "print('trained')", *HIPPROF, *flags)
     assert_refused(result, phrase)
     assert result.stdout == ""
@@ -160,6 +285,15 @@ def test_rocprof_compute_runs_the_trainer_once_on_the_chosen_rank(tmp_path):
     assert (result.returncode, processes_in(tmp_path)) == (0, []), result.stderr
     assert Path("passes").read_text() == "1"
     assert "flagprof roofline" in flagprof("steps", "profile").stderr
+    assert len(ask("roofline", "profile")["points"]) == 18
+
+
+@pytest.mark.parametrize("env", [{"FAKE_OLD": 1}, {"SLURM_PROCID": 0}], ids=["with --path", "in a folder of the rank"])
+def test_rocprof_compute_takes_a_set_of_counters(env):
+    flags = window(1, 3, "--profiler=rocprof-compute", "--rocprof-compute-args=--set compute_thruput_flops")
+    result = wrapped(LOOP, *flags, env=env)
+    assert result.returncode == 0, result.stderr
+    assert Path("passes").read_text() == "1"
     assert len(ask("roofline", "profile")["points"]) == 18
 
 

@@ -23,7 +23,9 @@ from flagprof.config.tools import BINARIES, Tool
 from flagprof.errors import FlagprofError
 
 WINDOW_RANGE = "flagprof_window"
-_HELP_TIMEOUT_S = 60
+HELP_TIMEOUT_S = 60
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")  # From Python 3.14, FORCE_COLOR colours the help of AMD's scripts.
+_MAX_OPTION_INDENT = 8  # One tab, as nsys has it. Descriptions are indented further.
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,7 @@ class Setting:
 
     def offers(self, option: str) -> bool:
         """Releases differ in ways that their numbers do not tell, so features are read from the help."""
-        return re.search(rf"(?<![\w-]){re.escape(option)}(?![\w-])", self.help) is not None
+        return option in _listed_options(self.help)
 
 
 @dataclass(frozen=True)
@@ -66,6 +68,11 @@ class ExternalBackend(Backend):
     def launch(cls, setting: Setting) -> Launch: ...
 
     @classmethod
+    def read_help(cls, binary: str, env: Mapping[str, str]) -> tuple[int, str]:
+        """The exit status and the text of the help that lists every option."""
+        return run_bounded([binary, *cls.help_arguments], HELP_TIMEOUT_S, env)
+
+    @classmethod
     def inspect(cls, plan: Plan, identity: Identity, folder: Path, env: Mapping[str, str]) -> Setting:
         """Find the profiler and read its help. Refuses one that is missing, does not run or is too old."""
         assert plan.tool
@@ -78,7 +85,7 @@ class ExternalBackend(Backend):
             raise FlagprofError(f"{wanted} {'is not executable' if os.path.isfile(wanted) else 'is not found'}. {fix}")
         binary = os.path.abspath(binary)
         try:
-            status, text = run_bounded([binary, *cls.help_arguments], _HELP_TIMEOUT_S, env)
+            status, text = cls.read_help(binary, env)
         except OSError as error:
             raise FlagprofError(f"{binary} cannot be run: {error}. {fix}") from None
         setting = Setting(plan, plan.tool, binary, text, identity, folder, env)
@@ -125,6 +132,18 @@ class ExternalBackend(Backend):
         if self.writes_at_exit:
             with contextlib.suppress(OSError):
                 Path(self.facts["leaving"]).write_text(str(number or ""))
+
+
+def _listed_options(help_text: str) -> set[str]:
+    """The options that have an entry of their own. A description or an example may name one that the release lacks."""
+    options: set[str] = set()
+    for line in _COLOUR.sub("", help_text).expandtabs().splitlines():
+        entry = line.lstrip()
+        indent = len(line) - len(entry)
+        if entry.startswith("-") and indent <= _MAX_OPTION_INDENT:
+            spellings = entry.partition("  ")[0]  # Such as `-d DIR, --output-directory DIR`.
+            options.update(re.findall(r"(?:^|, )(-[\w-]+)", spellings))
+    return options
 
 
 def run_bounded(command: list[str], timeout_s: float, env: Mapping[str, str]) -> tuple[int, str]:

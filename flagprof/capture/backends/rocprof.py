@@ -5,11 +5,19 @@ from __future__ import annotations
 import os
 import shlex
 import sys
+from collections.abc import Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from flagprof.capture import gpu
-from flagprof.capture.backends.external import WINDOW_RANGE, ExternalBackend, Launch, Setting
+from flagprof.capture.backends.external import (
+    HELP_TIMEOUT_S,
+    WINDOW_RANGE,
+    ExternalBackend,
+    Launch,
+    Setting,
+    run_bounded,
+)
 from flagprof.config.tools import RERUNS
 from flagprof.errors import FlagprofError
 from flagprof.store.manifest import Capture
@@ -18,6 +26,17 @@ if TYPE_CHECKING:
     from flagprof.capture.backends.roctx import Roctx
 
 _LIBRARY = "librocprofiler-sdk-roctx.so"
+_FALSE_WORDS = ("0", "f", "false", "n", "no", "off")
+
+
+def _is_on(switch: str, options: list[str]) -> bool:
+    """A switch of rocprofv3 may have a truth value, after `=` or as the next word. Its last use counts."""
+    is_on = False
+    for word, next_word in zip(options, [*options[1:], ""], strict=True):
+        name, _, value = word.partition("=")
+        if name == switch:
+            is_on = (value or next_word).lower() not in _FALSE_WORDS
+    return is_on
 
 
 class _RocprofBackend(ExternalBackend):
@@ -57,7 +76,9 @@ class Rocprofv3Backend(_RocprofBackend):
         # %rank% is not torchrun's rank, and %pid% keeps a child process from overwriting the rank's files.
         files = ["-d", str(output), "-o", f"rank{setting.identity.rank}_%pid%"]
         command = [setting.binary, *options, *files, *tool.arguments, "--"]
-        return Launch(command, output, facts={"starts_paused": "--selected-regions" in command})
+        if not _is_on("--marker-trace", command):
+            raise FlagprofError("rocprofv3_args turns --marker-trace off, but the window needs it. Remove it.")
+        return Launch(command, output, facts={"starts_paused": _is_on("--selected-regions", command)})
 
     def prepare(self) -> None:
         self._paused = self.facts["starts_paused"]
@@ -84,12 +105,19 @@ class RocprofSysBackend(_RocprofBackend):
     required_options = ("--output",)
 
     @classmethod
+    def read_help(cls, binary: str, env: Mapping[str, str]) -> tuple[int, str]:
+        """From 1.6, plain `--help` is a summary without `--selected-regions`. Before, it lists every option."""
+        status, text = run_bounded([binary, "--help=all"], HELP_TIMEOUT_S, env)
+        if status:
+            return super().read_help(binary, env)
+        return status, text
+
+    @classmethod
     def launch(cls, setting: Setting) -> Launch:
         """Variables outrank the user's config file, so only those are set that the window and the output need."""
         output = setting.folder / "rocprof-sys"
         env = {"ROCPROFSYS_OUTPUT_PATH": str(output), "ROCPROFSYS_TIME_OUTPUT": "OFF"}
-        if "rocpd" in setting.help.lower():
-            env["ROCPROFSYS_USE_ROCPD"] = setting.env.get("ROCPROFSYS_USE_ROCPD", "ON")
+        env["ROCPROFSYS_USE_ROCPD"] = setting.env.get("ROCPROFSYS_USE_ROCPD", "ON")  # Releases before 1.2 ignore it.
         if selects := setting.offers("--selected-regions"):
             env["ROCPROFSYS_SELECTED_REGIONS"] = WINDOW_RANGE
         return Launch([setting.binary, *setting.tool.arguments, "--"], output, env, {"records_whole_job": not selects})
@@ -114,7 +142,7 @@ class RocprofComputeBackend(ExternalBackend):
     state_after_stop = "counters"
     writes_at_exit = True
     help_arguments = ("profile", "--help")
-    required_options = ("--output-directory", "--no-roof")
+    required_options = ("--set", "--no-roof")
     usual_folder = "/opt/rocm/bin"
 
     @classmethod
@@ -128,8 +156,12 @@ class RocprofComputeBackend(ExternalBackend):
         for path in (sys.executable, __file__):  # It joins its program's words into one line for a shell.
             if shlex.quote(path) != path:
                 raise FlagprofError(f"rocprof-compute cannot start {path}. Install flagprof under a plain path.")
+        if setting.offers("--output-directory"):
+            files = ["--output-directory", str(output)]
+        else:  # Releases before 3.5 demand a name, though the path alone says where the files go.
+            files = ["--name", "flagprof", "--path", str(output)]
         # Its roofs come from a benchmark, which would take the GPU and hold the rank back.
-        options = ["--output-directory", str(output), *one_pass, "--no-roof"]
+        options = [*files, *one_pass, "--no-roof"]
         return Launch([setting.binary, "profile", *options, *tool.arguments, "--"], output)
 
     def start(self, capture: Capture, first_step: bool) -> None:
