@@ -9,6 +9,7 @@ import pytest
 from hypothesis import settings
 
 from flagprof.cli import main
+from flagprof.traces.readers import formats
 from support import ROOT, TESTS
 
 VENDORS = TESTS / "standins" / "vendors"
@@ -27,6 +28,12 @@ def _own_folder(tmp_path, tmp_path_factory, monkeypatch):
     for name in list(os.environ):
         if name.startswith(("FLAGPROF_", "SLURM_", "HIPPROF_")):
             monkeypatch.delenv(name)
+
+
+@pytest.fixture(autouse=True)
+def _strict_readers(monkeypatch):
+    """A TypeError or LookupError in a reader fails the test. Users would be told that their file is corrupt."""
+    monkeypatch.setattr(formats, "MISSED_CHECKS", ())
 
 
 @pytest.fixture(scope="session")

@@ -55,13 +55,12 @@ def phases(timeline: Timeline) -> tuple[list[dict[str, Phase]], Integers]:
 
 
 def by_operator(timeline: Timeline, names: Strings) -> list[Launched]:
-    """The kernels of all steps, or of a trace that has none, by the innermost operator around their launch."""
+    """Every kernel, by the innermost operator around their launch."""
     trace = timeline.trace
-    rows = np.flatnonzero((timeline.kernel_step != NONE) | (not timeline.marks))
-    if not len(trace.operators) or not len(rows):
+    if not len(trace.operators) or not len(trace.kernels):
         return []
-    calls = timeline.kernel_call[rows]
-    launches = trace.calls[np.maximum(calls, 0)] if len(trace.calls) else trace.kernels[rows]
+    calls = timeline.kernel_call
+    launches = trace.calls[np.maximum(calls, 0)] if len(trace.calls) else trace.kernels.copy()
     launches["duration_ns"] = 0
     parent = parents(joined([trace.operators, launches]))
     holder = parent[len(trace.operators) :]
@@ -69,16 +68,17 @@ def by_operator(timeline: Timeline, names: Strings) -> list[Launched]:
         holder = np.where(among_launches, parent[holder], holder)
     known = (holder != NONE) & (calls != NONE)
     operator, detail = (np.where(known, trace.operators[key][holder], NONE) for key in ("name", "detail"))
-    steps = timeline.kernel_step[rows]
-    keys = np.stack([operator, detail, trace.kernels["name"][rows], steps], axis=1)
+    step_numbers = np.array([*(mark.step for mark in timeline.marks), NONE], np.int64)  # Ranges may share a number.
+    steps = step_numbers[timeline.kernel_step]
+    keys = np.stack([operator, detail, trace.kernels["name"], steps], axis=1)
     distinct, inverse, counts = np.unique(keys, axis=0, return_inverse=True, return_counts=True)
     sums = np.zeros(len(distinct), np.int64)
-    np.add.at(sums, inverse.ravel(), trace.kernels["duration_ns"][rows])
+    np.add.at(sums, inverse.ravel(), trace.kernels["duration_ns"])
     found: dict[tuple[int, int, int], Launched] = {}
     for (name, shapes, kernel, step), count, total in zip(
         distinct.tolist(), counts.tolist(), sums.tolist(), strict=True
     ):
         texts = NO_OPERATOR if name == NONE else trace.strings[name], trace.strings[shapes] * (shapes != NONE)
         key = names[texts[0]], names[texts[1]], names[trace.strings[kernel]]
-        found.setdefault(key, Launched(*key)).steps[timeline.marks[step].step if step != NONE else NONE] = count, total
+        found.setdefault(key, Launched(*key)).steps[step] = count, total
     return list(found.values())

@@ -11,7 +11,9 @@ Rules = tuple[tuple[str, str], ...]
 COMMUNICATION, COPIES, IDLE, OTHER = "communication", "copies", "idle", "other"
 
 BUILT_IN: Rules = (
-    (COMMUNICATION, r"^(?:void )?(?:[nr]ccl|msccl|flagcx|nvshmem|rocshmem)|^(?:c10d::|gloo:|record_param_comms)"),
+    # Most vendors name their library like NCCL. CCCL is NVIDIA's library of C++ templates.
+    (COMMUNICATION, r"^(?:void )?(?:(?!cccl)[a-z]{1,3}ccl|cncl|bkcl|hcom_|flagcx|(?:nv|roc|mx)shmem)"),
+    (COMMUNICATION, r"^(?:c10d::|gloo:|record_param_comms)"),
     # Inductor names a kernel after every operator near it, so its prefix says more than the rest.
     ("elementwise", r"^triton_poi"),
     ("softmax", r"^triton_(?:red|per).*softmax"),
@@ -48,3 +50,8 @@ BUILT_IN: Rules = (
 def categorise(name: str, own: Rules = ()) -> str:
     """`own` are the user's rules, which come first."""
     return next((category for category, pattern in own + BUILT_IN if re.search(pattern, name, re.I)), OTHER)
+
+
+def computing_ns(parts: dict[str, int]) -> int:
+    """The time in which a step computed, from its parts in the built-in categories."""
+    return sum(time_ns for name, time_ns in parts.items() if name not in (COMMUNICATION, COPIES, IDLE))

@@ -80,10 +80,14 @@ def of_operators(pairing: Pairing) -> list[Change]:
 
     def rows(rank: Rank, step: Step) -> Iterable[tuple[str, int, int]]:
         for launched in rank.launched:
-            for counted in [launched.steps.get(step.step)] if pairing.by_step else launched.steps.values():
-                if counted:
-                    yield rank.names[launched.operator], *counted
+            if not pairing.by_step:
+                yield from ((rank.names[launched.operator], *counted) for counted in launched.steps.values())
+            elif step.step in launched.steps and step is first_of_number[id(rank), step.step]:
+                yield rank.names[launched.operator], *launched.steps[step.step]
 
+    # Ranges that share a number share one entry, which must count once.
+    samples = [sample for run in pairing.base + pairing.new for sample in run]
+    first_of_number = {(id(rank), step.step): step for sample in samples for rank, step in reversed(sample.steps)}
     everywhere = all(rank.launched for run in pairing.base + pairing.new for each in run for rank, _ in each.steps)
     return compare(pairing, rows) if everywhere else []
 

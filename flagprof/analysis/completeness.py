@@ -11,6 +11,7 @@ from enum import IntEnum
 import numpy as np
 
 from flagprof.analysis.cutoff import steps_after_cutoff
+from flagprof.analysis.impossible import ImpossibleTimes
 from flagprof.analysis.intervals import parents
 from flagprof.analysis.timeline import Timeline
 from flagprof.traces.links import link
@@ -19,15 +20,16 @@ from flagprof.traces.model import (
     OPAQUE_GRAPH,
     PLACED_BY_RANGE,
     PLACED_BY_TIME,
-    Info,
     Integers,
     Mask,
     ends,
     joined,
 )
 
-LAUNCH = re.compile(r"^(?:cuda|cu|hip)\w*Launch(?:\w*Kernel\w*|ByPtr|Grid\w*)?(?:_v\d+|_ptsz|_spt)*$")
-GRAPH_LAUNCH = re.compile(r"^(?:cuda|cu|hip)GraphLaunch")
+# Other vendors copy these names under prefixes of their own.
+LAUNCH = re.compile(r"^[a-z]\w*(?:Launch(?:\w*Kernel\w*|ByPtr|Grid\w*)?|InvokeKernel\w*)(?:_v\d+|_ptsz|_spt)*$")
+GRAPH_LAUNCH = re.compile(r"^[a-z]+GraphLaunch")
+_KNOWN_RUNTIME = re.compile(r"^(?:__)?(?:cu|hip)|^INVALID$")
 _BEGIN_CAPTURE = re.compile(r"^\w*StreamBeginCapture")
 _END_CAPTURE = re.compile(r"StreamEndCapture")
 _OPAQUE = re.compile(re.escape(OPAQUE_GRAPH))
@@ -59,87 +61,170 @@ def verdict(findings: Iterable[Finding]) -> str:
     return "complete" if worst is None else "lossy" if worst is Level.LOSSY else "unknown"
 
 
-@dataclass
+PASSED, FAILED, UNDECIDED = "passed", "failed", "unknown"
+"""The results of a check, from the best to the worst."""
+
+
+def result_for(level: Level) -> str:
+    return UNDECIDED if level is Level.BLIND else FAILED
+
+
+def worse_result(first: str, second: str) -> str:
+    return max(first, second, key=(PASSED, UNDECIDED, FAILED).index)
+
+
+WHOLE_FILE = "the file is whole"
+_UNDERSTOOD = "every device event was understood"
+_RECORDED = "the GPU's work was recorded"
+_TIMED = "every kernel has a timing"
+_POSSIBLE = "every time is possible"
+_NO_DROPS = "the tracer dropped no record"
+_KERNEL_FOUND = "every launch has its kernel"
+_LAUNCH_FOUND = "every kernel has its launch"
+_LASTED = "tracing lasted to the last step's end"
+_REPLAYS_AGREE = "replays of a graph agree"
+
+
 class Audit:
-    checks: list[str]
-    whole: list[Finding]
-    """What holds for every step."""
-    by_step: defaultdict[int, list[Finding]]
-    """By index into the marks. NONE is what lies outside every step."""
-    launched: Integers
-    """For each step, the kernel launches that should each have a kernel."""
+    """`gpu_expected` is whether the trainer was using a GPU, or None where that is not known."""
 
+    def __init__(self, timeline: Timeline, impossible: ImpossibleTimes, gpu_expected: bool | None) -> None:
+        self.checks: dict[str, str] = {}
+        """Each check that was made, with its result."""
+        self.whole: list[Finding] = []
+        """What holds for every step."""
+        self.by_step: defaultdict[int, list[Finding]] = defaultdict(list)
+        """By index into the marks. NONE is what lies outside every step."""
+        self._timeline, self._gpu_expected = timeline, gpu_expected
+        self._trace = trace = timeline.trace
+        captured = _during_capture(timeline)
+        self._graphs = trace.named(trace.calls, GRAPH_LAUNCH) & ~captured
+        self._eager = trace.named(trace.calls, LAUNCH) & ~trace.named(trace.calls, GRAPH_LAUNCH) & ~captured
+        self._first_of_link = link(trace.calls, trace.calls)  # A runtime call and its driver call share one.
+        self._distinct = (self._first_of_link == np.arange(len(trace.calls))) | (self._first_of_link == NONE)
+        self.launched = timeline.per_step(timeline.call_step[self._eager & self._distinct])
+        """For each step, the kernel launches that should each have a kernel."""
+        has_launches = bool(self._eager.any() or self._graphs.any())
+        self.shows_gpu_use = has_launches or trace.has_gpu_work
+        """A call that launches nothing, as when a job asks for the number of GPUs, shows none."""
 
-def audit(timeline: Timeline, gpu_expected: bool = False) -> Audit:
-    trace = timeline.trace
-    captured = _during_capture(timeline)
-    graphs = trace.named(trace.calls, GRAPH_LAUNCH) & ~captured
-    eager = trace.named(trace.calls, LAUNCH) & ~trace.named(trace.calls, GRAPH_LAUNCH) & ~captured
-    first_of_link = link(trace.calls, trace.calls)  # A runtime call and its driver call share one.
-    distinct = (first_of_link == np.arange(len(trace.calls))) | (first_of_link == NONE)
-    result = Audit(["the file is whole"], list(_of_file(trace.info)), defaultdict(list), np.zeros(0, np.int64))
-    result.launched = timeline.per_step(timeline.call_step[eager & distinct])
+        self._check_file()
+        if trace.info.counter_mode:
+            self._find(_RECORDED, Level.BLIND, "recorded in counter mode, which writes counters in place of kernels")
+        elif trace.info.totals and not len(trace.kernels):
+            self._find(_KERNEL_FOUND, Level.BLIND, "a summary has no timestamps: no steps, and no launches to check")
+        elif not self.shows_gpu_use:
+            self._check_absence_of_work()
+        else:
+            self._check_times(impossible)
+            self._check_visibility()
+            if trace.info.drops is not None:
+                self._check_drops(trace.info.drops)
+            elif len(trace.kernels) and not has_launches:
+                self._find(_KERNEL_FOUND, Level.BLIND, "the file names no launch calls to check the kernels against")
+            else:
+                self._check_launches()
 
-    def count(steps: Integers, level: Level, reason: str) -> None:
+    def _made(self, check: str, found: Level | None = None) -> None:
+        result = PASSED if found is None else result_for(found)
+        self.checks[check] = worse_result(self.checks.get(check, PASSED), result)
+
+    def _find(self, check: str, level: Level, reason: str, step: int | None = None) -> None:
+        """Without a step, the finding holds for all."""
+        self._made(check, level)
+        findings = self.whole if step is None else self.by_step[step]
+        if Finding(level, reason) not in findings:
+            findings.append(Finding(level, reason))
+
+    def _count(self, check: str, steps: Integers, level: Level, reason: str) -> None:
+        """`steps` has one entry for each row that fails the check. Their number fills the `{}` of `reason`."""
+        self._made(check)
         for step, number in Counter(steps.tolist()).items():
-            result.by_step[step].append(Finding(level, reason.format(number)))
+            self._find(check, level, reason.format(number), step)
 
-    if trace.info.counter_mode:
-        result.whole.append(Finding(Level.BLIND, "recorded in counter mode, which writes counters in place of kernels"))
-    elif trace.info.totals and not len(trace.kernels):
-        result.whole.append(Finding(Level.BLIND, "a summary has no timestamps: no steps, and no launches to check"))
-    elif not (len(trace.calls) or len(trace.kernels) or len(trace.copies)):
-        if gpu_expected or trace.info.gpu_traced:
-            level = Level.LOSSY if gpu_expected else Level.SUSPECT
-            reason = "GPU tracing was on but recorded nothing; another profiler may hold the tracer"
-            result.whole.append(Finding(level, reason))
-    else:
-        result.checks.append("every kernel has a timing")
-        untimed = trace.kernels["start_ns"] == NONE
-        count(timeline.kernel_step[untimed], Level.SUSPECT, "{} kernel(s) are untimed, and stay out of every duration")
+    def _check_file(self) -> None:
+        info = self._trace.info
+        for check, level, reasons in (
+            (WHOLE_FILE, Level.LOSSY, info.losses),
+            (_UNDERSTOOD, Level.SUSPECT, info.doubts),
+            (_UNDERSTOOD, Level.SUSPECT, info.unread),
+            (WHOLE_FILE, Level.BLIND, info.repairs),
+            (_UNDERSTOOD, Level.BLIND, info.blind_spots),
+        ):
+            self._made(check)
+            for reason in reasons:
+                self._find(check, level, reason)
+
+    def _check_absence_of_work(self) -> None:
+        trace = self._trace
+        has_calls = bool(len(trace.calls))
+        may_have_launched = not trace.named(trace.calls, _KNOWN_RUNTIME).all()
+        if self._gpu_expected or (self._gpu_expected is None and trace.info.gpu_traced) or may_have_launched:
+            level = Level.LOSSY if self._gpu_expected and not has_calls else Level.SUSPECT
+            if has_calls:
+                reason = "GPU tracing recorded calls, but no launch and no kernel; either none ran, or they were lost"
+            else:
+                reason = "GPU tracing was on but recorded nothing; another profiler may hold the tracer"
+            self._find(_RECORDED, level, reason)
+
+    def _check_times(self, impossible: ImpossibleTimes) -> None:
+        timeline = self._timeline
+        untimed = (self._trace.kernels["start_ns"] == NONE) & ~impossible.kernels
+        reason = "{} kernel(s) are untimed, and stay out of every duration"
+        self._count(_TIMED, timeline.kernel_step[untimed], Level.SUSPECT, reason)
+        if self._trace.info.is_mixed:
+            self._made(_POSSIBLE, Level.BLIND)
+            return
+        steps = np.concatenate([timeline.kernel_step[impossible.kernels], timeline.copy_step[impossible.copies]])
+        reason = (
+            "{} GPU record(s) have impossible times (before their launch, or beyond later work on their stream), "
+            "and stay out of every duration"
+        )
+        self._count(_POSSIBLE, steps, Level.SUSPECT, reason)
+
+    def _check_visibility(self) -> None:
+        timeline, trace = self._timeline, self._trace
         for name, how in _STAND_INS.items():
             placed = np.isin(timeline.kernel_call, np.flatnonzero(trace.named(trace.calls, name)))
-            steps = timeline.kernel_step[placed]
-            count(steps[steps != NONE], Level.BLIND, "{} kernel(s) have no recorded launch, and are placed by " + how)
+            steps = timeline.kernel_step[placed & (timeline.kernel_step != NONE)]
+            if len(steps):
+                reason = "{} kernel(s) have no recorded launch, and are placed by " + how
+                self._count(_LAUNCH_FOUND, steps, Level.BLIND, reason)
         # Hidden kernels would read as a speed-up, so this weighs as much as a sign of loss.
-        opaque = trace.named(trace.copies, _OPAQUE)
         reason = "{} graph replay(s) are opaque, so their kernels are not counted; record with --cuda-graph-trace=node"
-        count(timeline.copy_step[opaque], Level.SUSPECT, reason)
-        if trace.info.drops is not None:
-            result.checks.append("the tracer dropped no record")
-            for index, mark in enumerate(timeline.marks):
-                if any(start < mark.end_ns and mark.start_ns < end for start, end in trace.info.drops):
-                    result.by_step[index].append(Finding(Level.LOSSY, "the tracer dropped records"))
-            return result
-        if len(trace.kernels) and not (eager.any() or graphs.any()):
-            result.whole.append(Finding(Level.BLIND, "the file names no launch calls to check the kernels against"))
-            return result
-        result.checks += ["every launch has its kernel", "every kernel has its launch"]
-        lost = _without_work(timeline, eager, graphs) & eager & distinct
-        worst = Level.SUSPECT if trace.info.partial_by_design and not gpu_expected else Level.LOSSY
-        nameless = lost & (trace.calls["link"] == NONE)
+        self._count(_UNDERSTOOD, timeline.copy_step[trace.named(trace.copies, _OPAQUE)], Level.SUSPECT, reason)
+
+    def _check_drops(self, drops: list[tuple[int, int]]) -> None:
+        self._made(_NO_DROPS)
+        for index, mark in enumerate(self._timeline.marks):
+            if any(start < mark.end_ns and mark.start_ns < end for start, end in drops):
+                self._find(_NO_DROPS, Level.LOSSY, "the tracer dropped records", index)
+
+    def _check_launches(self) -> None:
+        timeline, trace = self._timeline, self._trace
+        calls, eager, distinct = trace.calls, self._eager, self._distinct
+        lost = _without_work(timeline, eager, self._graphs) & eager & distinct
+        worst = Level.SUSPECT if trace.info.partial_by_design and not self._gpu_expected else Level.LOSSY
+        nameless = lost & (calls["link"] == NONE)
         if nameless.sum() <= (timeline.kernel_call == NONE).sum():  # Else some have no kernel, whichever they are.
-            count(timeline.call_step[nameless], Level.SUSPECT, "{} launch(es) have no id to find their kernel by")
+            reason = "{} launch(es) have no id to find their kernel by"
+            self._count(_KERNEL_FOUND, timeline.call_step[nameless], Level.SUSPECT, reason)
             lost &= ~nameless
-        count(timeline.call_step[lost], worst, "{} launch(es) have no kernel")
-        count(_orphans(timeline), Level.SUSPECT, "{} kernel(s) of about this time have no launch, and are unassigned")
-        result.checks.append("tracing lasted to the last step's end")
+        self._count(_KERNEL_FOUND, timeline.call_step[lost], worst, "{} launch(es) have no kernel")
+        repeated = eager & ~distinct & (calls["name"] == calls["name"][self._first_of_link])
+        reason = "{} launch(es) have the id of another, as when several ranks are merged into one file"
+        self._count(_KERNEL_FOUND, timeline.call_step[repeated], Level.SUSPECT, reason)
+        reason = "{} kernel(s) of about this time have no launch, and are unassigned"
+        self._count(_LAUNCH_FOUND, _orphans(timeline), Level.SUSPECT, reason)
         reason = "GPU calls end before this step does, as when the tracer's buffers are full; capture fewer steps"
-        count(steps_after_cutoff(timeline, (eager | graphs) & distinct), Level.SUSPECT, reason)
-        graphs[timeline.copy_call[opaque & (timeline.copy_call != NONE)]] = False
-        if graphs.any():
-            result.checks.append("replays of a graph agree")
-            for step, found in _of_replays(timeline, np.flatnonzero(graphs & distinct)):
-                finding = Finding(min(found.level, worst), found.reason)
-                if finding not in result.by_step[step]:
-                    result.by_step[step].append(finding)
-    return result
+        self._count(_LASTED, steps_after_cutoff(timeline, (eager | self._graphs) & distinct), Level.SUSPECT, reason)
 
-
-def _of_file(info: Info) -> Iterator[Finding]:
-    yield from (Finding(Level.LOSSY, reason) for reason in info.losses)
-    yield from (Finding(Level.SUSPECT, reason) for reason in info.doubts)
-    yield from (Finding(Level.BLIND, reason) for reason in (*info.repairs, *info.blind_spots))
+        replays = self._graphs & distinct
+        replays[timeline.copy_call[trace.named(trace.copies, _OPAQUE) & (timeline.copy_call != NONE)]] = False
+        if replays.any():
+            self._made(_REPLAYS_AGREE)
+            for step, found in _of_replays(timeline, np.flatnonzero(replays)):
+                self._find(_REPLAYS_AGREE, min(found.level, worst), found.reason, step)
 
 
 def _during_capture(timeline: Timeline) -> Mask:

@@ -6,6 +6,7 @@ import re
 from dataclasses import dataclass
 
 from flagprof.analysis.summary import Rank
+from flagprof.masking import is_plainly_harmless
 
 _WHY_IT_MATTERS = {
     "device": "ran on different devices",
@@ -14,6 +15,7 @@ _WHY_IT_MATTERS = {
     "step_marker": "mark their steps with different ranges, so a step may not cover the same work",
     "format": "were recorded by different profilers, whose overheads differ",
     "shapes": "differ in recording operators and their shapes, which slows the host",
+    "operators": "differ in recording operators, which slows the host",
     "callstack": "differ in recording call stacks, which slows the host",
 }
 
@@ -24,10 +26,26 @@ class Difference:
     base: str | None
     new: str | None
 
+    def fit_to_share(self) -> Difference:
+        """A trainer's argument may be a secret under any name, so only plainly harmless values are kept."""
+        if self.name in _WHY_IT_MATTERS or (self.base and self.new and _are_versions(self.base, self.new)):
+            return self
+        base, new = (
+            value if value is None or is_plainly_harmless(self.name, value) else "(not shown)"
+            for value in (self.base, self.new)
+        )
+        return Difference(self.name, base, new)
+
+
+def _are_versions(*values: str) -> bool:
+    return all(re.fullmatch(r"\d{1,4}(?:\.\d{1,5})+[\w.+-]{0,40}", value) for value in values)
+
 
 def differences(base: Rank, new: Rank) -> list[Difference]:
     """What is known of both and differs. A flag on one side only has the other as None."""
     before, after = _facts(base), _facts(new)
+    if "shapes" in before and "shapes" in after:  # Else whether there are operators is the only sign of it.
+        before.pop("operators", None)
     found = [
         Difference(name, before[name], after[name]) for name in before if after.get(name, before[name]) != before[name]
     ]
@@ -58,9 +76,10 @@ def comparability(found: list[Difference]) -> list[str]:
 
 
 def _facts(rank: Rank) -> dict[str, str]:
-    plan = rank.manifest.get("plan", {})
     facts = {name: getattr(rank, name) for name in ("device", "world_size", "step_source", "step_marker", "format")}
-    facts |= {name: plan.get(name) for name in ("shapes", "callstack")} | rank.versions
+    facts |= rank.settings | rank.versions
+    if rank.format == "kineto" and rank.kernels and rank.step_source != "trace":
+        facts["operators"] = any(step.operators for step in rank.steps)
     return {name: str(value) for name, value in facts.items() if value is not None}
 
 
@@ -69,7 +88,7 @@ def _arguments(command: list[str]) -> dict[str, str]:
     words: dict[str, list[str]] = {"program": []}
     current = "program"
     for word in command:
-        if match := re.fullmatch(r"(--[^=]+)(?:=(.*))?|([+\w.]+)=(.*)", word, re.S):
+        if match := re.fullmatch(r"(--[^=]+)(?:=(.*))?|([+\w.]+)=([^=].*)", word, re.S):
             current, value = match[1] or match[3], match[2] or match[4]
             words[current] = [value] if value else []
         else:

@@ -84,7 +84,10 @@ def diff(base: list[Run], new: list[Run], thresholds: Thresholds) -> Diff:
         small = abs(count.delta or 0) <= max(_SMALL_COUNT_CHANGE * (count.base or 0), 10)
         if not pairing.by_step or (small and (other_ranges or first_base.step_source != first_new.step_source)):
             count.verdict = INCONCLUSIVE
-    alike = first_base.unit == first_new.unit
+    base_ran_kernels, new_ran_kernels = (
+        any(rank.kernels for run in side for rank in run.ranks) for side in (base, new)
+    )
+    alike = first_base.unit == first_new.unit and base_ran_kernels == new_ran_kernels
     if not alike:
         warnings.append("The runs may not be comparable: only one of them has GPU activity.")
     findings = {"base": _findings(base, pairing.base), "new": _findings(new, pairing.new)}
@@ -97,8 +100,12 @@ def diff(base: list[Run], new: list[Run], thresholds: Thresholds) -> Diff:
     if not (alike and trusted):
         for metric in metrics.values():
             metric.verdict = INCONCLUSIVE
+    result = overall(metrics)
+    if warning := _slower_between_steps(pairing, metrics["wall_ns"]):
+        warnings.append(warning)
+        result = REGRESSION if result == REGRESSION else INCONCLUSIVE
     return Diff(
-        verdict=overall(metrics),
+        verdict=result,
         metrics=metrics,
         unit=unit,
         by_step=pairing.by_step,
@@ -131,6 +138,29 @@ def overall(metrics: dict[str, Metric]) -> str:
 def _seems_slower(time: Metric) -> bool:
     """Too noisy to prove, and too much to pass for an improvement."""
     return time.verdict == INCONCLUSIVE and (time.delta or 0) > _UNPROVEN_EFFECTS * (time.smallest_effect or 0)
+
+
+def _slower_between_steps(pairing: Pairing, wall: Metric) -> str | None:
+    """Logging, evaluation and data loading may lie outside every step, where no metric sees them."""
+    sides = []
+    for side in (pairing.base, pairing.new):
+        runs = []
+        for run in side:
+            gaps = [[step.between_ns for _, step in each.steps if step.between_ns is not None] for each in run]
+            if any(gaps):
+                runs.append(Estimate.over_ranks([Estimate.of(each) for each in gaps if each]))
+        sides.append(runs)
+    if not all(sides) or wall.delta is None or wall.smallest_effect is None:
+        return None
+    base_ns, new_ns = (fmean(run.mean for run in runs) for runs in sides)
+    grew = new_ns - base_ns >= max(wall.smallest_effect, 1)
+    made_up_for = new_ns - base_ns + wall.delta <= -wall.smallest_effect
+    if not grew or made_up_for:
+        return None
+    return (
+        f"The time between steps went from {base_ns / 1e6:.2f} to {new_ns / 1e6:.2f} ms, which no metric holds. "
+        "Look at logging, evaluation, checkpoints and data loading."
+    )
 
 
 def _moved_work(pairing: Pairing, kernel: Metric) -> list[str]:

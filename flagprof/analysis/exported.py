@@ -12,7 +12,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from flagprof.analysis.completeness import Finding, Level
+from flagprof.analysis.completeness import FAILED, WHOLE_FILE, Finding, Level, result_for
 from flagprof.analysis.slices import Survey
 from flagprof.analysis.steps import summarise_steps
 from flagprof.analysis.summary import Lens, Rank, Run, Step
@@ -45,6 +45,7 @@ def describe(run: Run, survey: Survey, pids: list[int]) -> ExportedRank:
         lag_ns=survey.lag_ns,
         totals=survey.totals,
         checks=rank.checks,
+        check_results=rank.check_results,
         findings=_pairs(findings),
         steps=[
             ExportedStep(s.step, s.host_ns, s.wall_ns, s.before_ns, s.kernels, _pairs(s.findings)) for s in rank.steps
@@ -76,8 +77,9 @@ def summarise_export(trace: Trace, info: ExportInfo, source: str, lens: Lens) ->
             where = {"process": entry.pids[0], "link": _BEFORE_ANY_LINK, "name": len(trace.strings) - 1}
             own.copies = joined([own.copies, events(1, start_ns=marks[0].start_ns + entry.lag_ns, **where)])
         rank = summarise_steps(own, name, marks, lens) if entry.has_data else Rank(name, info.format, entry.rank)
-        for key in ("attempt", "world_size", "host", "device", "versions", "checks"):
+        for key in ("attempt", "world_size", "host", "device", "versions", "checks", "check_results"):
             setattr(rank, key, getattr(entry, key))
+        (rank.unassigned_copies or {}).pop(_EARLIER_WORK, None)
         if lens.step_pattern:  # Other steps than the source's, so what held for any of those may hold for each.
             carried = [finding for step in entry.steps for finding in _findings(step.findings)]
             rank.findings += _findings(entry.findings) + carried
@@ -86,6 +88,8 @@ def summarise_export(trace: Trace, info: ExportInfo, source: str, lens: Lens) ->
         else:
             rank.step_source, rank.findings = entry.step_source, _findings(entry.findings) + damage
             _restore_steps(rank, entry, damage)
+        for finding in damage:
+            rank.note_check(WHOLE_FILE, result_for(finding.level))
         ranks.append(rank)
     return ranks
 
@@ -107,11 +111,14 @@ def _restore_steps(rank: Rank, entry: ExportedRank, damage: list[Finding]) -> No
     for source in entry.steps:
         step = counted[source.step].pop(0) if counted.get(source.step) else Step(source.step, source.host_ns)
         step.findings, step.before_ns = _findings(source.findings), source.before_ns
+        if step.untimed_kernels and not step.findings:  # The release that exported it did not check the times.
+            step.findings.append(Finding(Level.SUSPECT, "kernels with impossible times stay out of every duration"))
         if source.kernels is not None:
             step.findings += damage
         if step.kernels != source.kernels:
             reason = f"its source counted {source.kernels or 0} kernel(s), and this file has {step.kernels or 'none'}"
             step.findings.append(Finding(Level.LOSSY, reason))
+            rank.note_check(WHOLE_FILE, FAILED)
         elif step.wall_ns != source.wall_ns:
             other_wall.add(step.step)
         rank.steps.append(step)

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import json
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from itertools import chain
+from typing import Any, NamedTuple
 
-from flagprof.analysis.categories import Rules, categorise
+from flagprof.analysis.attribution import NO_OPERATOR
+from flagprof.analysis.categories import COPIES, Rules, categorise
 from flagprof.analysis.summary import Rank
 from flagprof.errors import FlagprofError
 
@@ -39,10 +41,29 @@ class FlatProfile:
     unassigned_calls: int
     """Included in `calls` and in the rows' totals, but not in their figures per step."""
     rows: list[Row]
+    copies: list[Row] | None
+    """The GPU's copies and fills, which are in none of the figures above. None where they were not recorded."""
 
 
-_Key = tuple[str, str, str]
-"""A name, and by operator also its inputs and its kernel."""
+class _Key(NamedTuple):
+    name: str
+    inputs: str = ""
+    kernel: str = ""
+
+
+class _Entry(NamedTuple):
+    key: _Key
+    in_step: bool
+    calls: int
+    time_ns: int
+
+
+@dataclass
+class _Sum:
+    calls: int = 0
+    time_ns: int = 0
+    calls_in_steps: int = 0
+    time_in_steps_ns: int = 0
 
 
 def flat_profile(ranks: list[Rank], by: str = "kernel", rules: Rules = ()) -> FlatProfile:
@@ -50,55 +71,82 @@ def flat_profile(ranks: list[Rank], by: str = "kernel", rules: Rules = ()) -> Fl
     unit = "kernels" if any(rank.unit == "kernels" for rank in ranks) else "operators"
     ranks = [rank for rank in ranks if rank.unit == unit]
     by_launcher = by == "operator" and unit == "kernels"
-    if by_launcher and not all(rank.launched for rank in ranks):
+    if by_launcher and not any(rank.launched for rank in ranks):
         raise FlagprofError(
             "The trace has no operators. Record it with the torch profiler and pytorch_profiler_collect_shapes: true."
         )
-    # Calls and time in steps, then calls and time outside them.
-    sums: defaultdict[_Key, list[int]] = defaultdict(lambda: [0, 0, 0, 0])
-    for rank in ranks:
-        for key, outside, calls, time_ns in _launchers(rank) if by_launcher else _names(rank):
-            figures = sums[(categorise(key[0], rules), "", "") if by == "category" else key]
-            figures[2 * outside] += calls
-            figures[2 * outside + 1] += time_ns
+    entries: Iterable[_Entry] = chain.from_iterable(map(_by_launcher if by_launcher else _by_name, ranks))
+    if by == "category":
+        entries = (entry._replace(key=_Key(categorise(entry.key.name, rules))) for entry in entries)
     steps = sum(len(rank.counted_steps) for rank in ranks)
-    total_ns = sum(figures[1] + figures[3] for figures in sums.values())
+    sums = _add_up(entries)
+    rows = _rows(sums, steps, lambda key: key.name if by == "category" else categorise(key.kernel or key.name, rules))
+    copies = None
+    if ranks and all(rank.unassigned_copies is not None for rank in ranks):
+        copies = _rows(_add_up(chain.from_iterable(map(_copies, ranks))), steps, lambda _: COPIES)
+    calls = sum(row.calls for row in rows)
+    unassigned = calls - sum(each.calls_in_steps for each in sums.values())
+    return FlatProfile(unit, by, steps, calls, sum(row.time_ns for row in rows), unassigned, rows, copies)
+
+
+def _add_up(entries: Iterable[_Entry]) -> dict[_Key, _Sum]:
+    sums: defaultdict[_Key, _Sum] = defaultdict(_Sum)
+    for key, in_step, calls, time_ns in entries:
+        total = sums[key]
+        total.calls += calls
+        total.time_ns += time_ns
+        if in_step:
+            total.calls_in_steps += calls
+            total.time_in_steps_ns += time_ns
+    return sums
+
+
+def _rows(sums: dict[_Key, _Sum], steps: int, category_of: Callable[[_Key], str]) -> list[Row]:
+    total_ns = sum(each.time_ns for each in sums.values())
     rows = [
         Row(
-            name,
-            calls + other_calls,
-            time_ns + other_ns,
-            (time_ns + other_ns) / total_ns if total_ns else 0.0,
-            calls / steps if steps else None,
-            time_ns / steps if steps else None,
-            name if by == "category" else categorise(kernel or name, rules),
-            kernel or None,
-            *_inputs(inputs),
+            key.name,
+            each.calls,
+            each.time_ns,
+            each.time_ns / total_ns if total_ns else 0.0,
+            each.calls_in_steps / steps if steps else None,
+            each.time_in_steps_ns / steps if steps else None,
+            category_of(key),
+            key.kernel or None,
+            *_inputs(key.inputs),
         )
-        for (name, inputs, kernel), (calls, time_ns, other_calls, other_ns) in sums.items()
+        for key, each in sums.items()
     ]
-    rows.sort(key=lambda row: (-row.time_ns, row.name))
-    unassigned = sum(figures[2] for figures in sums.values())
-    return FlatProfile(unit, by, steps, sum(row.calls for row in rows), total_ns, unassigned, rows)
+    return sorted(rows, key=lambda row: (-row.time_ns, row.name))
 
 
-def _names(rank: Rank) -> Iterator[tuple[_Key, bool, int, int]]:
+def _by_name(rank: Rank) -> Iterator[_Entry]:
+    keys = [_Key(name) for name in rank.names]
     for usage in (rank.unassigned, *(step.usage for step in rank.steps)):
         for index, calls, time_ns in zip(usage.name, usage.calls, usage.time_ns, strict=True):
-            yield (rank.names[index], "", ""), usage is rank.unassigned, calls, time_ns
+            yield _Entry(keys[index], usage is not rank.unassigned, calls, time_ns)
 
 
-def _launchers(rank: Rank) -> Iterator[tuple[_Key, bool, int, int]]:
-    wanted = {step.step for step in rank.steps}
-    for each in rank.launched:
-        for step, (calls, time_ns) in each.steps.items():
-            if step in wanted or step < 0:
-                yield (
-                    (rank.names[each.operator], rank.names[each.shapes], rank.names[each.kernel]),
-                    step < 0,
-                    calls,
-                    time_ns,
-                )
+def _by_launcher(rank: Rank) -> Iterator[_Entry]:
+    entries = [
+        _Entry(_Key(rank.names[each.operator], rank.names[each.shapes], rank.names[each.kernel]), step >= 0, *counted)
+        for each in rank.launched
+        for step, counted in each.steps.items()
+    ]
+    yield from entries
+    # A rank or a capture may have been recorded without operators. Its kernels count all the same.
+    every_kernel = list(_by_name(rank))
+    for in_step in (True, False):
+        wanted, found = ([each for each in side if each.in_step == in_step] for side in (every_kernel, entries))
+        if calls := sum(each.calls for each in wanted) - sum(each.calls for each in found):
+            time_ns = sum(each.time_ns for each in wanted) - sum(each.time_ns for each in found)
+            yield _Entry(_Key(NO_OPERATOR), in_step, calls, time_ns)
+
+
+def _copies(rank: Rank) -> Iterator[_Entry]:
+    for in_step, copies in ((False, rank.unassigned_copies), *((True, step.copies) for step in rank.steps)):
+        for name, (calls, time_ns) in (copies or {}).items():
+            yield _Entry(_Key(name), in_step, calls, time_ns)
 
 
 def _inputs(text: str) -> tuple[Any, Any]:

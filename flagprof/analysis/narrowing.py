@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from flagprof.analysis.summary import Run, Usage
+from flagprof.analysis.summary import Rank, Run, Usage
 from flagprof.config.selection import Ranks, compact
 from flagprof.errors import FlagprofError
 
@@ -18,11 +18,22 @@ def narrow(run: Run, ranks: str | None, steps: str | None) -> Run:
         run = replace(run, missing_ranks=[], unreadable=[])
     if steps is not None:
         wanted = _numbers(steps, {step.step for rank in kept for step in rank.steps}, "step", run.path)
-        kept = [
-            replace(rank, steps=[s for s in rank.steps if s.step in wanted], unassigned=Usage(), findings=[])
-            for rank in kept
-        ]
+        kept = [_with_steps(rank, wanted) for rank in kept]
     return replace(run, ranks=kept)
+
+
+def _with_steps(rank: Rank, wanted: set[int]) -> Rank:
+    return replace(
+        rank,
+        steps=[step for step in rank.steps if step.step in wanted],
+        unassigned=Usage(),
+        unassigned_copies=None if rank.unassigned_copies is None else {},
+        launched=[
+            replace(each, steps={step: counted for step, counted in each.steps.items() if step in wanted})
+            for each in rank.launched
+        ],
+        findings=[],
+    )
 
 
 def all_but(run: Run, noun: str, text: str) -> str:

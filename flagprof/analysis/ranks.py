@@ -11,7 +11,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from statistics import fmean, median, median_high, median_low
 
-from flagprof.analysis.categories import COMMUNICATION, COPIES, IDLE, categorise
+from flagprof.analysis.categories import COMMUNICATION, categorise, computing_ns
 from flagprof.analysis.completeness import Level
 from flagprof.analysis.statistics import Estimate, student
 from flagprof.analysis.summary import Rank, Run, Step
@@ -57,6 +57,8 @@ class Comparison:
     remarks: list[str] = field(default_factory=list)
     """Long waits that make no rank a straggler."""
     warnings: list[str] = field(default_factory=list)
+    watched: list[Standing] = field(default_factory=list)
+    """The ranks over the steps that were only watched."""
 
 
 def compare_ranks(run: Run) -> Comparison:
@@ -64,8 +66,16 @@ def compare_ranks(run: Run) -> Comparison:
     latest = _one_for_each_rank(run, result)
     watched = {rank.rank: rank for rank in run.ranks if any(step.only_watched for step in rank.steps)}
     if len(latest) < 2 <= len(watched):
-        return _compare_watched(list(watched.values()))
+        result = _compare_watched(list(watched.values()))
+        result.warnings.append("Only step times were recorded. To see inside the steps, use `flagprof trigger`.")
+        return result
     if len(latest) < 2:
+        unnumbered = [rank for rank in run.ranks if rank.rank is None and rank.counted_steps]
+        if len(unnumbered) > 1:
+            raise FlagprofError(
+                f"{run.path} has steps of {len(unnumbered)} processes, but does not say which rank each is. "
+                "Record one file for each rank, named like rank-0.json. `flagprof steps` shows the processes."
+            )
         raise FlagprofError(
             f"{run.path} has steps of {len(latest)} known rank(s), and comparing takes two. Set profile_ranks to more, "
             "or name the files like rank-0.json."
@@ -74,9 +84,19 @@ def compare_ranks(run: Run) -> Comparison:
     for peers in _groups(list(latest.values())):
         _compare_group(peers, result)
     result.uncompared_ranks = sorted(set(latest) - {standing.rank for standing in result.ranks})
+    if len(watched) > 1:
+        _add_watched(result, _compare_watched(list(watched.values())))
     result.ranks.sort(key=lambda standing: standing.rank)
     result.stragglers.sort(key=lambda standing: -standing.late_ns)
     return result
+
+
+def _add_watched(result: Comparison, watched: Comparison) -> None:
+    """A rank may be late in the many steps that were only watched, and on time in the few that were captured."""
+    result.watched = watched.watched
+    named = {standing.rank for standing in result.stragglers}
+    result.stragglers += [standing for standing in watched.stragglers if standing.rank not in named]
+    result.conclusive |= watched.conclusive
 
 
 def _one_for_each_rank(run: Run, result: Comparison) -> dict[int, Rank]:
@@ -104,9 +124,12 @@ def _joined(parts: list[Rank]) -> Rank:
 
 def _compare_watched(ranks: list[Rank]) -> Comparison:
     """Step records show who is held up between steps. Inside a step, the late and the waiting take equally long."""
-    result = Comparison(warnings=["Only step times were recorded. To see inside the steps, use `flagprof trigger`."])
+    result = Comparison()
     timed = [{step.step: step for step in rank.steps if step.before_ns is not None} for rank in ranks]
-    table = [[steps[number] for steps in timed] for number in sorted(set(timed[0]).intersection(*timed))]
+    # Starting and stopping the profiler holds a rank up between steps too.
+    captured = {step.step for rank in ranks for step in rank.steps if not step.only_watched}
+    numbers = set(timed[0]).intersection(*timed) - captured - {number + 1 for number in captured}
+    table = [[steps[number] for steps in timed] for number in sorted(numbers)]
     usual = [median_low(step.before_ns or 0 for step in row) for row in table]
     group = compact(rank.rank or 0 for rank in ranks)
     for column, rank in enumerate(ranks if table else ()):
@@ -117,6 +140,7 @@ def _compare_watched(ranks: list[Rank]) -> Comparison:
         if _steadily(late, wall_ns):
             result.ranks[-1].cause, result.conclusive = "host", True
             result.stragglers.append(result.ranks[-1])
+    result.watched = result.ranks
     return result
 
 
@@ -233,4 +257,4 @@ def _cause(late_steps: list[tuple[list[Step], int]], column: int) -> str:
 
 
 def _compute_ns(step: Step) -> int:
-    return sum(ns for name, ns in step.parts.items() if name not in (COMMUNICATION, COPIES, IDLE))
+    return computing_ns(step.parts) if step.computing_ns is None else step.computing_ns

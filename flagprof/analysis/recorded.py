@@ -25,6 +25,10 @@ def summarise_capture(
     for step in rank.steps:
         if capture["failed"]:
             step.findings.append(Finding(Level.SUSPECT, "a call to start or stop the profiler failed"))
+        if capture.get("notes", {}).get("stopped_early"):
+            step.findings.append(
+                Finding(Level.LOSSY, "Kineto stopped early, as its buffers were full; capture fewer steps")
+            )
         if rank.kernels and not step.kernels and step.completeness != "lossy":
             step.findings.append(Finding(Level.SUSPECT, "the trace has kernels, but none in this step"))
     return rank

@@ -6,9 +6,11 @@ import numpy as np
 
 from flagprof.analysis import attribution
 from flagprof.analysis.breakdown import Breakdown
-from flagprof.analysis.completeness import audit
+from flagprof.analysis.categories import COMMUNICATION, computing_ns
+from flagprof.analysis.completeness import Audit
+from flagprof.analysis.impossible import ImpossibleTimes
 from flagprof.analysis.intervals import self_times
-from flagprof.analysis.summary import Lens, Rank, Step, Usage
+from flagprof.analysis.summary import Copies, Lens, Rank, Step, Usage
 from flagprof.analysis.timeline import Mark, Timeline, find_marks
 from flagprof.traces.model import NONE, Integers, Strings, Trace
 
@@ -29,17 +31,26 @@ def summarise(trace: Trace, source: str, lens: Lens) -> list[Rank]:
     ]
 
 
-def summarise_steps(trace: Trace, source: str, marks: list[Mark], lens: Lens, gpu_expected: bool = False) -> Rank:
+def summarise_steps(trace: Trace, source: str, marks: list[Mark], lens: Lens, gpu_expected: bool | None = None) -> Rank:
+    """`gpu_expected` is whether the trainer was using a GPU, or None where that is not known."""
     timeline = Timeline(trace, marks)
-    checked = audit(timeline, gpu_expected)
+    impossible = ImpossibleTimes.find(timeline)
+    if impossible.any():
+        trace = impossible.removed_from(trace)
+        timeline = Timeline(trace, marks)
+    checked = Audit(timeline, impossible, gpu_expected)
     kernels, info = trace.kernels, trace.info
     counts = timeline.per_step(timeline.kernel_step)
     times = timeline.per_step(timeline.kernel_step, kernels["duration_ns"])
     untimed = timeline.per_step(timeline.kernel_step[kernels["start_ns"] == NONE])
     operators = timeline.per_step(timeline.operator_step)
-    on_gpu = bool(len(kernels) or len(trace.calls) or gpu_expected or not len(trace.operators))
+    on_gpu = bool(checked.shows_gpu_use or gpu_expected or info.counter_mode or not len(trace.operators))
     breakdown = Breakdown(timeline, lens.categories, on_gpu)
+    # A user's name for a collective changes where its time is shown, and not what it is.
+    communication_rules = tuple(rule for rule in lens.categories if rule[0] == COMMUNICATION)
+    plain = breakdown if communication_rules == lens.categories else Breakdown(timeline, communication_rules, on_gpu)
     gaps = breakdown.gaps()
+    copies = _copies(timeline) if on_gpu and not info.totals else [None] * (len(marks) + 1)
     phases, input_ns = attribution.phases(timeline)
     names = Strings()
     launched = attribution.by_operator(timeline, names) if lens.operators else []
@@ -67,8 +78,11 @@ def summarise_steps(trace: Trace, source: str, marks: list[Mark], lens: Lens, gp
             parts=breakdown.parts[index],
             phases=phases[index],
             gaps=gaps[index],
-            collective_ns=int(breakdown.collective_ns[index]),
+            collective_ns=int(plain.collective_ns[index]),
             input_ns=int(input_ns[index]),
+            between_ns=_between_ns(marks, breakdown, index),
+            computing_ns=None if plain is breakdown else computing_ns(plain.parts[index]),
+            copies=copies[index],
         )
         for index, mark in enumerate(marks)
     ]
@@ -92,11 +106,30 @@ def summarise_steps(trace: Trace, source: str, marks: list[Mark], lens: Lens, gp
         names=list(names),
         unassigned=usage[NONE],
         launched=launched,
-        checks=checked.checks,
+        unassigned_copies=copies[NONE],
+        checks=list(checked.checks),
+        check_results=checked.checks,
         findings=checked.whole + checked.by_step[NONE],
         warnings=warnings,
         versions=dict(info.versions),
     )
+
+
+def _between_ns(marks: list[Mark], breakdown: Breakdown, index: int) -> int | None:
+    if index == 0 or marks[index - 1].step != marks[index].step - 1:
+        return None
+    return max(int(breakdown.starts[index] - breakdown.ends[index - 1]), 0)
+
+
+def _copies(timeline: Timeline) -> list[Copies]:
+    """One for each step, and last the one for what belongs to no step."""
+    names, table = Strings(), timeline.trace.copies
+    usages = _usage(timeline, names, timeline.copy_step, table["name"], table["duration_ns"])
+    texts = list(names)
+    return [
+        {texts[name]: (calls, ns) for name, calls, ns in zip(each.name, each.calls, each.time_ns, strict=True)}
+        for each in usages
+    ]
 
 
 def _usage(timeline: Timeline, names: Strings, steps: Integers, name: Integers, time_ns: Integers) -> list[Usage]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any
 
-from flagprof.analysis.completeness import Finding, Level, verdict
+from flagprof.analysis.completeness import PASSED, UNDECIDED, Finding, Level, verdict, worse_result
 
 
 @dataclass
@@ -25,6 +25,18 @@ class Lens:
     categories: tuple[tuple[str, str], ...] = ()
     operators: bool = True
     """Whether to fill in `Rank.launched`, which takes time."""
+
+
+Copies = dict[str, tuple[int, int]]
+"""Calls and time for each kind of copy or fill. Where it stands as None, copies were not recorded."""
+
+
+def add_copies(first: Copies, second: Copies) -> Copies:
+    result = dict(first)
+    for name, (calls, time_ns) in second.items():
+        calls_before, time_before_ns = result.get(name, (0, 0))
+        result[name] = calls_before + calls, time_before_ns + time_ns
+    return result
 
 
 @dataclass
@@ -51,7 +63,7 @@ class Launched:
     shapes: int
     kernel: int
     steps: dict[int, tuple[int, int]] = field(default_factory=dict)
-    """Calls and time by step number; by -1 in a trace that has no steps."""
+    """Calls and time by step number, and by -1 for what was launched in no step."""
 
 
 @dataclass
@@ -75,7 +87,12 @@ class Step:
     collective_ns: int = 0
     input_ns: int = 0
     before_ns: int | None = None
-    """From the end of the step before, where that was recorded too."""
+    """On the host, from the end of the step before, where that was recorded too."""
+    between_ns: int | None = None
+    """From the end of the wall time of the step before, where that was captured too."""
+    computing_ns: int | None = None
+    """The time in `parts` that is computation. Set only under a user's categories, whose names do not tell."""
+    copies: Copies | None = None
 
     @property
     def only_watched(self) -> bool:
@@ -116,6 +133,19 @@ class Rank:
     versions: dict[str, str] = field(default_factory=dict)
     manifest: dict[str, Any] = field(default_factory=dict)
     """Empty for other people's traces."""
+    unassigned_copies: Copies | None = None
+    check_results: dict[str, str] = field(default_factory=dict)
+    """For each of `checks`. Baselines and exports may lack it."""
+    settings: dict[str, bool] = field(default_factory=dict)
+    """Those settings of our own capture that change a step's time."""
+
+    def note_check(self, check: str, result: str) -> None:
+        if check not in self.checks:
+            self.checks.append(check)
+        self.check_results[check] = worse_result(self.check_results.get(check, PASSED), result)
+
+    def result_of(self, check: str) -> str:
+        return self.check_results.get(check) or (PASSED if self.completeness == "complete" else UNDECIDED)
 
     @property
     def all_findings(self) -> list[Finding]:
@@ -155,7 +185,10 @@ class Rank:
         self.kernel_ns = (self.kernel_ns or 0) + (part.kernel_ns or 0)
         self.unassigned_kernels = (self.unassigned_kernels or 0) + (part.unassigned_kernels or 0)
         self.format, self.unit, self.device = part.format, part.unit, part.device or self.device
-        self.checks = list(dict.fromkeys(self.checks + part.checks))
+        if part.unassigned_copies is not None:
+            self.unassigned_copies = add_copies(self.unassigned_copies or {}, part.unassigned_copies)
+        for check in part.checks:
+            self.note_check(check, part.result_of(check))
         self.findings += part.findings
         self.warnings += part.warnings
         self.versions |= part.versions
@@ -183,6 +216,15 @@ class Run:
     @property
     def completeness(self) -> str:
         return verdict([finding for rank in self.ranks for finding in rank.all_findings] + self.absences)
+
+    @property
+    def check_results(self) -> dict[str, str]:
+        """Each check that was made, with its worst result on any rank."""
+        results: dict[str, str] = {}
+        for rank in self.ranks:
+            for check in rank.checks:
+                results[check] = worse_result(results.get(check, PASSED), rank.result_of(check))
+        return results
 
     @property
     def has_watched_steps(self) -> bool:

@@ -41,10 +41,11 @@ def metric_rows(result: Diff) -> tuple[list[str], list[list[str]]]:
     return ["per step" if result.by_step else "in all", "base", "new", "change", "", "noise", "verdict"], rows
 
 
-def sections(result: Diff, top: int) -> list[tuple[str, list[str], list[list[str]]]]:
-    """What follows the answer, as tables with a title and a header."""
+def sections(result: Diff, top: int, shared: bool) -> list[tuple[str, list[str], list[list[str]]]]:
+    """What follows the answer, as tables with a title and a header. `shared` output is meant for other people."""
     found = []
-    if differing := [[each.name, each.base or "(unset)", each.new or "(unset)"] for each in result.differences]:
+    differences = [each.fit_to_share() if shared else each for each in result.differences]
+    if differing := [[each.name, each.base or "(unset)", each.new or "(unset)"] for each in differences]:
         found.append(
             ("Settings and versions that differ", ["setting"], [[f"{n}: {a} -> {b}"] for n, a, b in differing])
         )
@@ -104,7 +105,7 @@ def show_diff(page: Page, result: Diff, top: int) -> None:
     page.table(*metric_rows(result))
     for line in (scope(result), *result.notes):
         page.line(line, "dim")
-    for title, header, rows in sections(result, top):
+    for title, header, rows in sections(result, top, shared=False):
         page.line()
         page.line(title, "bold")
         page.table(header, rows)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from flagprof.output.text import Page, milliseconds, number
 
 if TYPE_CHECKING:
-    from flagprof.doctor.examine import Diagnosis
+    from flagprof.doctor.examine import Diagnosis, Examination
     from flagprof.doctor.phases import Phase
 
 
@@ -21,7 +21,7 @@ def show_diagnosis(page: Page, diagnosis: Diagnosis) -> None:
             phase.name,
             number(phase.launched),
             number(phase.traced),
-            f"{each.overhead:+.0%}" if phase.name == "training" and each.overhead is not None else "-",
+            _overhead(each) if phase.name == "training" else "-",
             _result(phase),
         ]
         for each in diagnosis.profilers
@@ -46,6 +46,14 @@ def show_diagnosis(page: Page, diagnosis: Diagnosis) -> None:
         page.line()
     for line in diagnosis.advice:
         page.line(line)
+
+
+def _overhead(examination: Examination) -> str:
+    overhead, noise = examination.overhead, examination.overhead_noise
+    if noise is None:
+        return "-"
+    figure = "cannot tell" if overhead is None else f"{overhead:+.0%}"
+    return f"{figure} (noise {noise:.0%})"
 
 
 def _result(phase: Phase) -> str:

@@ -44,6 +44,7 @@ def _rank(rank: Rank) -> dict[str, Any]:
         "completeness": rank.completeness,
         "reasons": [finding.reason for finding in rank.all_findings],
         "checks": rank.checks,
+        "check_results": {check: rank.result_of(check) for check in rank.checks},
         "warnings": rank.warnings,
         "outcome": rank.manifest.get("outcome"),
         "slow_steps": rank.manifest.get("slow_steps", []),

@@ -11,17 +11,21 @@ def show_kernels(page: Page, run: Run, profile: FlatProfile, top: int) -> None:
     over = f" over {counted(profile.steps, 'step')} of all ranks" if profile.steps else ""
     time = "self time, as there is no GPU activity" if profile.unit == "operators" else "kernel time"
     page.line(f"{profile.calls} {profile.unit}{over}, {milliseconds(profile.time_ns)} ms of {time}: {run.completeness}")
-    rows = profile.rows[: top or None]
+    heading = "operator, inputs and kernel" if any(row.kernel for row in profile.rows) else "name"
+    _show_rows(page, profile.rows, heading, top)
+    if profile.steps and profile.unassigned_calls:
+        page.line(f"  {profile.unassigned_calls} are in no step. They count in the totals only.", "dim")
+    if profile.copies:
+        calls, time_ns = sum(row.calls for row in profile.copies), sum(row.time_ns for row in profile.copies)
+        page.line()
+        page.line(f"{calls} copies and fills, {milliseconds(time_ns)} ms, which is not kernel time")
+        _show_rows(page, profile.copies, "name", top)
+
+
+def _show_rows(page: Page, all_rows: list[Row], heading: str, top: int) -> None:
+    rows = all_rows[: top or None]
     page.table(
-        [
-            "share",
-            "total ms",
-            "calls",
-            "ms a step",
-            "calls a step",
-            "category",
-            "operator, inputs and kernel" if profile.rows and profile.rows[0].kernel else "name",
-        ],
+        ["share", "total ms", "calls", "ms a step", "calls a step", "category", heading],
         (
             [
                 f"{row.share:.1%}",
@@ -35,10 +39,8 @@ def show_kernels(page: Page, run: Run, profile: FlatProfile, top: int) -> None:
             for row in rows
         ),
     )
-    if hidden := profile.rows[len(rows) :]:
+    if hidden := all_rows[len(rows) :]:
         page.line(f"  {len(hidden)} more take {sum(row.share for row in hidden):.1%}. --top 0 shows all.", "dim")
-    if profile.steps and profile.unassigned_calls:
-        page.line(f"  {profile.unassigned_calls} are in no step. They count in the totals only.", "dim")
 
 
 def _describe(row: Row) -> str:

@@ -15,7 +15,7 @@ def diff(result: Diff, top: int) -> str:
     blocks = [f"**{_escaped(headline(result))}**", _table(*metric_rows(result))]
     blocks += [_escaped(" ".join([scope(result), *result.notes]))]
     blocks += [f"> {_escaped(warning)}" for warning in result.warnings]
-    for title, header, rows in sections(result, top):
+    for title, header, rows in sections(result, top, shared=True):
         blocks.append(f"<details><summary>{title}</summary>\n\n{_table(header, rows, names=True)}\n\n</details>")
     return "\n\n".join(blocks)
 

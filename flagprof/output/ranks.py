@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from flagprof.analysis.ranks import Comparison
+from flagprof.analysis.ranks import Comparison, Standing
 from flagprof.config.selection import compact
 from flagprof.output.text import Page, milliseconds
 
@@ -33,9 +33,17 @@ def show_ranks(page: Page, result: Comparison, top: int) -> None:
     clear = result.conclusive and not (result.remarks or result.uncompared_ranks)
     for line in sentences(result)[: top or None]:
         page.line(line, "lossy" if result.stragglers else "complete" if clear else "unknown")
-    if not result.ranks:
+    if not result.ranks and not result.watched:
         return
-    shown = sorted(result.ranks, key=lambda each: (not each.cause, -each.late_ns))[: top or None]
+    _show_standings(page, result.ranks or result.watched, top)
+    if result.ranks and result.watched and result.watched != result.ranks:
+        page.line("In the steps that were only watched:")
+        _show_standings(page, result.watched, top)
+    page.line("The rank that the others wait for is the one that waits least.", "dim")
+
+
+def _show_standings(page: Page, standings: list[Standing], top: int) -> None:
+    shown = sorted(standings, key=lambda each: (not each.cause, -each.late_ns))[: top or None]
     page.table(
         ["rank", "late ms", "late in", "wall ms", "compute ms", "input ms", "waiting ms", "transfer ms", "peers"],
         (
@@ -49,6 +57,5 @@ def show_ranks(page: Page, result: Comparison, top: int) -> None:
             for each in shown
         ),
     )
-    if len(shown) < len(result.ranks):
-        page.line(f"  The latest {len(shown)} of {len(result.ranks)} ranks. --top 0 shows all.", "dim")
-    page.line("The rank that the others wait for is the one that waits least.", "dim")
+    if len(shown) < len(standings):
+        page.line(f"  The latest {len(shown)} of {len(standings)} ranks. --top 0 shows all.", "dim")

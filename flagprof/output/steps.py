@@ -71,9 +71,9 @@ def show_steps(page: Page, run: Run, top: int, breakdown: bool) -> None:
             page.line(f"  {line}")
         if breakdown and rank.counted_steps:
             _show_breakdown(page, rank.counted_steps)
-    if checks := dict.fromkeys(check for rank in run.ranks for check in rank.checks):
+    if checks := run.check_results:
         page.line()
-        page.line(f"Checked that: {'; '.join(checks)}.", "dim")
+        page.table(["result", "check"], ([result, check] for check, result in checks.items()))
 
 
 def _show_files(page: Page, run: Run) -> None:

@@ -17,6 +17,7 @@ _STYLES = {
     "improvement": "green",
     "lossy": "bold red",
     "regression": "bold red",
+    "failed": "bold red",
     "unknown": "yellow",
     "inconclusive": "yellow",
 }

@@ -71,7 +71,7 @@ def _trimmed(rank: Rank) -> Rank:
         for step, (calls, time_ns) in launched.steps.items():
             before = merged.get(step, (0, 0))
             merged[step] = before[0] + calls, before[1] + time_ns
-    steps = [replace(step, usage=renamed(step.usage), gaps=[]) for step in rank.steps]
+    steps = [replace(step, usage=renamed(step.usage), gaps=[], copies=None) for step in rank.steps]
     unassigned = renamed(rank.unassigned)
     return replace(
         rank,
@@ -81,6 +81,7 @@ def _trimmed(rank: Rank) -> Rank:
         warnings=[],
         steps=steps,
         unassigned=unassigned,
+        unassigned_copies=None,
         launched=list(by_operator.values()),
         names=list(names),
     )

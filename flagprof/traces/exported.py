@@ -53,6 +53,7 @@ class ExportedRank:
     checks: list[str]
     findings: Findings
     steps: list[ExportedStep]
+    check_results: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass

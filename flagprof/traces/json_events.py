@@ -36,6 +36,8 @@ _BLANK = re.compile(r'(?<=":)\s*(?=[,}])')
 _ARGS = re.compile(r',\s*"args"\s*:.*', re.S)
 _ID = re.compile(r'"(correlation|stream|graph id)"\s*:\s*(\d{1,18})\s*[,}]')
 _TOP_LEVEL = re.compile(r'"([^"\n]+)"\s*:\s*')
+_NEXT_FIELD = re.compile(r'[\s,]*"([^"\n]+)"\s*:\s*')
+_VALUE_END = re.compile(r',\s*"[^"\n]+"\s*:|\}\s*(?:\{|\Z)')
 _LENIENT = json.JSONDecoder(strict=False, parse_float=Decimal)
 
 
@@ -61,6 +63,8 @@ class EventStream(Generic[T]):
         for block in itertools.chain([self._read_opening(blocks)], blocks):
             pending += block
             if len(pending) > MAX_EVENT:
+                if self._closed:  # What follows the trace is as large as another.
+                    break
                 raise self._too_large()
             if not self._closed and (cut := _last_boundary(pending, len(block))):
                 used = yield from self._take(memoryview(pending)[:cut])
@@ -86,9 +90,14 @@ class EventStream(Generic[T]):
 
     def _read_closing(self, tail: bytes) -> None:
         info = self._info
-        self.metadata |= _fields(tail)
+        fields, rest = _closing_fields(tail) if self._closed else ({}, "")
+        self.metadata |= fields
         if b'"traceEvents"' in tail:
             info.losses.append("a second trace is spliced onto the file, and was left out")
+        elif '"ph"' in rest:
+            info.repairs.append("the remains of another trace follow the end of this one, and were left out")
+        elif rest:
+            info.warnings.append("Stray bytes after the end of the trace were ignored.")
         if self._stream.damage:
             info.losses.append(self._stream.damage)
         elif not self._closed:
@@ -223,6 +232,21 @@ def _fields(data: bytes) -> dict[str, Any]:
             position = match.end()
             failures += 1
     return fields
+
+
+def _closing_fields(data: bytes) -> tuple[dict[str, Any], str]:
+    """The top-level fields after the events, and whatever follows the end of the trace."""
+    text = data.decode(errors="replace")
+    fields = {}
+    position = failures = 0
+    while failures < 100 and (match := _NEXT_FIELD.match(text, position)):
+        try:
+            fields[match[1]], position = _LENIENT.raw_decode(text, match.end())
+        except (ValueError, RecursionError, ArithmeticError):
+            value_end = _VALUE_END.search(text, match.end())
+            position = value_end.start() if value_end else len(text)
+            failures += 1
+    return fields, text[position:].strip(" \t\r\n\0,}")
 
 
 def _places(offsets: list[int]) -> str:

@@ -8,7 +8,7 @@ import numpy as np
 
 from flagprof.traces.model import NONE, TABLES, Events, Strings, Trace, joined
 
-_NOTES = ("losses", "doubts", "repairs", "warnings", "blind_spots")
+_NOTES = ("losses", "doubts", "repairs", "warnings", "blind_spots", "unread")
 
 
 def merge(traces: list[Trace]) -> Trace:
@@ -39,6 +39,7 @@ def merge(traces: list[Trace]) -> Trace:
         gpu_traced=any(each.gpu_traced for each in main),
         counter_mode=any(each.counter_mode for each in main),
         partial_by_design=any(each.partial_by_design for each in main),
+        is_mixed=any(each.is_mixed for each in main),
         totals=[total for each in main for total in each.totals],
         process_ranks={process: rank for each in main for process, rank in each.process_ranks.items()},
     )

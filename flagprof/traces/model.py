@@ -101,6 +101,18 @@ class Info:
     """Kernels that are known from a summary alone, and so are in no table."""
     process_ranks: dict[int, int] = field(default_factory=dict)
     """Each process's rank, where a file holds several ranks."""
+    unread: list[str] = field(default_factory=list)
+    """What the reader did not understand, and what may be a device's work."""
+    is_mixed: bool = False
+    """Events of several devices or ranks stand as those of one."""
+
+    def note_devices(self, count: int) -> None:
+        """`count` is the most devices on which one process ran kernels."""
+        if count > 1:
+            self.is_mixed = True
+            self.blind_spots.append(
+                f"one process ran kernels on {count} devices, which are added up, so one's work hides another's"
+            )
 
 
 @dataclass

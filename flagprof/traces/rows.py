@@ -13,13 +13,15 @@ from flagprof.traces.model import NONE, TABLES, Events, Info, Strings, Trace, ev
 _BATCH = 1 << 16
 _MAX_NS = 2**62
 _PID_LIMIT = 1 << 22  # Linux's highest pid_max.
+_PROCESS_LIMIT = 1 << 30
 
 
-class Processes(dict[tuple[Hashable, int], int]):
+class Processes(dict[tuple[Hashable, object], int]):
     """The `process` of a (host or run, pid): the pid, moved beyond all real ones where it is already taken."""
 
-    def __missing__(self, key: tuple[Hashable, int]) -> int:
-        process, taken = int(key[1]), set(self.values())
+    def __missing__(self, key: tuple[Hashable, object]) -> int:
+        pid = key[1]
+        process, taken = pid if isinstance(pid, int) and 0 <= pid < _PROCESS_LIMIT else 0, set(self.values())
         while process in taken:
             process += _PID_LIMIT
         self[key] = process
@@ -34,6 +36,8 @@ class Rows:
         self.strings = Strings()
         self.processes = Processes()
         self.unreadable = 0
+        self.devices: defaultdict[int, set[object]] = defaultdict(set)
+        """For each process, the devices that ran its kernels, where the format names them."""
         self._pending: defaultdict[str, list[tuple[Any, ...]]] = defaultdict(list)
         self._done: defaultdict[str, list[Events]] = defaultdict(list)
 
@@ -59,6 +63,7 @@ class Rows:
         for name in list(self._pending):
             self._flush(name)
         tables = {name: self.table(name) for name in TABLES}
+        self.info.note_devices(max((len(used - {None}) for used in self.devices.values()), default=0))
         if self.unreadable:
             self.info.losses.append(f"{self.unreadable} unreadable record(s) were skipped")
         return Trace(self.info, list(self.strings), **tables)

@@ -37,6 +37,13 @@ def test_the_late_rank_and_its_cause(cli, cause, ranks):
     assert straggler["transfer_ns"] == 100_000
 
 
+@pytest.mark.parametrize("rules", ["reductions: nccl", "everything: ."])
+def test_a_users_category_hides_no_collective(cli, rules):
+    plain = job(cli, lambda rank, _: rank == 1 and ("host", 500)).json
+    Path("mine.yaml").write_text(rules)
+    assert cli("ranks", "job", "--categories", "mine.yaml", "--json").json == plain
+
+
 def test_a_rank_that_is_late_now_and_then(cli):
     (straggler,) = job(cli, lambda rank, step: rank == 3 and step % 4 == 0 and ("host", 2000)).json["stragglers"]
     assert (straggler["rank"], straggler["late_steps"]) == (3, 2)

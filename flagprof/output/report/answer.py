@@ -126,7 +126,7 @@ def trust(side: Side) -> Trust:
     return Trust(
         [(name, shorten(value, 200)) for name, value in facts.items() if value],
         _first(problems, _MOST_PROBLEMS, "`flagprof steps --top 0`"),
-        list(dict.fromkeys(check for rank in run.ranks for check in rank.checks)),
+        [f"{result}: {check}" for check, result in run.check_results.items()],
     )
 
 

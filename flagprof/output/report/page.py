@@ -71,7 +71,7 @@ def render(runs: list[Run], plots: list[Plot], result: Diff | None, rules: Rules
         diff=result,
         scope=result and diff_text.scope(result),
         metrics=result and diff_text.metric_rows(result),
-        sections=result and diff_text.sections(result, _DIFF_ROWS),
+        sections=result and diff_text.sections(result, _DIFF_ROWS, shared=True),
         waterfall=result and bars.waterfall(result, rules),
         tables=kernels.tables(sides, result, rules),
         plots=plots,

@@ -11,10 +11,13 @@ from typing import Protocol
 from flagprof.errors import FlagprofError
 from flagprof.traces.model import Trace
 from flagprof.traces.problems import NoDataError
+from flagprof.traces.readers import packed
 from flagprof.traces.stream import Stream
 
-# A corrupt database or protobuf can hold a value of any type in any field.
-_NONSENSE = (ValueError, TypeError, LookupError, ArithmeticError, RecursionError, struct.error)
+BAD_VALUES: tuple[type[Exception], ...] = (ValueError, ArithmeticError, RecursionError, struct.error)
+"""What a corrupt file makes a reader raise."""
+MISSED_CHECKS: tuple[type[Exception], ...] = (TypeError, LookupError)
+"""What a reader raises where it has not checked a value. Users get a message, and the tests let these through."""
 
 
 class Reader(Protocol):
@@ -67,6 +70,7 @@ def detect(path: Path) -> Format | None:
 def read(path: Path, nsys: str | None = None) -> Trace:
     """Read a file, with the files that belong to it. `nsys` is the binary that exports a `.nsys-rep`."""
     try:
+        packed.refuse(path)
         found = detect(path)
         if found is None:
             raise _why_unreadable(path)
@@ -76,7 +80,7 @@ def read(path: Path, nsys: str | None = None) -> Trace:
         raise FlagprofError(
             f"{error.filename or path} cannot be read: {error.strerror}. Check the path and its permissions."
         ) from None
-    except _NONSENSE as error:
+    except BAD_VALUES + MISSED_CHECKS as error:
         raise FlagprofError(
             f"{path} is corrupt, or from a release that flagprof does not know ({type(error).__name__}). "
             "Copy or export it again."

@@ -24,6 +24,7 @@ _COPIES = {4595: "DeviceToHost", 4596: "HostToDevice", 4615: "Memset"}
 _UNNAMED = "HIP call "
 _CHECKED = re.compile("Launch|Capture")
 _PER_PROCESS = re.compile(r"(?:HIP|HIPOPS|HIPCOPY|HIPTX|RCCLOPS)_(.+)")
+_OTHER_WORK = re.compile(r"(?!HIPOPS_|RCCLOPS_)[A-Z]*OPS_")
 
 
 def recognises(path: Path, head: bytes) -> bool:
@@ -72,6 +73,8 @@ def read(path: Path) -> Trace:
         listed = {str(key) for key, *_ in processes}
         if any((match := _PER_PROCESS.fullmatch(name)) and match[1] not in listed for name in database.tables):
             info.doubts.append("the database has tables that belong to no process in its CONFIG, which were left out")
+        if unknown := sorted(filter(_OTHER_WORK.match, database.tables)):
+            info.unread.append(f"it has {unknown[0].partition('_')[0][:40]} tables, which flagprof does not read")
     if not finished:
         info.doubts.append("hipprof did not finish writing the database")
     if len(set(ranks.values())) > 1:
@@ -93,9 +96,11 @@ def _read_process(
 ) -> int:
     """Returns how many kernel rows there were."""
     found = 0
-    for start, end, name, index, queue in database.rows(f"HIPOPS_{key}", "BeginNs EndNs Name _Index", "queue_id"):
+    kernels = database.rows(f"HIPOPS_{key}", "BeginNs EndNs Name _Index", "queue_id dev_id")
+    for start, end, name, index, queue, device in kernels:
         text = names.get(str(name), {}).get(_KERNEL_NAME) or (f"kernel {name}" if str(name).isdigit() else name)
         builder.add("kernels", start, end, text, process, _integer(queue), index)
+        builder.devices[process].add(device)
         found += 1
     for start, end, name, index, thread in database.rows(f"HIP_{key}", "BeginNs EndNs Name _Index", "tid"):
         builder.add("calls", start, end, f"{_UNNAMED}{name}" if str(name).isdigit() else name, process, thread, index)

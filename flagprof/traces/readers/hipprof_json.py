@@ -132,6 +132,9 @@ def _add(builder: Builder, batch: list[_Event], hosts: dict[object, str]) -> int
         seen += 1
         table = _TABLE_OF.get(event.cat)
         if not table and event.cat != "HIPTX":
+            reason = f"it has {event.cat[:40]} events, which flagprof does not read"
+            if event.cat.endswith("OPS") and reason not in builder.info.unread:
+                builder.info.unread.append(reason)
             continue
         # A lane that no segment names is on the first host, which is usually the only one.
         process = builder.processes[hosts.get(event.pid) or next(iter(hosts.values()), ""), args.pid]

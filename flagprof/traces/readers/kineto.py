@@ -18,25 +18,11 @@ from flagprof.errors import FlagprofError
 from flagprof.traces import exported
 from flagprof.traces.json_events import LEGACY_ROCPROF, EventStream
 from flagprof.traces.model import NONE, TABLES, Events, Info, Integers, Strings, Trace, events, joined
-from flagprof.traces.problems import OtherOutputError, no_data, without_repeats
+from flagprof.traces.problems import NoDataError, OtherOutputError, no_data, without_repeats
+from flagprof.traces.readers.kineto_kinds import Kinds, table_of
 from flagprof.traces.readers.names import rank_in_name
 from flagprof.traces.stream import Stream
 
-_TABLE_OF = {
-    "kernel": "kernels",
-    "gpu_memcpy": "copies",
-    "gpu_memset": "copies",
-    "memcpy": "copies",
-    "memset": "copies",
-    "cuda_runtime": "calls",
-    "cuda_driver": "calls",
-    "runtime": "calls",
-    "user_annotation": "ranges",
-    "cpu_op": "operators",
-    "operator": "operators",
-}
-_COUNTER_RANGE = "cuda_profiler_range"
-_OTHER_DEVICE = re.compile(r"(\w+)_runtime")
 _VERSIONS = ("cuda_runtime", "cuda_driver", "cupti", "hip_runtime", "hip_driver", "roctracer", "rocprofiler-sdk")
 _DROPPED = re.compile(r"exceeded max gpu buffer|dropped|stopped early|terminating tracing", re.I)
 _WORK_NEEDS_VALUES = re.compile(r"conv(?!ert)|attention|attn")
@@ -51,6 +37,7 @@ Time = TypeVar("Time")
 class _Args(msgspec.Struct, gc=False, frozen=True):
     correlation: int | None = None
     stream: int | str | None = None
+    device: int | str | None = None
     graph: int | None = msgspec.field(default=None, name="graph id")
     shapes: msgspec.Raw = msgspec.field(default=_NOTHING, name="Input Dims")
     types: msgspec.Raw = msgspec.field(default=_NOTHING, name="Input type")
@@ -61,14 +48,11 @@ class _Event(msgspec.Struct, Generic[Time], gc=False):
     ph: str
     cat: str | None = None
     name: str = ""
+    pid: int | str | None = None
     tid: int | str | None = None
     ts: Time | None = None
     dur: Time | None = None
     args: _Args = _Args()
-
-
-class _ExportedEvent(_Event[Time], Generic[Time], gc=False):
-    pid: int = 0
 
 
 _EXPORT = re.compile(rb'\A[^\[]{0,512}"%b"\s*:' % exported.KEY.encode())
@@ -76,6 +60,8 @@ _LOOK_ALIKES = {
     LEGACY_ROCPROF.pattern: "the legacy rocprof, which flagprof does not read. Give the .stats.csv beside it",
     rb'"pid": "CPU functions"': "the legacy autograd profiler, which records no kernel. Record with torch.profiler",
 }
+_OTHER_SPANS = frozenset("BbS")
+"""The other ways in which Chrome's format begins something that lasts. Kineto uses none of them."""
 _CATEGORY = operator.attrgetter("cat")
 
 
@@ -86,31 +72,45 @@ def recognises(path: Path, head: bytes) -> bool:
     return opening == b"{" and any(key in head for key in (b'"traceEvents"', b'"schemaVersion"', b'"distributedInfo"'))
 
 
+def is_export(path: Path) -> bool:
+    return _EXPORT.match(Stream(path).head(1024)) is not None
+
+
 def read(path: Path) -> Trace:
-    is_export = _EXPORT.match(Stream(path).head(1024)) is not None
-    info = exported.ExportInfo(exported.EXPORT_FORMAT) if is_export else Info("kineto")
-    builder = _ExportBuilder(info) if is_export else _Builder(info)
+    if is_export(path):
+        return _read(path, exported.ExportInfo(exported.EXPORT_FORMAT), _ExportBuilder())
+    return _read(path, Info("kineto"), _Builder())
+
+
+def _read(path: Path, info: Info, builder: _Builder) -> Trace:
     stream = EventStream(Stream(path), info, builder.decode, builder.convert)
     batches = list(stream.batches())
     tables = {name: joined(batch.pop(name) for batch in batches if name in batch) for name in TABLES}
     if not any(len(table) for table in tables.values()):
-        raise _why_empty(path, info, stream.metadata)
+        raise _why_empty(path, info, stream.metadata, builder.kinds)
     trace = Trace(info, list(builder.strings), **tables)
     _describe(info, stream.metadata)
     _settle_times(trace, stream.metadata.get("baseTimeNanoseconds"))
     if isinstance(info, exported.ExportInfo):
         _describe_export(path, info, stream.metadata.get(exported.KEY))
         return trace
+    builder.kinds.describe(trace)
     old_steps = trace.named(trace.operators, _OLD_STEP)  # Until 2022, annotations were written as operators.
     if old_steps.any():
         trace.ranges, trace.operators = joined([trace.ranges, trace.operators[old_steps]]), trace.operators[~old_steps]
     return trace
 
 
-def _why_empty(path: Path, info: Info, metadata: dict[str, Any]) -> FlagprofError:
+def _why_empty(path: Path, info: Info, metadata: dict[str, Any], kinds: Kinds) -> FlagprofError:
     head = Stream(path).head(1024)
     if found := next((what for sign, what in _LOOK_ALIKES.items() if re.search(sign, head)), None):
         return OtherOutputError(f"{path} is a timeline of {found}.")
+    if kinds.unknown and "schemaVersion" not in metadata and not info.losses:
+        refusal = OtherOutputError if rank_in_name(path) is None else NoDataError
+        return refusal(
+            f"{path} is a Chrome timeline, but not one of torch.profiler's or hipprof's, so flagprof cannot tell "
+            "its kernels from its other events. Record with a profiler that flagprof reads."
+        )
     cause = "it has no kernel, call, operator or range of torch.profiler's"
     error = no_data(path, info, cause, "Record it again")
     # A process that is no rank, such as vLLM's front end, leaves a whole and empty trace beside those of the ranks.
@@ -125,13 +125,12 @@ class _InexactError(ValueError):
 class _Builder:
     """Turns runs of events into columns. A file is one process, whatever `pid` its events carry."""
 
-    _fast: Any = msgspec.json.Decoder(list[_Event[int | float]])
-    _exact: Any = msgspec.json.Decoder(list[_Event[Decimal]], strict=False)
-    _table_of = _TABLE_OF
+    _fast = msgspec.json.Decoder(list[_Event[int | float]])
+    _exact = msgspec.json.Decoder(list[_Event[Decimal]], strict=False)
 
-    def __init__(self, info: Info) -> None:
+    def __init__(self) -> None:
         self.strings = Strings()
-        self._info = info
+        self.kinds = Kinds()
         self._lanes: dict[object, int] = {}
         self._details: dict[bytes, int] = {b"": NONE}
         self._needs_values = functools.cache(_WORK_NEEDS_VALUES.search)
@@ -153,18 +152,21 @@ class _Builder:
         by_category: dict[str | None, list[_Event[Any]]] = {}
         for category, run in itertools.groupby([event for event in batch if event.ph == "X"], _CATEGORY):
             by_category.setdefault(category, []).extend(run)
-        self._info.counter_mode |= _COUNTER_RANGE in by_category
         by_table: dict[str, list[_Event[Any]]] = {}
         for category, found in by_category.items():
-            if table := self._table_of.get((category or "").lower()):
+            table = self._table_of(category)
+            self.kinds.note(category, table, found)
+            if table:
                 by_table.setdefault(table, []).extend(found)
-            elif other := _OTHER_DEVICE.fullmatch(category or ""):
-                reason = f"it traces an accelerator ({other[1][:40]}) whose launches flagprof does not read"
-                self._info.blind_spots += [reason] * (reason not in self._info.blind_spots)
+        for event in [event for event in batch if event.ph in _OTHER_SPANS]:
+            self.kinds.note(event.cat, None, [event])
         try:
             return {table: self._columns(table, found) for table, found in by_table.items()}
         except (ArithmeticError, TypeError) as error:
             raise ValueError(error) from None
+
+    def _table_of(self, category: str | None) -> str | None:
+        return table_of(category)
 
     def _columns(self, table: str, found: list[_Event[Any]]) -> Events:
         """A large trace has millions of events, so each column is one pass that stays in C where it can."""
@@ -208,15 +210,14 @@ class _Builder:
 
 
 class _ExportBuilder(_Builder):
-    """Here a `pid` is a process. Only these files pay for decoding it."""
+    """Here a `pid` is a process."""
 
-    _fast = msgspec.json.Decoder(list[_ExportedEvent[int | float]])
-    _exact = msgspec.json.Decoder(list[_ExportedEvent[Decimal]], strict=False)
-    _table_of = _TABLE_OF | {exported.STEP_CATEGORY: "ranges"}
+    def _table_of(self, category: str | None) -> str | None:
+        return "ranges" if category == exported.STEP_CATEGORY else super()._table_of(category)
 
     def _columns(self, table: str, found: list[Any]) -> Events:
         rows = super()._columns(table, found)
-        rows["process"] = [event.pid for event in found]
+        rows["process"] = [event.pid or 0 for event in found]
         if table not in ("kernels", "copies"):
             rows["lane"] //= exported.TRACKS_PER_LANE
         if table == "ranges":
@@ -275,7 +276,7 @@ def _describe(info: Info, metadata: dict[str, Any]) -> None:
         info.device = str(devices[0].get("name") or "") or None
     info.versions = {name: str(value) for name in _VERSIONS if (value := metadata.get(f"{name}_version"))}
     info.gpu_traced = bool(info.versions and info.device)
-    for level in ("ERROR", "WARNING"):
+    for level in ("ERROR", "WARNING"):  # Kineto's log, which torch writes into the trace only up to 2.13.
         lines = metadata.get(level)
         dropped = filter(_DROPPED.search, map(str, lines if isinstance(lines, list) else ()))
         info.losses += without_repeats(f"the profiler reported: {line[:200]}" for line in dropped)

@@ -7,6 +7,14 @@ from pathlib import Path
 
 _RANK_IN_NAME = re.compile(r"(?<![a-z])(?<!local_)(?<!local-)(?:rank|global)[-_=]?(\d{1,7})(?!\d)", re.I)
 _RANK_FOLDER = re.compile(r"(?:^rank[-_=]?|_global(?=\d+_local))(\d{1,7})(?:$|_local)", re.I)
+_TRACE_NAME = re.compile(
+    r"(?i)(?:\.json\.gz|(?:trace|rank|worker).*\.(?:json|db|sqlite)|\.pftrace|perfetto-trace.*\.proto|\.hipkernel\.csv"
+    r"|kernel_trace\.csv|(?:results?|rocpd[-\d]*)\.db|report[.\d]*\.sqlite)$"
+)
+
+
+def is_named_like_a_trace(name: str) -> bool:
+    return _TRACE_NAME.search(name) is not None
 
 
 def rank_in_name(path: Path) -> int | None:

@@ -7,6 +7,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
+from flagprof.errors import FlagprofError
 from flagprof.traces.database import Database, journals, table_names
 from flagprof.traces.model import NONE, OPAQUE_GRAPH, TABLES, Info, Trace
 from flagprof.traces.problems import no_data, without_repeats
@@ -14,6 +15,9 @@ from flagprof.traces.rows import Rows
 
 _CUPTI = "CUPTI_ACTIVITY_KIND_"
 _OWN_TABLES = ("NVTX_EVENTS", "TARGET_INFO_SESSION_START_TIME", "META_DATA_EXPORT", "EXPORT_META_DATA")
+_COPY_TABLES = {"MEMCPY": "Memcpy", "MEMCPY2": "Memcpy", "MEMSET": "Memset", "GRAPH_TRACE": OPAQUE_GRAPH}
+_READ_TABLES = {"NVTX_EVENTS", *(_CUPTI + name for name in ("KERNEL", "RUNTIME", "DRIVER", *_COPY_TABLES))}
+_TABLE_OF_EVENTS = re.compile(rf"NVTX_EVENTS|{_CUPTI}\w*(?:KERNEL|RUNTIME|DRIVER|MEMCPY|MEMSET|GRAPH_TRACE)")
 _RANGES = (59, 60, 70, 71)  # Push/pop and start/end, from NVTX and from NVTXT files.
 _MARK = 34
 _ERROR = 3
@@ -24,6 +28,7 @@ _LOSS = re.compile(r"\b(?:dropped|lost|discarded|overflow(?:ed)?)\b|ran out of|s
 _NO_LOSS = re.compile(r"\b(?:might|may)\b|:\s*0\b|\b(?:0|no) (?:\w+ ){0,3}(?:dropped|lost)", re.I)
 _OTHER_SOURCE = re.compile(r"sampl|sched|OS runtime|backtrace|ftrace|\bperf\b|\bETW\b|metrics|context switch", re.I)
 _FAILED_FLUSH = re.compile(r"Flush\w* returned.*CUPTI_ERROR")
+_NO_CUDA = re.compile(r"(?:No|Zero) CUDA events", re.I)
 _WORTH_SHOWING = re.compile(r"driver version.*not supported", re.I)
 
 
@@ -43,6 +48,9 @@ def read(path: Path, shown_as: Path | None = None) -> Trace:
         _read_host(database, rows, strings)
         device = _read_gpu(database, rows, strings)
         _read_diagnostics(database, info)
+        info.gpu_traced |= any(name.startswith(_CUPTI) for name in database.tables)
+        if unknown := sorted(filter(_TABLE_OF_EVENTS.match, database.tables - _READ_TABLES)):
+            info.unread.append(f"it has tables that flagprof does not read, such as {unknown[0][:60]}")
         names = dict(database.rows("TARGET_INFO_GPU", "", "id name"))
         info.device = str(name) if device is not None and (name := names.get(device)) else None
         for table in ("META_DATA_EXPORT", "EXPORT_META_DATA"):
@@ -53,10 +61,15 @@ def read(path: Path, shown_as: Path | None = None) -> Trace:
     if trace.is_empty:
         cause = "it has no CUDA or NVTX event, so the capture range never opened or this process did not use the GPU"
         fix = "Record with --trace=cuda,nvtx, and let the run reach the window"
+        if info.unread:
+            raise FlagprofError(
+                f"{shown_as or path} is from a release of nsys that flagprof does not know: {info.unread[0]}. "
+                "Upgrade flagprof, or record with an older nsys."
+            )
         if info.doubts:
             cause, fix = info.doubts[0], "Check that this nsys supports the GPU and its driver"
         raise no_data(shown_as or path, info, cause, fix)
-    info.gpu_traced = bool(len(trace.calls) or trace.has_gpu_work)
+    info.gpu_traced |= bool(len(trace.calls) or trace.has_gpu_work)
     for name in TABLES if isinstance(base_ns, int) and 0 < base_ns < 2**62 else ():
         start = getattr(trace, name)["start_ns"]
         start[(start != NONE) & (start < _EPOCH_NS)] += base_ns
@@ -105,14 +118,11 @@ def _read_gpu(database: Database, rows: Rows, strings: dict[Any, Any]) -> Any:
     ):
         name = strings.get(long) or strings.get(short) or "unnamed kernel"
         graph = graph or (node >> 32 if isinstance(node, int) else None)  # A node's id begins with its graph's.
-        rows.add("kernels", start, end, name, _ids(rows, process)[0], stream, link, graph)
+        owner, _ = _ids(rows, process)
+        rows.add("kernels", start, end, name, owner, stream, link, graph)
+        rows.devices[owner].add(device)
         used = device
-    for table, name in (
-        ("MEMCPY", "Memcpy"),
-        ("MEMCPY2", "Memcpy"),
-        ("MEMSET", "Memset"),
-        ("GRAPH_TRACE", OPAQUE_GRAPH),
-    ):
+    for table, name in _COPY_TABLES.items():
         for start, end, link, process, stream, device, graph, _ in database.rows(_CUPTI + table, required, optional):
             rows.add("copies", start, end, name, _ids(rows, process)[0], stream, link, graph)
             used = device if used is None else used
@@ -123,6 +133,7 @@ def _read_diagnostics(database: Database, info: Info) -> None:
     """Complete captures also say that events "might be missing", so only a definite report of loss counts."""
     for text, severity in dict.fromkeys(database.rows("DIAGNOSTIC_EVENT", "", "text severity")):
         line = " ".join(str(text).split())
+        info.gpu_traced |= _NO_CUDA.search(line) is not None
         claim = next((part for part in line.split(". ") if _LOSS.search(part) and not _NO_LOSS.search(part)), None)
         if claim and not _OTHER_SOURCE.search(claim) and "/" not in claim:  # A path may hold any word.
             info.losses.append(f"nsys reported: {line[:200].rstrip('.')}")

@@ -12,13 +12,10 @@ from typing import NamedTuple
 from flagprof.errors import FlagprofError
 from flagprof.traces.model import Trace
 from flagprof.traces.problems import NoDataError, OtherOutputError
-from flagprof.traces.readers import formats
+from flagprof.traces.readers import formats, packed
 from flagprof.traces.readers.formats import Format
+from flagprof.traces.readers.names import is_named_like_a_trace
 
-_NAMED_LIKE_A_TRACE = re.compile(
-    r"(?i)(?:\.json\.gz|(?:trace|rank|worker).*\.(?:json|db|sqlite)|\.pftrace|perfetto-trace.*\.proto|\.hipkernel\.csv"
-    r"|kernel_trace\.csv|(?:results?|rocpd[-\d]*)\.db|report[.\d]*\.sqlite)$"
-)
 _ENDINGS = {
     "hipprof": re.compile(r"(?:_stream)?\.json$|(?:\.\w+)?\.csv$|\.db$"),
     "nsys": re.compile(r"\.(?:nsys-rep|qdrep|qdstrm|sqlite3?|db)$"),
@@ -85,7 +82,9 @@ def recordings(files: Iterable[Path]) -> list[Recording]:
     """A file that is named like a trace counts even if it cannot be read, so that it gets reported."""
     groups: _Groups = {}
     for path in files:
-        if path.is_file() and ((found := _detect(path)) or _NAMED_LIKE_A_TRACE.search(path.name)):
+        if packed.may_stand_for_a_trace(path):
+            groups.setdefault(_name(path, None), []).append((path, None))
+        elif path.is_file() and ((found := _detect(path)) or is_named_like_a_trace(path.name)):
             groups.setdefault(_name(path, found), []).append((path, found))
     folders: dict[Path, _Groups] = {}
     for name, group in groups.items():
@@ -110,7 +109,7 @@ def _detect(path: Path) -> Format | None:
 
 
 def _name(path: Path, found: Format | None) -> _Name:
-    name = path.name.removesuffix(".gz")
+    name = packed.unpacked_name(path).removesuffix(".gz")
     tool = found.tool if found else ""
     if not tool:  # The content does not tell.
         by_name = (("rocm", r"_(trace|stats|results)\.(csv|db|pftrace)$|rocpd|perfetto"), ("hipprof", r"\.(csv|db)$"))

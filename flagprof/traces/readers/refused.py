@@ -38,6 +38,11 @@ def _refusal(path: Path, head: bytes) -> FlagprofError | None:
             f"{path} is counter output of hipprof or the legacy rocprof. {counters} "
             "Read it with `flagprof roofline`, or record a trace with hipprof --hip-trace or rocprofv3 --kernel-trace."
         )
+    if {"Total Time (ns)", "Time (%)"} <= columns or {"Start (ns)", "Duration (ns)", "CorrId"} <= columns:
+        return OtherOutputError(
+            f"{path} is a table from `nsys stats`, which flagprof does not read. "
+            "Give the .nsys-rep or the .sqlite that it was made from."
+        )
     return None
 
 

@@ -54,12 +54,15 @@ def _read_regions(database: Database, rows: Rows) -> set[object]:
 
 def _read_work(database: Database, rows: Rows, view: str, table: str) -> set[object]:
     categories = set()
-    for start, end, name, guid, pid, stack, external, category, stream, queue, graph in database.rows(
-        view, "start end name", f"{_IDS} category stream_id queue_id graph_exec_id"
+    for start, end, name, guid, pid, stack, external, category, stream, queue, graph, agent in database.rows(
+        view, "start end name", f"{_IDS} category stream_id queue_id graph_exec_id agent_abs_index"
     ):
         categories.add(category)
         lane = queue if stream is None else stream
-        rows.add(table, start, end, name, rows.processes[guid, pid or 0], lane, stack or external, graph)
+        process = rows.processes[guid, pid or 0]
+        rows.add(table, start, end, name, process, lane, stack or external, graph)
+        if table == "kernels":
+            rows.devices[process].add(agent)
     return categories
 
 

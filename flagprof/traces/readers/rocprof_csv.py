@@ -128,14 +128,17 @@ def _read_work(table: Table, rows: Rows, owners: _Owners, target: str, name_colu
     per_counter = "Counter_Name" in table.columns
     seen = set()
     numbers = ["Process_Id", "Thread_Id", "Dispatch_Id", "Stream_Id", "Queue_Id", "Correlation_Id", *_TIMES]
-    for guid, name, pid, thread, dispatch, stream, queue, link_id, start, end in table.rows(
-        ["Guid", name_column], numbers
+    for guid, name, agent, pid, thread, dispatch, stream, queue, link_id, start, end in table.rows(
+        ["Guid", name_column, "Agent_Id"], numbers
     ):
         if per_counter:
             if (guid, pid, dispatch) in seen:
                 continue
             seen.add((guid, pid, dispatch))
-        rows.add(target, start, end, name, owners.of(guid, pid, thread), queue if stream is None else stream, link_id)
+        process = owners.of(guid, pid, thread)
+        rows.add(target, start, end, name, process, queue if stream is None else stream, link_id)
+        if target == "kernels":
+            rows.devices[process].add(agent)
 
 
 def _unmatched(rows: Rows) -> int:

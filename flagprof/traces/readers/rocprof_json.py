@@ -26,6 +26,7 @@ class _Correlation(msgspec.Struct, gc=False, frozen=True):
 
 class _Dispatch(msgspec.Struct, gc=False, frozen=True):
     kernel_id: int = 0
+    agent_id: _Handle = _Handle()
     queue_id: _Handle = _Handle()
 
 
@@ -152,6 +153,7 @@ def _add(rows: Rows, source: _Process, process: int) -> None:
         dispatch = record.dispatch_info
         name = symbols.get(dispatch.kernel_id) or f"kernel {dispatch.kernel_id}"
         add("kernels", record, name, (record.stream_id or dispatch.queue_id).handle)
+        rows.devices[process].add(dispatch.agent_id)
 
     operations = {
         (kind, number): name
