@@ -25,8 +25,9 @@ from typing import NoReturn
 from flagprof.attach import finisher
 from flagprof.capture.backends.external import Launch, Setting
 from flagprof.errors import FlagprofError, say
+from flagprof.masking import mask_command
 from flagprof.store.folder import RankFolder
-from flagprof.store.manifest import Manifest, without_secrets
+from flagprof.store.manifest import Manifest
 
 _FORWARDED = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
 _ENDING = _FORWARDED[:4]
@@ -50,7 +51,7 @@ def supervise(
         output = launch.output.relative_to(folder.path) if launch.output.is_relative_to(folder.path) else launch.output
         manifest.tool = launch.facts | {
             "binary": setting.binary,
-            "command": without_secrets(launch.command),
+            "command": mask_command(launch.command),
             "output": str(output),
             "leaving": order["leaving"],
         }

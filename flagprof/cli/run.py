@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import dataclasses
 import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -8,9 +9,11 @@ import typer
 
 from flagprof.cli.reading import Json
 from flagprof.errors import FlagprofError, printable, say
+from flagprof.masking import mask_command, mask_environment, mask_text
 
 if TYPE_CHECKING:
     from flagprof.runner.job import Job
+    from flagprof.runner.node import Node
 
 
 def run(
@@ -67,6 +70,13 @@ def _conclude(job: Job, directory: Path) -> None:
         say(f"WARNING: no rank reported to {directory}, so nothing was captured.")
 
 
+def _environment(node: Node) -> dict[str, str]:
+    from flagprof.config.plan import Plan
+
+    plan = Plan.from_json(node.plan).masked().to_json() if node.plan else None
+    return mask_environment(dataclasses.replace(node, plan=plan).environment())
+
+
 def _describe(job: Job) -> dict[str, Any]:
     planned = job.plan and job.plan.window.planned and job.plan.window
     window = {"start": planned.start, "end": planned.end} if planned else None
@@ -74,13 +84,16 @@ def _describe(job: Job) -> dict[str, Any]:
         "run_id": job.run_id,
         "directory": job.plan and job.plan.directory,
         "profiler": job.plan and job.plan.profiler,
-        "nodes": [{"host": node.host, "env": node.environment(), "command": node.command()} for node in job.nodes],
+        "nodes": [
+            {"host": node.host, "env": _environment(node), "command": mask_command(node.command())}
+            for node in job.nodes
+        ],
         "ranks": [
             {
                 "rank": rank,
                 "host": node.host,
                 "window": window if rank in node.selected else None,
-                "command": node.rank_command(rank),
+                "command": mask_command(node.rank_command(rank)),
             }
             for node in job.nodes
             for rank in node.ranks
@@ -99,16 +112,16 @@ def _lines(job: Job) -> list[str]:
         captures = f"{plan.window} with {plan.profiler}"
         lines.append(f"Would capture {captures}{logged}, into {plan.directory}")
     if job.before_start:
-        lines.append(f"First, on each node: {job.before_start}")
+        lines.append(f"First, on each node: {mask_text(job.before_start)}")
     for node in job.nodes:
-        variables = [f"{name}={shlex.quote(value)}" for name, value in node.environment().items()]
+        variables = [f"{name}={shlex.quote(value)}" for name, value in _environment(node).items()]
         lines += [
             "",
             f"On {node.host}{'' if job.transport == 'local' else f', by {job.transport}'}:",
-            f"  {' '.join(variables)} {shlex.join(node.command())}",
+            f"  {' '.join(variables)} {shlex.join(mask_command(node.command()))}",
             "",
         ]
         for rank in node.ranks:
             lines.append(f"  rank {rank}: {captures if rank in node.selected else 'plain Python'}")
-            lines.append(f"    {shlex.join(node.rank_command(rank))}")
+            lines.append(f"    {shlex.join(mask_command(node.rank_command(rank)))}")
     return lines

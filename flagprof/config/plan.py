@@ -12,6 +12,7 @@ from flagprof.config.schema import ProfileConfig
 from flagprof.config.selection import NO_WINDOW, Ranks, Window
 from flagprof.config.tools import BINARIES, Tool, resolve_tool
 from flagprof.errors import FlagprofError
+from flagprof.masking import mask_command
 
 PROFILERS = ("torch", "cupti", *BINARIES)
 OUTER_NSYS = "outer-nsys"
@@ -44,6 +45,14 @@ class Plan:
     def repeats(self) -> bool:
         """Whether the profiler may be started more than once."""
         return self.window.every is not None or self.watch
+
+    def masked(self) -> Plan:
+        """Fit to be stored or shown."""
+        if self.tool is None:
+            return self
+        return dataclasses.replace(
+            self, tool=dataclasses.replace(self.tool, arguments=mask_command(self.tool.arguments))
+        )
 
     def to_json(self) -> dict[str, Any]:
         return dataclasses.asdict(self) | {"ranks": str(self.ranks)}

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 import sys
 import time
 from collections.abc import Sequence
@@ -15,9 +14,8 @@ from flagprof import __version__
 from flagprof.config.identity import Identity, find_run_id
 from flagprof.config.plan import Plan
 from flagprof.errors import FlagprofError
+from flagprof.masking import mask_command, mask_text
 from flagprof.store.folder import FORMAT_VERSION, RankFolder
-
-_SECRET = re.compile(r"(?i)(?:^|[-_.])(?:token|secret|password|passwd|credentials?|(?:api|access|secret)[-_]?key)$")
 
 
 @dataclass
@@ -74,6 +72,23 @@ class Manifest:
     captures: list[Capture] = field(default_factory=list)
     step_time_ns: dict[str, int | None] = field(default_factory=dict)
     """The median step on the host `before`, `during` and `after` the window."""
+    attached: bool = True
+    """False from the wrapper's start, or the trainer's exec, until the callback is inside the trainer's process."""
+    unwritten_records: int = 0
+    """Those that never reached `steps.jsonl`."""
+
+    def masked(self) -> Manifest:
+        """Without the secrets that earlier releases let through."""
+        tool = {key: value for key, value in self.tool.items() if key != "command"}
+        if isinstance(self.tool.get("command"), list):
+            tool["command"] = mask_command(list(map(str, self.tool["command"])))
+        return replace(
+            self,
+            command=mask_command(self.command),
+            plan=Plan.from_json(self.plan).masked().to_json(),
+            tool=tool,
+            problems=list(map(mask_text, self.problems)),
+        )
 
     def save(self, folder: RankFolder) -> None:
         folder.write_manifest(asdict(self))
@@ -85,11 +100,11 @@ class Manifest:
         return cls(**{**data, "captures": [Capture(**capture) for capture in data["captures"]]})
 
 
-def open_rank(plan: Plan, identity: Identity, command: Sequence[str]) -> tuple[RankFolder, Manifest]:
+def open_rank(
+    plan: Plan, identity: Identity, command: Sequence[str], attached: bool = True
+) -> tuple[RankFolder, Manifest]:
     """Make this rank's folder, visible at once with a first manifest."""
     run_id, rendezvous = find_run_id(identity, os.environ)
-    if plan.tool:
-        plan = replace(plan, tool=replace(plan.tool, arguments=without_secrets(plan.tool.arguments)))
     host = os.uname().nodename
     folder, attempt = RankFolder.create(Path(plan.directory, run_id), identity.rank, identity.restarts, host)
     manifest = Manifest(
@@ -102,26 +117,14 @@ def open_rank(plan: Plan, identity: Identity, command: Sequence[str]) -> tuple[R
         host=host,
         pid=os.getpid(),
         started_ns=time.time_ns(),
-        plan=plan.to_json(),
-        command=without_secrets(command),
+        plan=plan.masked().to_json(),
+        command=mask_command(command),
         versions={"flagprof": __version__, "python": sys.version.split()[0]},
         rendezvous=rendezvous,
+        attached=attached,
     )
     try:
         manifest.save(folder)
     except OSError as error:
         raise FlagprofError(f"{folder.path} cannot be written: {error.strerror}. Set another profile_dir.") from None
     return folder, manifest
-
-
-def without_secrets(command: Sequence[str]) -> list[str]:
-    """Run directories get passed around, so values such as that of `--hf-token` stay out."""
-    words = []
-    for previous, word in zip(["", *command], command, strict=False):
-        name, equals, _ = word.partition("=")
-        if previous.startswith("-") and _SECRET.search(previous) and not word.startswith("--"):
-            word = "***"
-        elif equals and _SECRET.search(name):
-            word = f"{name}=***"
-        words.append(re.sub(r"(?<=://)[^/@\s]+(?=@)", "***", word))
-    return words

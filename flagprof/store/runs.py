@@ -8,7 +8,6 @@ from typing import Any
 
 import msgspec
 
-from flagprof.config.plan import Plan
 from flagprof.config.selection import MAX_RANKS, Ranks
 from flagprof.errors import FlagprofError
 from flagprof.store.folder import MANIFEST, RankFolder
@@ -44,8 +43,7 @@ def checked_manifest(folder: Path) -> dict[str, Any]:
     """A manifest in which every field is there and has its type."""
     data = RankFolder(folder).read_manifest()
     try:
-        manifest = msgspec.convert(data, Manifest)
-        Plan.from_json(manifest.plan)
+        manifest = msgspec.convert(data, Manifest).masked()  # Which also checks the plan.
         if not 0 < manifest.ranks_per_node <= MAX_RANKS or not 0 < manifest.world_size <= MAX_RANKS:
             raise ValueError("the job's size is impossible")
     except (ValueError, TypeError, KeyError, FlagprofError) as error:
