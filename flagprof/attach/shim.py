@@ -35,7 +35,10 @@ def main(address: str) -> None:
 
     def send(number: int) -> None:
         with contextlib.suppress(ProcessLookupError):
-            os.killpg(trainer.pid, number)
+            if number in (signal.SIGUSR1, signal.SIGUSR2):  # A notice to the trainer would kill its data loaders.
+                os.kill(trainer.pid, number)
+            else:
+                os.killpg(trainer.pid, number)
 
     watched, deadline = [supervisor], None
     while trainer.poll() is None:

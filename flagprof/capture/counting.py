@@ -5,14 +5,16 @@ from __future__ import annotations
 import os
 import subprocess
 import time
+from collections import deque
 from pathlib import Path
 from typing import Any
 
+from flagprof.capture import tensorboard
+from flagprof.capture.disk import PATIENCE_S, Disk
 from flagprof.errors import say
-from flagprof.store.folder import RankFolder
 from flagprof.store.manifest import Capture
 
-ALL = "*"
+_DOING = "counting kernels"
 _WAIT_S = 240  # Other nodes wait 300 s for this one to finish.
 _HURRIED_WAIT_S = 15  # torchrun kills 30 s after its SIGTERM.
 
@@ -31,27 +33,52 @@ def start_helper(python: str, module: str, arguments: list[str], **options: Any)
 
 
 class Counters:
-    def __init__(self, folder: RankFolder, python: str) -> None:
-        self._folder = folder
+    """One process counts at a time, and the captures that are saved meanwhile wait for the next.
+
+    The disk's thread starts the processes and reads their results.
+    """
+
+    def __init__(self, disk: Disk, python: str) -> None:
+        self._disk = disk
         self.python = python
-        self.running: dict[str, subprocess.Popen[bytes]] = {}
+        self._waiting: list[str] = []
+        self._process: subprocess.Popen[bytes] | None = None
+        self._offset = 0
+        """Where in `steps.jsonl` the running process's records begin."""
+        self._counts: deque[dict[str, Any]] = deque()
+        disk.poll(_DOING, self._advance)
 
-    def start(self, capture: Capture) -> None:
-        arguments = [str(self._folder.path), capture.name]
-        self.running[capture.name] = start_helper(self.python, "flagprof.store.count", arguments)
+    def count(self, capture: Capture) -> None:
+        self._disk.run(_DOING, self._disk.write_pending)  # The process reads the manifest and the records.
+        self._disk.run(_DOING, lambda: self._waiting.append(capture.name))
+        self._disk.run(_DOING, self._advance)
 
-    def reap(self) -> list[dict[str, Any]]:
-        """The `counts` records of the processes that have ended since the last call. `ALL` counts every capture."""
-        ended = [name for name, process in self.running.items() if process.poll() is not None]
-        for name in ended:
-            del self.running[name]
-        counts = [each for each in self._folder.read_records()[0] if each.get("record") == "counts"] if ended else []
-        return [record for record in counts if ALL in ended or record.get("capture") in ended]
+    def adopt(self, process: subprocess.Popen[bytes]) -> None:
+        """For a backend that has been counting in a process of its own."""
+        self._process = process
+
+    def take_counts(self) -> list[dict[str, Any]]:
+        """The `counts` records of the processes that have ended, where the trainer may have a use for them."""
+        return [self._counts.popleft() for _ in range(len(self._counts))]
 
     def wait(self, hurried: bool) -> None:
         deadline = time.monotonic() + (_HURRIED_WAIT_S if hurried else _WAIT_S)
-        for process in self.running.values():
-            try:
-                process.wait(max(0, deadline - time.monotonic()))
-            except subprocess.TimeoutExpired:
-                say(f"Process {process.pid} is still counting kernels. `flagprof steps` need not wait for it.")
+        while not self._disk.is_stalled and time.monotonic() < deadline:
+            self._disk.run(_DOING, self._advance)
+            self._disk.flush(max(deadline - time.monotonic(), PATIENCE_S))
+            if not (self._process or self._waiting):
+                return
+            time.sleep(0.05)
+        if self._process or self._waiting:
+            say("Kernels are not all counted yet. `flagprof steps` need not wait for that.")
+
+    def _advance(self) -> None:
+        folder = self._disk.folder
+        if self._process and self._process.poll() is not None:
+            self._process = None
+            if tensorboard.is_imported():
+                self._counts.extend(folder.counts_from(self._offset))
+        if self._waiting and not self._process:
+            names, self._waiting = self._waiting, []
+            self._offset = folder.records_size()
+            self._process = start_helper(self.python, "flagprof.store.count", [str(folder.path), *names])

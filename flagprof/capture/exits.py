@@ -8,9 +8,30 @@ import os
 import signal
 import threading
 from collections.abc import Callable, Iterator
+from types import FrameType
 from typing import NoReturn
 
-_FATAL = (signal.SIGTERM, signal.SIGHUP)
+_FATAL = (signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
+_SIGACTION_BYTES = 256
+# What the `signal` module calls, before ExitGuard has put anything in their place.
+_set_python_handler, _get_python_handler = _signal.signal, _signal.getsignal
+
+
+class _Action:
+    """What the kernel does on a signal now. Python knows nothing of handlers that C code or faulthandler has set."""
+
+    def __init__(self, number: int) -> None:
+        import ctypes
+
+        self._number = number
+        self._sigaction = ctypes.CDLL(None).sigaction
+        self._struct = ctypes.create_string_buffer(_SIGACTION_BYTES)
+        self._sigaction(number, None, self._struct)
+        self.handler = ctypes.c_size_t.from_buffer(self._struct).value
+        """An address, or the number of SIG_DFL or SIG_IGN."""
+
+    def restore(self) -> None:
+        self._sigaction(self._number, self._struct, None)
 
 
 def _may_handle_signals() -> bool:
@@ -31,6 +52,8 @@ class ExitGuard:
         self._real_exit = os._exit
         self._set_handler, self._get_handler = _signal.signal, _signal.getsignal
         self._armed = False
+        self._python_entry: int | None = None
+        """The address of the C function through which Python's own handlers get their signals."""
         os.register_at_fork(after_in_child=self.disarm)
 
     def arm(self) -> None:
@@ -39,26 +62,35 @@ class ExitGuard:
         self._armed = True
         self._real_exit = os._exit
         os._exit = self._exit
-        self._set_handler, self._get_handler = _signal.signal, _signal.getsignal
-        _signal.signal, _signal.getsignal = self._signal, self._getsignal  # What the `signal` module calls.
-        self._swap(_signal.SIG_DFL, self._on_signal)
+        if _signal.signal != self._signal:
+            self._set_handler, self._get_handler = _signal.signal, _signal.getsignal
+            _signal.signal, _signal.getsignal = self._signal, self._getsignal
+        for number in _FATAL if _may_handle_signals() else ():
+            if _Action(number).handler == _signal.SIG_DFL:
+                self._install(number)
 
     def disarm(self) -> None:
         self._armed = False
         if os._exit == self._exit:
             os._exit = self._real_exit
-        if _signal.signal == self._signal:
+        for number in self._guarded() if _may_handle_signals() else ():
+            # A handler that C code has put over ours may pass the signal on. Ours then acts as the default would.
+            if _Action(number).handler == self._python_entry:
+                self._set_handler(number, _signal.SIG_DFL)
+        if _signal.signal == self._signal and not self._guarded():
             _signal.signal, _signal.getsignal = self._set_handler, self._get_handler
-        self._swap(self._on_signal, _signal.SIG_DFL)
 
-    def _swap(self, old: object, new: object) -> None:
-        for number in _FATAL if _may_handle_signals() else ():
-            if self._get_handler(number) == old:
-                self._set_handler(number, new)
+    def _guarded(self) -> list[int]:
+        return [number for number in _FATAL if self._get_handler(number) == self._on_signal]
+
+    def _install(self, number: int) -> object:
+        before = self._set_handler(number, self._on_signal)
+        self._python_entry = _Action(number).handler
+        return before
 
     def _signal(self, number: int, handler: object) -> object:
         ours = self._armed and number in _FATAL and handler == _signal.SIG_DFL
-        return self._disguised(self._set_handler(number, self._on_signal if ours else handler))
+        return self._disguised(self._install(number) if ours else self._set_handler(number, handler))
 
     def _getsignal(self, number: int) -> object:
         return self._disguised(self._get_handler(number))
@@ -93,22 +125,32 @@ class ExitGuard:
 @contextlib.contextmanager
 def signals_held() -> Iterator[None]:
     """Put off the signals that end a process until the block is over, then deliver each of them once."""
-    if not _may_handle_signals():
+    with contextlib.ExitStack() as stack:
+        for number in (*_FATAL, signal.SIGINT) if _may_handle_signals() else ():
+            stack.enter_context(_held(number))
+        yield
+
+
+@contextlib.contextmanager
+def _held(number: int) -> Iterator[None]:
+    action, handler = _Action(number), _get_python_handler(number)
+    is_default = action.handler == _signal.SIG_DFL
+    if not is_default and not callable(handler):  # It is ignored, or C code handles it.
         yield
         return
-    arrived: list[int] = []
-
-    def hold(number: int, frame: object) -> None:
-        arrived.append(number)
-
-    before = {number: signal.getsignal(number) for number in (*_FATAL, signal.SIGINT)}
-    before = {number: handler for number, handler in before.items() if handler not in (None, signal.SIG_IGN)}
-    for number in before:
-        signal.signal(number, hold)
+    arrivals: list[FrameType | None] = []
+    _set_python_handler(number, lambda _, frame: arrivals.append(frame))
+    if not is_default:
+        action.restore()  # It has its own flags, and may be C code's, put over Python's.
+    while_held = _Action(number)
     try:
         yield
     finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
-        for signum in dict.fromkeys(arrived):
-            signal.raise_signal(signum)
+        if (latest := _Action(number)).handler != while_held.handler:  # C code has set one meanwhile.
+            action = latest
+        _set_python_handler(number, _signal.SIG_DFL if handler is None else handler)
+        action.restore()
+        if arrivals and is_default:
+            signal.raise_signal(number)
+        elif arrivals:
+            handler(number, arrivals[0])  # Raising it again would also tell asyncio of it again.

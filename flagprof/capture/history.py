@@ -19,6 +19,7 @@ class History:
         """The last step that finished."""
         self.split = False
         self._captured: set[int] = set()
+        self._skipped: set[int] = set()
         self._before: deque[int] = deque(maxlen=_SAMPLE)
         self._during: deque[int] = deque(maxlen=_SAMPLE)
         self._after: list[int] = []
@@ -51,6 +52,11 @@ class History:
             return len(self._after) in (10, _SAMPLE)
         return False
 
+    def skipped(self, step: int) -> None:
+        """Note a number that the trainer passed over, so that the window owes no step for it."""
+        if step in self._window:
+            self._skipped.add(step)
+
     def step_times(self) -> dict[str, int | None]:
         samples: dict[str, Sequence[int]] = {"before": self._before, "during": self._during, "after": self._after}
         return {when: sorted(times)[(len(times) - 1) // 2] if times else None for when, times in samples.items()}
@@ -74,7 +80,7 @@ class History:
                 f"The window ({window}) was never reached: the last step was {self.last}, so nothing was captured. "
                 "Lower profile_step_start, or train for longer."
             )
-        if len(self._captured) < window.due(self.first, self.last):
+        if not self._captured or len(self._captured | self._skipped) < window.due(self.first, self.last):
             return "partial", (
                 f"Only a part of the window ({window}) was captured: {compact(self._captured) or 'no step'}. "
                 f"Training ran from step {self.first} to step {self.last}."

@@ -12,12 +12,15 @@ import sys
 import time
 from collections import deque
 from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from functools import partial
 from types import TracebackType
 from typing import Any, ClassVar
 
 from flagprof.capture import facts, gpu, tensorboard
 from flagprof.capture.backends import BACKENDS
-from flagprof.capture.counting import ALL, Counters
+from flagprof.capture.counting import Counters
+from flagprof.capture.disk import Disk
 from flagprof.capture.exits import ExitGuard, signals_held
 from flagprof.capture.history import History
 from flagprof.capture.memory import MemoryHistory
@@ -27,10 +30,13 @@ from flagprof.capture.watch import Watch
 from flagprof.config.plan import Plan
 from flagprof.config.selection import RING_STEPS, Window
 from flagprof.errors import say
+from flagprof.masking import mask_text
 from flagprof.store.folder import RankFolder
 from flagprof.store.manifest import Capture, Manifest
 
 _LONG_STALL_NS = 300 * 10**9  # Half of NCCL's default time-out.
+_LAST_WAIT_S = 30
+_HURRIED_LAST_WAIT_S = 5
 
 
 class Recorder:
@@ -44,9 +50,10 @@ class Recorder:
         """Who marks the steps, once a trainer or the user's loop has claimed that."""
         self.why_steps_ceased = ""
         """From an adapter that may have lost sight of the steps. It is said if the window is missed."""
-        self._backend = BACKENDS[self.plan.profiler](manifest, folder, self._make_way)
+        self._disk = Disk(folder, self._disk_problem)
+        self._backend = BACKENDS[self.plan.profiler](manifest, self._disk, self._make_way)
         self.phases = Phases(self._backend)
-        self._counters = Counters(folder, python)
+        self._counters = Counters(self._disk, python)
         self._history = History(self.plan.window)
         self._guard = ExitGuard(lambda signal: self._leave(True, signal), self._backend.writes_at_exit)
         self._capture: Capture | None = None
@@ -68,7 +75,10 @@ class Recorder:
 
     @classmethod
     def attach(cls, folder: RankFolder, python: str) -> Recorder:
-        cls._attached = cls(folder, Manifest.reopen(folder), python)
+        manifest = Manifest.reopen(folder)
+        manifest.attached, manifest.pid = True, os.getpid()
+        manifest.save(folder)
+        cls._attached = cls(folder, manifest, python)
         return cls._attached
 
     @classmethod
@@ -79,6 +89,11 @@ class Recorder:
     @property
     def live(self) -> bool:
         return not self._closed and os.getpid() == self._pid
+
+    @property
+    def has_begun(self) -> bool:
+        """Whether anything has been recorded."""
+        return self._history.last is not None or bool(self.manifest.captures)
 
     def claim(self, source: str, overrule: bool = False) -> bool:
         """Let `source` mark the steps from now on, in place of counting optimizer steps. The first claim holds."""
@@ -112,27 +127,30 @@ class Recorder:
                 self.phases.enable()
         self._current = {"record": "step", "step": step, "start_ns": time.time_ns(), "boot_ns": _boot_ns()}
 
-    def end(self) -> None:
+    def end(self, numbers: int = 1) -> None:
+        """`numbers` is by how much the trainer's count of steps has risen in this one."""
         if not self.live or (record := self._current) is None:
             return
         step, record["host_ns"] = record["step"], _boot_ns() - record["boot_ns"]
         self._unmark(record)
         timed_enough = self._history.finished(step, record["host_ns"], captured=self._capture is not None)
         slow = not self._capture and self._schedule.is_slow(step, record["host_ns"])
+        for skipped in filter(self._schedule.wants, range(step + 1, step + numbers)):
+            self._history.skipped(skipped)
+            self._disk.add_record({"record": "skipped", "step": skipped})
         if self._capture:
             self._record(self._capture, record)
-            if not self._schedule.wants(step + 1):
+            if not self._schedule.wants(step + numbers):
                 self._stop()
         elif self._watch:
-            self._watch.records.append(record)
+            self._disk.add_record(record)
             if self._ring is not None:
                 self._ring.append(record)
         if slow:
             self._catch(step, record["host_ns"])
-        if timed_enough and not self._watch:  # A watched step never waits for the disk.
-            self.save()
-        if self._counters.running:
-            self._pass_on_counts()
+        if timed_enough:
+            self._hand_over_manifest()
+        self._pass_on_counts()
 
     def abandon(self) -> None:
         """Leave the open step unrecorded. Its kernels count as unassigned."""
@@ -147,8 +165,9 @@ class Recorder:
                 self._backend.step_ended(record)
 
     def _record(self, capture: Capture, *records: dict[str, Any]) -> None:
-        with self.tolerating("recording a step"):
-            self.folder.append(*(record | {"capture": capture.name} for record in records))
+        for record in records:
+            self._disk.add_record(record | {"capture": capture.name})
+        self._disk.flush()  # So that the record survives a crash in the next step.
 
     def _answer(self, watch: Watch, step: int) -> None:
         """A request that comes late is refused, so that every rank that captures has the same steps."""
@@ -158,7 +177,7 @@ class Recorder:
             if accepted := step <= window.start:
                 self._schedule.add(window)
             answer = {"request": request["request"], "start": window.start, "end": window.end, "accepted": accepted}
-            watch.records.append({"record": "trigger", "step": step} | answer)
+            self._disk.add_record({"record": "trigger", "step": step} | answer)
 
     def _catch(self, step: int, host_ns: int) -> None:
         self.manifest.slow_steps.append(step)
@@ -178,29 +197,49 @@ class Recorder:
             self._stop(hurried=hurried, closing=True)
             self._end_ring(hurried)
             if helper := self._backend.finish():
-                self._counters.running[ALL] = helper
-            if self._watch:
-                self._watch.close()
+                self._counters.adopt(helper)
             self._closed = True
             self.manifest.outcome, problem = self._history.outcome(self.manifest.captures)
             if problem:
                 self.problem(f"{problem} {self.why_steps_ceased}".strip())
-            self.save()
+            self._write_the_rest(_HURRIED_LAST_WAIT_S if hurried else _LAST_WAIT_S)
         self._stand_down()
         self._counters.wait(hurried)
         self._pass_on_counts()
+        self._disk.flush()
+        self._disk.close()
+
+    def _write_the_rest(self, patience_s: float) -> None:
+        self._hand_over_manifest()
+        self._disk.flush(patience_s, even_if_stalled=True)
+        if unwritten := self._disk.unwritten_records:
+            self.manifest.unwritten_records = unwritten
+            self.problem(f"{unwritten} step record(s) could not be written.")
+        for path in self._disk.unmoved_files:
+            self.problem(
+                f"{path} on {self.manifest.host} has not reached the profile disk. Copy it into this rank's folder."
+            )
 
     def _leave(self, hurried: bool, signal: int | None) -> None:
         if os.getpid() == self._pid:
             self.close(hurried)
-            self._backend.leaving(signal)
+            with self.tolerating("leaving"):
+                self._backend.leaving(signal)
 
     def problem(self, text: str) -> None:
         """Say it in the log now, and keep it for `flagprof steps`."""
+        text = mask_text(text)
         if text not in self.manifest.problems:
             self.manifest.problems.append(text)
             say(f"WARNING: rank {self.manifest.rank}: {text}")
             self.save()
+
+    def _disk_problem(self, text: str) -> None:
+        """This may run on the disk's thread, so it reads nothing that a step changes."""
+        if text not in self.manifest.problems:
+            self.manifest.problems.append(text)
+            say(f"WARNING: rank {self.manifest.rank}: {text}")
+            self._disk.amend_manifest(problems=list(self.manifest.problems))
 
     @contextlib.contextmanager
     def tolerating(self, doing: str) -> Iterator[None]:
@@ -210,16 +249,24 @@ class Recorder:
             self.problem(f"Profiling failed while {doing}: {type(error).__name__}: {error}. Training goes on.")
 
     def save(self) -> None:
+        self._hand_over_manifest()
+        self._disk.flush()
+
+    def _hand_over_manifest(self) -> None:
+        """Have it written soon, without waiting for that."""
         self.manifest.first_step, self.manifest.last_step = self._history.first, self._history.last
         self.manifest.steps_split = self._history.split
         self.manifest.step_time_ns = self._history.step_times()
-        with self.tolerating("writing its manifest"):
-            self.manifest.save(self.folder)
+        self._disk.set_manifest(asdict(self.manifest))
 
     def _pass_on_counts(self) -> None:
-        with self.tolerating("writing counts to TensorBoard"):
-            if counts := self._counters.reap():
-                tensorboard.write(counts, self.manifest.rank, self.manifest.step_source)
+        if not (counts := self._counters.take_counts()):
+            return
+        doing = "writing counts to TensorBoard"
+        with self.tolerating(doing):
+            if writer := tensorboard.open_writer():
+                manifest = self.manifest
+                self._disk.run(doing, partial(tensorboard.write, writer, counts, manifest.rank, manifest.step_source))
 
     def _introduce(self, source: str) -> None:
         self.manifest.step_source = source
@@ -228,10 +275,9 @@ class Recorder:
             self.manifest.coordinates = facts.coordinates()
         if self.plan.memory_history and not self._memory:
             with self.tolerating("recording the memory history"):
-                self._memory = MemoryHistory(self.folder.path)
+                self._memory = MemoryHistory(self._disk)
         if self.plan.watch and not self._watch:
-            with self.tolerating("starting to watch"):
-                self._watch = Watch(self.folder)
+            self._watch = Watch(self._disk)
         with self.tolerating("preparing the profiler"):
             self._backend.training_begins(self._counters.python)
             if self.plan.slow_step and self._backend.can_ring:
@@ -283,8 +329,7 @@ class Recorder:
             if stopped:
                 say(f"rank {self.manifest.rank}: window closed in {stall_ns / 1e9:.2f} s; see {self.folder.path}")
             if capture.state == "saved" and not self._backend.counts_itself:
-                with self.tolerating("starting the process that counts kernels"):
-                    self._counters.start(capture)
+                self._counters.count(capture)
             if stall_ns > _LONG_STALL_NS:
                 self.problem("Saving took so long that waiting ranks could time out. Capture fewer steps.")
         self._stand_down()

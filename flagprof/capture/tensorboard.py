@@ -11,8 +11,12 @@ _MODULES = ("torch.utils.tensorboard.writer", "tensorboardX.writer")
 _LOGS_FROM_ONE = ("megatron", "megatron-bridge", "torchtitan", "transformers")
 
 
-def write(counts: Iterable[dict[str, Any]], rank: int, step_source: str | None) -> None:
-    if not (writer := _open_writer()):
+def is_imported() -> bool:
+    return any(name in sys.modules for name in _MODULES)
+
+
+def write(writer: Any, counts: Iterable[dict[str, Any]], rank: int, step_source: str | None) -> None:
+    if not writer.all_writers:  # It has been closed since it was found, and would begin a new file.
         return
     for record in counts:
         step = record["step"] + (step_source in _LOGS_FROM_ONE)
@@ -22,7 +26,7 @@ def write(counts: Iterable[dict[str, Any]], rank: int, step_source: str | None) 
     writer.flush()
 
 
-def _open_writer() -> Any:
+def open_writer() -> Any:
     """Trainers keep their writers in many places, but every instance refers to its class."""
     kinds = [sys.modules[name].SummaryWriter for name in _MODULES if name in sys.modules]
     kinds += [subclass for kind in kinds for subclass in kind.__subclasses__()]

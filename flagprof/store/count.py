@@ -1,4 +1,4 @@
-"""The process that a rank starts for each saved trace: it counts the kernels, writes the digest and compresses."""
+"""The process that a rank starts for its saved traces: it counts the kernels, writes the digest and compresses."""
 
 from __future__ import annotations
 
@@ -18,15 +18,16 @@ if TYPE_CHECKING:
 TIME_LIMIT_S = 3600
 
 
-def main(folder_path: str, name: str) -> None:
-    signal.alarm(TIME_LIMIT_S)
+def main(folder_path: str, *names: str) -> None:
     os.nice(10)
     folder = RankFolder(Path(folder_path))
-    try:
-        count(folder, name)
-    except Exception as error:  # This shares the trainer's log, where a traceback would look like the trainer's.
-        reason = str(error) if isinstance(error, FlagprofError) else repr(error)
-        say(f"WARNING: {name} could not be counted: {reason} Its files are kept in {folder.path}.")
+    for name in names:
+        signal.alarm(TIME_LIMIT_S)
+        try:
+            count(folder, name)
+        except Exception as error:  # This shares the trainer's log, where a traceback would look like the trainer's.
+            reason = str(error) if isinstance(error, FlagprofError) else repr(error)
+            say(f"WARNING: {name} could not be counted: {reason} Its files are kept in {folder.path}.")
 
 
 def count(folder: RankFolder, name: str) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import json
 import os
 import re
@@ -19,6 +20,10 @@ MANIFEST = "manifest.json"
 RECORDS = "steps.jsonl"
 REQUESTS = "requests"
 PARTIAL = ".partial"
+
+
+class TornWriteError(OSError):
+    """Only a part of what was appended is in the file."""
 
 
 class RankFolder:
@@ -54,10 +59,23 @@ class RankFolder:
             raise FlagprofError(f"{path} has format {version}, from a newer flagprof. Upgrade flagprof to read it.")
         return manifest
 
-    def append(self, *records: dict[str, Any]) -> None:
+    def append(self, *records: dict[str, Any], after_torn_line: bool = False) -> None:
         """Add lines in one write, so that the trainer and the counting process can share the file."""
+        data = "".join(json.dumps(record) + "\n" for record in records).encode()
+        if after_torn_line:
+            data = b"\n" + data
         with open(self.path / RECORDS, "ab", buffering=0) as file:
-            file.write("".join(json.dumps(record) + "\n" for record in records).encode())
+            if file.write(data) != len(data):
+                raise TornWriteError(errno.ENOSPC, "the disk took only a part of them")
+
+    def records_size(self) -> int:
+        return (self.path / RECORDS).stat().st_size
+
+    def counts_from(self, offset: int) -> list[dict[str, Any]]:
+        """The `counts` records from this byte on. A watched rank has millions of others, which are not parsed."""
+        with open(self.path / RECORDS, "rb") as file:
+            file.seek(offset)
+            return parse_records([line for line in file if line.startswith(b'{"record": "counts"')])
 
     def read_records(self) -> tuple[list[dict[str, Any]], int]:
         """The records, and the number of lines that a crash or a full disk left unreadable."""

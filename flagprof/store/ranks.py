@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
+import contextlib
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from flagprof.analysis.completeness import Finding, Level
+from flagprof.analysis.completeness import FAILED, PASSED, UNDECIDED, Finding, Level, result_for
+from flagprof.analysis.steps import summarise_steps
 from flagprof.analysis.summary import Lens, Rank, Step
+from flagprof.analysis.timeline import find_marks
 from flagprof.config.selection import Window, compact
 from flagprof.errors import FlagprofError
 from flagprof.store.captures import StoredCapture, findings_of
 from flagprof.store.folder import RankFolder
 from flagprof.store.runs import checked_manifest
 from flagprof.store.tail import is_alive
+
+_DELIVERED = "every requested step was delivered"
 
 
 def read_rank(path: Path, lens: Lens, use_cache: bool) -> Rank:
@@ -28,23 +34,51 @@ def read_rank(path: Path, lens: Lens, use_cache: bool) -> Rank:
         warnings=list(manifest["problems"]),
         versions=dict(manifest["versions"]),
         manifest=manifest,
+        settings={name: bool(manifest["plan"].get(name)) for name in ("shapes", "callstack")},
     )
     if broken:
         rank.warnings.append("Its steps.jsonl is missing or has unreadable lines, so steps may be missing.")
     running = manifest["outcome"] == "running"
     alive = is_alive(manifest) if running else False
     if running:
-        rank.warnings.append(_UNCLOSED[alive])
-    for entry in manifest["captures"]:
-        _add_capture(
-            rank, StoredCapture.of(path, manifest, entry, records), lens, use_cache, pending=alive is not False
-        )
+        rank.warnings.append(_UNCLOSED[alive] if manifest["attached"] else _NEVER_ATTACHED)
+    if unwritten := manifest["unwritten_records"]:
+        rank.findings.append(Finding(Level.LOSSY, f"{unwritten} step record(s) could not be written"))
+        rank.note_check(_DELIVERED, FAILED)
+    captures = [StoredCapture.of(path, manifest, entry, records) for entry in manifest["captures"]]
+    for capture in captures:
+        _add_capture(rank, capture, replace(lens, step_pattern=None), use_cache, pending=alive is not False)
     common = findings_of(manifest)
     for step in rank.steps:
         step.findings += common
     _add_watched(rank, records)
     rank.steps.sort(key=lambda step: step.step)
     _check_delivery(rank, records, pending=alive is not False)
+    return _cut_by_pattern(rank, captures, lens) if lens.step_pattern else rank
+
+
+def _cut_by_pattern(recorded: Rank, captures: list[StoredCapture], lens: Lens) -> Rank:
+    """The ranges that the user's pattern finds take the place of the recorded steps."""
+    facts = {
+        name: getattr(recorded, name) for name in ("rank", "attempt", "world_size", "host", "manifest", "settings")
+    }
+    rank = Rank(recorded.source, step_source="trace", versions=recorded.versions, **facts)
+    for capture in captures:
+        with contextlib.suppress(FlagprofError):  # `recorded` has the warning and the finding.
+            trace = capture.trace()
+            marks = find_marks(trace, lens.step_pattern)
+            part = summarise_steps(trace, rank.source, marks, lens, capture.entry["gpu"])
+            rank.absorb(part)
+            rank.step_marker = rank.step_marker or part.step_marker
+    if not rank.steps:
+        recorded.warnings.append(f"The step pattern {lens.step_pattern} matches no range, so the recorded steps stand.")
+        return recorded
+    rank.warnings = recorded.warnings + rank.warnings
+    rank.findings += recorded.all_findings
+    for step in rank.steps:  # What held for any recorded step may hold for each of these.
+        step.findings = list(dict.fromkeys(step.findings + recorded.all_findings))
+    for check in recorded.checks:
+        rank.note_check(check, recorded.result_of(check))
     return rank
 
 
@@ -53,6 +87,10 @@ _UNCLOSED = {
     False: "It ended without closing its profiler, as after SIGKILL.",
     None: "It has not closed its profiler: it is still running, or it was killed.",
 }
+_NEVER_ATTACHED = (
+    "flagprof has not got into the trainer's process. Unless the trainer is only starting, something ran Python "
+    "without flagprof's variables: an exec, a script in FLAGPROF_PYTHON, or Python's -I, -E or -S."
+)
 
 
 def _add_capture(rank: Rank, capture: StoredCapture, lens: Lens, use_cache: bool, pending: bool) -> None:
@@ -71,11 +109,10 @@ def _add_capture(rank: Rank, capture: StoredCapture, lens: Lens, use_cache: bool
         missing = Finding(Level.BLIND, "the profiler has not finished its trace; vendors' do so as the trainer ends")
     # nsys reports each window as it closes. Others' files are half-written until the profiler has ended.
     files = capture.raw_files() if state != "saved" else []
-    if (
-        state == "saved"
-        or capture.digest_path.exists()
-        or any(not capture.tool or path.suffix == ".nsys-rep" for path in files)
-    ):
+    is_readable = any(not capture.tool or path.suffix == ".nsys-rep" for path in files)
+    if capture.tool.get("outer"):  # No process of ours sees it end. A database that is still open is refused as such.
+        is_readable = bool(files)
+    if state == "saved" or capture.digest_path.exists() or is_readable:
         try:
             part = capture.summary(lens, use_cache)
         except FlagprofError as error:
@@ -84,6 +121,7 @@ def _add_capture(rank: Rank, capture: StoredCapture, lens: Lens, use_cache: bool
         else:
             rank.absorb(part)
             counted = {step.step for step in part.steps}
+            unfinished &= not capture.tool.get("outer")
             missing = missing if unfinished else Finding(Level.LOSSY, "it finished, but the trace has no range for it")
     for number, record in {record["step"]: record for record in capture.steps}.items():
         if number not in counted:
@@ -113,10 +151,16 @@ def _check_delivery(rank: Rank, records: list[dict[str, Any]], pending: bool) ->
         for each in records
         if each.get("accepted") and type(each.get("start")) is type(each.get("end")) is int
     ]
-    rank.checks.append("every requested step was delivered")
+    rank.note_check(_DELIVERED, PASSED)
+    for step in rank.steps:
+        if step.kernels is None and step.findings:
+            rank.note_check(_DELIVERED, result_for(max(finding.level for finding in step.findings)))
+    skipped = {each["step"] for each in records if each.get("record") == "skipped"}
     first, last = (rank.manifest[key] or 0 for key in ("first_step", "last_step"))
     for window in (Window(**rank.manifest["plan"]["window"]), *triggered):
         delivered = {step.step for step in rank.steps if step.step in window and not step.only_watched}
-        if len(delivered) < window.due(first, last):
+        not_owed = {step for step in skipped if step in window} if delivered else set()
+        if len(delivered | not_owed) < window.due(first, last):
             level = Level.LOSSY if delivered and not pending else Level.BLIND
             rank.findings.append(Finding(level, f"requested: {window}; delivered: {compact(delivered) or 'none'}"))
+            rank.note_check(_DELIVERED, UNDECIDED if pending else FAILED)

@@ -65,13 +65,15 @@ class Timelines:
         sliced = self._sliced or bool(rank.manifest["tool"] and len(entries) > 1)
         for entry in entries:
             capture = StoredCapture.of(folder, rank.manifest, entry, records)
-            if not any(record["step"] in counted for record in capture.steps):
+            by_pattern = rank.step_source == "trace"
+            if not by_pattern and not any(record["step"] in counted for record in capture.steps):
                 continue
             try:
                 trace = capture.trace()
             except FlagprofError as error:
                 raise FlagprofError(f"{error} Or leave out {rank.label} with --rank.") from None
-            whole = Timeline(trace, recorded_marks(trace, capture.steps)[0])
+            marks = find_marks(trace, self._pattern) if by_pattern else recorded_marks(trace, capture.steps)[0]
+            whole = Timeline(trace, marks)
             yield whole, cut(whole, steps if sliced else None)
 
     def _file(self, rank: Rank) -> str:

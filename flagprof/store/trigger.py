@@ -26,6 +26,8 @@ class Outcome:
     reason: str = "it has not seen the request: it is between steps or stuck, or the disk is slow to show new files"
     recorded: set[int] = field(default_factory=set)
     counted: set[int] = field(default_factory=set)
+    skipped: set[int] = field(default_factory=set)
+    """The numbers that the trainer passed over."""
 
 
 def choose(tails: list[Tail], ranks: str | None) -> list[Tail]:
@@ -89,16 +91,21 @@ def _take(outcome: Outcome, record: dict[str, Any], name: str, window: Window) -
         if not record.get("accepted"):
             outcome.state = "failed"
             outcome.reason = f"the request reached it only at step {record['step']}; raise --lead"
+    elif record["step"] in window and record.get("record") == "skipped":
+        outcome.skipped.add(record["step"])
     elif record["step"] in window and record.get("capture"):
         (outcome.counted if record.get("record") == "counts" else outcome.recorded).add(record["step"])
 
 
 def _judge(outcome: Outcome, tail: Tail, window: Window, running: bool) -> None:
     captures = tail.manifest["captures"]
-    state = captures[-1]["state"] if captures and len(outcome.recorded) == window.length else None
+    owed = window.length - len(outcome.skipped)
+    state = captures[-1]["state"] if captures and len(outcome.recorded) == owed else None
     if outcome.state != "waiting":
         return
-    if len(outcome.counted) == window.length:
+    if not owed:
+        outcome.state, outcome.reason = "failed", "the trainer passed over those step numbers; ask for more steps"
+    elif len(outcome.counted) == owed:
         outcome.state, outcome.reason = "counted", ""
     elif state not in (None, "recording") and captures[-1]["failed"]:
         outcome.state, outcome.reason = "failed", "".join(tail.manifest["problems"][-1:])

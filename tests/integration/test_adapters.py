@@ -159,7 +159,14 @@ def test_a_step_skipped_on_overflow_keeps_its_number():
 def test_a_batch_that_steps_two_optimizers_is_one_step():
     result = profiled("lightning", "--manual", "--steps", 8, *window(2, 6))
     assert "global_step rose by 2" in result.stderr
-    assert (counted_steps(only_rank()), microbatches()) == ([2, 4], [1, 1])
+    rank = only_rank()
+    assert (counted_steps(rank), microbatches()) == ([2, 4], [1, 1])
+    assert (rank["outcome"], rank["completeness"]) == ("captured", "complete")
+
+
+def test_a_window_that_no_batch_begins_in_is_not_called_captured():
+    profiled("lightning", "--manual", "--steps", 8, *window(3, 4))
+    assert manifests()[0]["outcome"] == "partial"
 
 
 def test_the_tuners_trial_steps_are_not_training():

@@ -94,22 +94,22 @@ def test_a_resume_before_inside_and_past_the_window(unprofiled, first, steps, ou
 @pytest.mark.parametrize("method", ["start", "stop", "export_chrome_trace"])
 def test_a_profiler_that_throws(unprofiled, method):
     result = torchrun(LOOP, "--at", 0, 0, f"torch.profiler.profile.{method} = lambda *_: 1 / 0", *FLAGS)
-    assert (result.returncode, losses()) == (0, unprofiled)
+    assert (result.returncode, losses()) == (0, unprofiled), result.stderr
     rank = only_rank()
     assert [(step["step"], step["kernels"]) for step in rank["steps"]] == [(1, None), (2, None), (3, None)]
     assert (rank["outcome"], rank["completeness"]) == ("failed", "lossy")
     assert "ZeroDivisionError" in rank["warnings"][0]
 
 
-@pytest.mark.parametrize(("room", "kept"), [(8000, [1, 2, 3]), (0, [1])], ids=["for the trace", "for anything"])
-def test_a_full_disk(unprofiled, room, kept):
+@pytest.mark.parametrize("room", [8000, 0], ids=["for the trace", "for anything"])
+def test_a_full_disk(unprofiled, room):
     limit = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, ({}, -1))"
     faults = ["--at", 0, 2, limit.format(room), "--at", 0, 5, limit.format(-1)]
     result = torchrun(LOOP, *faults, *FLAGS)
     assert (result.returncode, losses()) == (0, unprofiled), result.stderr
     assert "Traceback" not in result.stderr
     rank = only_rank()
-    assert ([step["step"] for step in rank["steps"]], rank["completeness"]) == (kept, "lossy")
+    assert ([step["step"] for step in rank["steps"]], rank["completeness"]) == ([1, 2, 3], "lossy")
 
 
 def test_a_second_run_into_the_same_folder_overwrites_nothing():

@@ -3,11 +3,29 @@
 import json
 import pickle
 import shutil
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
+from packaging.version import Version
 
-from support import FLAGPROF, LOOP, ask, counted_steps, flagprof, manifests, only_rank, run, window, wrapped
+from support import (
+    FLAGPROF,
+    LOOP,
+    TESTS,
+    WRAPPER,
+    ask,
+    counted_steps,
+    finish,
+    flagprof,
+    manifests,
+    only_rank,
+    run,
+    start,
+    wait_for,
+    window,
+    wrapped,
+)
 
 pytestmark = pytest.mark.skipif(not shutil.which("nvidia-smi"), reason="needs an NVIDIA GPU")
 
@@ -98,7 +116,7 @@ def test_no_wrong_count_is_complete_when_kinetos_buffers_run_out(env):
     steps = only_rank()["steps"]
     whole = {step["kernels"] - 48 * (step["step"] == 3) for step in steps if step["completeness"] == "complete"}
     assert whole == {steps[0]["kernels"]}
-    if env:
+    if env and Version(version("torch")).release < (2, 14):  # Later releases write no log into the trace.
         assert [step["completeness"] for step in steps] == ["lossy"] * 4 + ["complete"] * 4
 
 
@@ -171,10 +189,14 @@ def test_cupti_gives_twenty_whole_windows(graphs):
 
 
 def test_cupti_counts_while_the_window_is_open():
-    check = (
-        "time.sleep(4); assert '\"counts\", \"step\": 2' in next(Path('profile').glob('*/*/steps.jsonl')).read_text()"
-    )
-    train(LOOP, "--device", "cuda", "--at", 0, 4, check, *window(1, 6, CUPTI))
+    process = start(WRAPPER, LOOP, "--device", "cuda", "--at", 0, 4, "pause()", *window(1, 6, CUPTI))
+    try:
+        wait_for(Path("paused").exists)
+        (records,) = Path("profile").glob("*/*/steps.jsonl")
+        wait_for(lambda: '"counts", "step": 2' in records.read_text())
+    finally:
+        Path("paused").unlink(missing_ok=True)
+    assert finish(process).returncode == 0
 
 
 def test_cupti_keeps_the_slow_step_itself_and_diff_names_its_cause():
@@ -204,3 +226,25 @@ def test_cupti_refuses_beside_a_second_client():
     own = "globals()['own'] = torch.profiler.profile(); own.start()"
     rank, _ = train(LOOP, "--device", "cuda", "--at", 0, 0, own, "--at", 0, 5, "own.stop()", *window(2, 4, CUPTI))
     assert (counted_steps(rank), "own torch.profiler" in rank["warnings"][0]) == ([], True)
+
+
+@pytest.mark.parametrize("profiler", ["torch", "cupti"])
+@pytest.mark.parametrize(("how", "first", "end"), [("thread", 4, 9), ("thread-each", 0, 3), ("asyncio", 2, 4)])
+def test_a_trainer_that_steps_on_threads(profiler, how, first, end):
+    rank, _ = train(
+        TESTS / "scripts" / "threaded.py", how, "--device=cuda", *window(first, end, f"--profiler={profiler}")
+    )
+    assert counted_steps(rank) == list(range(first, min(end, 6))), rank["warnings"]
+    assert {step["completeness"] for step in rank["steps"]} == {"complete"}, rank["reasons"]
+    assert len({step["kernels"] for step in rank["steps"] if step["step"]} - {0}) == 1
+
+
+def test_a_trainer_that_leaves_the_main_thread_inside_the_window():
+    rank, _ = train(TESTS / "scripts" / "threaded.py", "main-then-thread", "--device=cuda", *window(2, 5))
+    assert "left the main thread" in rank["warnings"][0]
+
+
+def test_the_doctor_gives_each_overhead_with_its_noise():
+    (examination,) = ask("doctor", "--all", "--profiler=torch")["profilers"]
+    assert examination["overhead_noise"] > 0
+    assert examination["overhead"] is None or examination["overhead"] + examination["overhead_noise"] >= 0

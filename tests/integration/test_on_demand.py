@@ -107,3 +107,15 @@ def test_cupti_without_a_gpu_says_so_and_training_goes_on():
     result = wrapped(LOOP, *window(1, 3, "--profiler=cupti"), env={"CUDA_VISIBLE_DEVICES": ""})
     assert (result.returncode, "torch sees no GPU" in result.stderr) == (0, True)
     assert only_rank()["outcome"] == "failed"
+
+
+@pytest.mark.parametrize("late_rank", [1, None])
+def test_watched_steps_count_also_where_a_window_was_captured(late_rank):
+    script = ENDLESS.replace("10**6", "40").replace("0.03 * torch.distributed.get_rank()", "0.1 * late(step)")
+    late = f"late = lambda step: step > 5 and os.environ['RANK'] == '{late_rank}'"
+    Path("train.py").write_text(f"{late}\n{script}".replace("+ 0.01)", "+ 0.05)"))
+    assert torchrun("train.py", *window(1, 4, "--profile-watch")).returncode == 0
+    result = ask("ranks", "profile")
+    watched = [each["rank"] for each in result["watched"] if each["cause"]]
+    assert watched == ([1] if late_rank else [])
+    assert set(watched) <= {each["rank"] for each in result["stragglers"]}

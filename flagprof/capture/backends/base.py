@@ -1,4 +1,4 @@
-"""What the recorder asks of a backend. Every call comes from the training thread, and any of them may raise."""
+"""What the recorder asks of a backend. Every call comes from a thread of the trainer's, and any of them may raise."""
 
 from __future__ import annotations
 
@@ -8,9 +8,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, ClassVar
 
+from flagprof.capture.disk import Disk
 from flagprof.capture.patching import after_import, observe
 from flagprof.config.plan import Plan
-from flagprof.store.folder import RankFolder
 from flagprof.store.manifest import Capture, Manifest
 
 
@@ -24,11 +24,12 @@ class Backend(ABC):
     can_ring: ClassVar[bool] = False
     """It can trace all the time and keep the last few steps, so that a capture may begin in the past."""
 
-    def __init__(self, manifest: Manifest, folder: RankFolder, make_way: Callable[[], None]) -> None:
+    def __init__(self, manifest: Manifest, disk: Disk, make_way: Callable[[], None]) -> None:
         """Runs before the trainer's first line, so it imports nothing. `make_way` ends the window early."""
         self.plan = Plan.from_json(manifest.plan)
+        self.manifest = manifest
         self.facts = manifest.tool
-        self.folder = folder
+        self.disk = disk
         self.make_way = make_way
         self.driving_torch_profiler = False
         self._other_sessions: weakref.WeakSet[Any] = weakref.WeakSet()

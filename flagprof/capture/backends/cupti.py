@@ -9,7 +9,7 @@ import contextlib
 import os
 import sys
 import threading
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING, Any
 
 from flagprof.capture import gpu
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from flagprof.capture.cupti.library import Cupti
 
 _ANSWER_TIMEOUT_S = 10
+_FLUSH_AGAIN_S = 1
 
 
 class CuptiBackend(Backend):
@@ -42,7 +43,7 @@ class CuptiBackend(Backend):
 
         if os.uname().machine != "x86_64":
             raise RuntimeError("cupti works on x86-64 only. Use profiler: torch")
-        self._decoder = self._decoder or Decoder(self.folder, python)
+        self._decoder = self._decoder or Decoder(self.disk.folder, python)
         if gpu.cuda():  # So that a CUPTI that cannot be used is said now, not hours later at the window.
             self._parts()
 
@@ -115,8 +116,11 @@ class CuptiBackend(Backend):
 
     def _flush_in_background(self) -> None:
         cupti, decoder = self._parts()
+        step = self._flushes.get()
         while True:
-            step = self._flushes.get()
             with self._flushing, contextlib.suppress(Exception):  # The training thread reports a dead decoder.
                 if self._on:
                     decoder.send(flushed=step, dropped=cupti.flush(forced=False))
+            # A buffer whose work had not all run is still out. Without another step, nothing else would ask for it.
+            with contextlib.suppress(Empty):
+                step = self._flushes.get(timeout=_FLUSH_AGAIN_S if self._on else None)

@@ -72,6 +72,11 @@ class ExternalBackend(Backend):
         """The exit status and the text of the help that lists every option."""
         return run_bounded([binary, *cls.help_arguments], HELP_TIMEOUT_S, env)
 
+    @staticmethod
+    def outer_session(identity: Identity, env: Mapping[str, str]) -> dict[str, Any] | None:
+        """The manifest's facts about this profiler, if another launcher has already started it around the rank."""
+        return None
+
     @classmethod
     def inspect(cls, plan: Plan, identity: Identity, folder: Path, env: Mapping[str, str]) -> Setting:
         """Find the profiler and read its help. Refuses one that is missing, does not run or is too old."""

@@ -6,11 +6,13 @@ import contextlib
 import os
 import re
 import time
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from flagprof.capture import gpu
 from flagprof.capture.backends.external import ExternalBackend, Launch, Setting, run_bounded
+from flagprof.config.identity import Identity
 from flagprof.errors import FlagprofError
 from flagprof.store.manifest import Capture
 
@@ -43,6 +45,25 @@ class HipprofBackend(ExternalBackend):
             env={"HIPPROF_BIN_PATH": setting.binary, "HIPPROF_SESSION_ID": session},
             facts={"session": session, "markers": "--hiptx-trace" in command + tool.arguments},
         )
+
+    @staticmethod
+    def outer_session(identity: Identity, env: Mapping[str, str]) -> dict[str, Any] | None:
+        """The facts of the hipprof that FlagScale's wrapper has started around this rank, if it has."""
+        session = env.get("HIPPROF_SESSION_ID", "")
+        named = re.fullmatch(rf"(.+)_rank{identity.rank}_pid(\d+)", session)
+        if not named or not env.get("HIPPROF_OUTPUT_DIR"):
+            return None
+        for output in Path(env["HIPPROF_OUTPUT_DIR"]).glob(f"*_global{identity.rank}_local*_pid{named[2]}"):
+            if named[1].endswith("_" + output.name.rpartition("_global")[0]):  # Both have the host's name.
+                binary = env.get("HIPPROF_BIN_PATH") or "hipprof"
+                return {
+                    "binary": os.path.abspath(binary) if os.sep in binary else binary,
+                    "session": session,
+                    "output": os.path.abspath(output),
+                    "markers": False,
+                    "outer": True,
+                }
+        return None
 
     def start(self, capture: Capture, first_step: bool) -> None:
         from flagprof.capture.backends.roctx import Roctx

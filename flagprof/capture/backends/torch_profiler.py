@@ -24,7 +24,11 @@ _MARGIN_S = 0.005  # Kineto drops records outside its window, and the GPU's cloc
 
 class TorchBackend(Backend):
     _session: Any = None
-    _thread = 0
+    _has_started = False
+    _owner: int | None = None
+    """The one thread that the session records and that can stop it. None for a session over all threads."""
+    _stranded: Any = None
+    """A session whose window closed on another thread than its owner, and which is stopped as the process ends."""
 
     def prepare(self) -> None:
         self.yield_to_torch_profiler()
@@ -33,7 +37,17 @@ class TorchBackend(Backend):
     def start(self, capture: Capture, first_step: bool) -> None:
         import torch
 
+        if self._stranded:
+            raise RuntimeError("an earlier window could not be stopped")
         self.refuse_beside_torch_profiler()
+        # A plain loop's first step begins where its optimizer is made, which need not be where it trains.
+        on_main = threading.current_thread() is threading.main_thread()
+        is_unsure = first_step and self.manifest.step_source == "optimizer"
+        all_threads = _over_all_threads() if is_unsure or not on_main else {}
+        if not on_main and not all_threads:
+            raise RuntimeError(
+                "the trainer steps outside the main thread, which needs a newer torch or another profiler"
+            )
         activities = [torch.profiler.ProfilerActivity.CPU]
         if capture.gpu or (first_step and torch.cuda.is_available()):
             activities.append(torch.profiler.ProfilerActivity.CUDA)
@@ -42,10 +56,11 @@ class TorchBackend(Backend):
         gpu.synchronize()
         with self._as_ours(), contextlib.nullcontext() if operators else _ranges_only():
             session = torch.profiler.profile(
-                activities=activities, record_shapes=self.plan.shapes, with_stack=self.plan.callstack
+                activities=activities, record_shapes=self.plan.shapes, with_stack=self.plan.callstack, **all_threads
             )
             session.start()
-        self._session, self._thread = session, threading.get_ident()
+        self._session, self._has_started = session, True
+        self._owner = None if all_threads else threading.get_ident()
         time.sleep(_MARGIN_S)
 
     def open_range(self, name: str) -> Any:
@@ -55,9 +70,10 @@ class TorchBackend(Backend):
         handle.__exit__(None, None, None)
 
     def stop(self, capture: Capture, hurried: bool, final: bool) -> None:
-        if threading.get_ident() != self._thread:
-            raise RuntimeError("torch.profiler can only be stopped by the thread that started it, which has left")
         session, self._session = self._session, None
+        if self._owner not in (None, threading.get_ident()):
+            self._strand(session)
+            raise RuntimeError("training left the main thread inside the window, and torch.profiler cannot follow it")
         reason = "the window ended early"
         with contextlib.ExitStack() as until_saved:
             try:
@@ -65,13 +81,30 @@ class TorchBackend(Backend):
                 time.sleep(_MARGIN_S)
                 reason = reason if final else _reason_to_keep_cupti()
             finally:
+                if capture.gpu and _kineto_stopped_early():
+                    capture.notes["stopped_early"] = True
                 session.profiler.use_device = None  # Or torch would synchronize again, with no bound.
                 until_saved.enter_context(_variable(_TEARDOWN, "0") if reason else _releasing_cupti())
                 with self._as_ours():
                     session.stop()
             if capture.gpu:
                 capture.notes["cupti"] = f"left attached: {reason}" if reason else "released"
-            _save(session, self.folder.path / f"{capture.name}.pt.trace.json")
+            with self.disk.staging(f"{capture.name}.pt.trace.json") as path:
+                _save(session, path)
+
+    def leaving(self, signal: int | None) -> None:
+        """A session that is still on would crash the process as it exits."""
+        if self._stranded and self._owner == threading.get_ident():
+            session, self._stranded = self._stranded, None
+            session.profiler.use_device = None
+            with self._as_ours():
+                session.stop()
+
+    def _strand(self, session: Any) -> None:
+        self._stranded = session
+        if gpu.cuda():  # Or it would go on collecting for the rest of the job.
+            with self._as_ours():
+                session.toggle_collection_dynamic(False, [sys.modules["torch"].profiler.ProfilerActivity.CUDA])
 
     @contextlib.contextmanager
     def _as_ours(self) -> Iterator[None]:
@@ -90,17 +123,31 @@ class TorchBackend(Backend):
 
     def _after_fork(self) -> None:
         """A data loader forked inside the window would go on recording operators for as long as it lives."""
-        if self._session:
+        if self._session or self._stranded:
             sys.modules["torch"].autograd._enable_record_function(False)
-        if self._thread:
+        if self._has_started:
             atexit.register(_skip_destructors)
+
+
+def _over_all_threads() -> dict[str, Any]:
+    """The arguments for a session that any thread can stop, or none where torch is too old for it."""
+    try:
+        return {"experimental_config": sys.modules["torch"]._C._profiler._ExperimentalConfig(profile_all_threads=True)}
+    except TypeError:
+        return {}
+
+
+def _kineto_stopped_early() -> bool:
+    """Older releases of torch cannot be asked, and say it in the trace's log."""
+    ask = getattr(sys.modules["torch"].autograd, "_is_kineto_stopped", None)
+    return bool(ask and ask())
 
 
 def _save(session: Any, path: Path) -> None:
     try:
         session.export_chrome_trace(str(path))  # Kineto renames the file into place, and keeps quiet if it cannot.
         if not path.exists():
-            raise OSError(f"torch.profiler wrote no {path}; is the disk full?")
+            raise OSError(f"torch.profiler wrote no trace; is {path.parent.parent} full?")
     finally:
         session.profiler.kineto_results = None  # Or it would hold its memory until some later step's collection.
 

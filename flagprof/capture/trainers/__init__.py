@@ -11,8 +11,9 @@ from flagprof.store.folder import RankFolder
 _ADAPTERS = (megatron, bridge, torchtitan, lightning, transformers, optimizers)
 
 
-def attach(folder: str, python: str) -> None:
+def attach(folder: str, python: str) -> Recorder:
     """Runs as Python starts on a selected rank. Each adapter waits for its framework to be imported."""
     recorder = Recorder.attach(RankFolder(Path(folder)), python)
     for adapter in _ADAPTERS:
         adapter.install(recorder)
+    return recorder

@@ -90,7 +90,7 @@ class _Fit:
         with self._recorder.tolerating("reading Lightning's step number"):
             if moved := int(loop.trainer.global_step) - step:
                 self._step = None
-                self._recorder.end()
+                self._recorder.end(max(moved, 1))
             if moved > 1 and step in self._recorder.plan.window:
                 self._recorder.problem(
                     f"Lightning's global_step rose by {moved} in one batch, once for each optimizer step. "
