@@ -34,11 +34,11 @@ class Bench:
 
     def train(self, name: str, *overrides: str) -> str:
         """Train under `flagprof run`, and return the log."""
-        return self._logged(name, [*FLAGPROF, "run", CONFIG, f"experiment.exp_dir={self.out / name}", *overrides], {})
+        return self.logged(name, [*FLAGPROF, "run", CONFIG, f"experiment.exp_dir={self.out / name}", *overrides], {})
 
     def train_without_flagprof(self, name: str, overrides: list[str], flags: list[str]) -> str:
         (node,) = self._json("run", CONFIG, "--dry-run", "--profile=false", *overrides)["nodes"]
-        return self._logged(name, [*node["command"], *flags], node["env"])
+        return self.logged(name, [*node["command"], *flags], node["env"])
 
     def ask(self, verb: str, *names: str) -> Any:
         return self._json(verb, *(str(self.out / name / "profile") for name in names))
@@ -62,7 +62,7 @@ class Bench:
     def _json(self, *words: str) -> Any:
         return json.loads(subprocess.run([*FLAGPROF, *words, "--json"], env=self.env, stdout=subprocess.PIPE).stdout)
 
-    def _logged(self, name: str, command: list[str], env: dict[str, str]) -> str:
+    def logged(self, name: str, command: list[str], env: dict[str, str]) -> str:
         path = self.out / f"{name}.log"
         with open(path, "wb") as log:
             status = subprocess.run(command, env=self.env | env, stdout=log, stderr=log).returncode

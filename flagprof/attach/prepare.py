@@ -9,7 +9,9 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from flagprof.config import handover
+from flagprof.attach.injection import inject
+from flagprof.attach.python_command import PythonCommand
+from flagprof.config import handover, megatron
 from flagprof.config.flags import read_overrides, take_flags
 from flagprof.config.identity import Identity
 from flagprof.config.plan import Plan, resolve
@@ -19,54 +21,34 @@ from flagprof.store.manifest import open_rank
 if TYPE_CHECKING:
     from flagprof.capture.backends.external import ExternalBackend
 
-_BOOT = Path(__file__).with_name("boot")
 
-
-def prepare(command: list[str], env: dict[str, str], plan_json: str | None) -> list[str]:
+def prepare(words: list[str], env: dict[str, str], plan_json: str | None) -> list[str]:
     """Return the command to exec, and make `env` ready for it. Under an external profiler, this never returns."""
-    interpreter, program, arguments = split_command(command)
+    command = PythonCommand.parse(words)
     identity = Identity.from_environment(env)
-    if plan_json:
-        plan: Plan | None = Plan.from_json(json.loads(plan_json))
-    else:
-        flags, arguments = take_flags(arguments)
-        plan = _plan_from(env.pop(handover.CONFIG, None), flags, arguments)
-        if plan is None and identity.rank == 0 and program:
-            say(
-                "Profiling is off, unless the script has a StepProfiler of its own. "
-                f"Pass --profile, or set `profile: true` in the file that {handover.CONFIG} names."
-            )
-    command = [*interpreter, *program, *arguments]
+    plan = Plan.from_json(json.loads(plan_json)) if plan_json else _take_plan(command, env, speaks=identity.rank == 0)
     if plan is None:
-        return command
+        return command.words
     plan.ranks.check(identity.world_size)
     if not plan.ranks.selects(identity.rank, identity.world_size, identity.local_rank == 0):
         env[handover.UNSELECTED] = "1"
-        return command
-    for option in interpreter[1:]:
-        if option in ("-I", "-E", "-S"):
-            raise FlagprofError(f"Python's {option} option keeps flagprof from attaching. Leave it out.")
+        return command.words
+    if command.obstacle:
+        raise FlagprofError(command.obstacle)
     backend = _external_backend(plan)
-    setting = backend.inspect(plan, identity, Path(plan.directory), env) if backend else None
-    folder, manifest = open_rank(plan, identity, [*program, *arguments])
-    search_path = env.get("PYTHONPATH")
-    env[handover.ATTACH] = json.dumps(
-        {
-            "folder": str(folder.path),
-            "python": sys.executable,
-            "path": search_path,
-            "argv": [program[0][:2] if program[0][:2] in ("-m", "-c") else program[0], len(arguments) + 1]
-            if program
-            else ["", 1],
-        }
-    )
-    env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(_BOOT), search_path]))
-    if backend and setting:
+    outer = backend.outer_session(identity, env) if backend else None
+    setting = backend.inspect(plan, identity, Path(plan.directory), env) if backend and not outer else None
+    folder, manifest = open_rank(plan, identity, [*command.program, *command.arguments], attached=False)
+    inject(env, folder.path, sys.executable, argv=command.argv_at_start)
+    if outer:
+        manifest.tool = outer
+        manifest.save(folder)
+    elif backend and setting:
         from flagprof.attach.supervisor import supervise
 
         setting = dataclasses.replace(setting, folder=folder.path)
-        supervise(setting, backend.launch(setting), backend.execs, manifest, command, env)
-    return command
+        supervise(setting, backend.launch(setting), backend.execs, manifest, command.words, env)
+    return command.words
 
 
 def _external_backend(plan: Plan) -> type[ExternalBackend] | None:
@@ -77,21 +59,35 @@ def _external_backend(plan: Plan) -> type[ExternalBackend] | None:
     return EXTERNAL[plan.profiler]
 
 
-def split_command(command: list[str]) -> tuple[list[str], list[str], list[str]]:
-    """Split `python -u -m module ARGS` into the interpreter with its options, the program, and its arguments."""
-    index = 1
-    while index < len(command) and command[index].startswith("-") and command[index] != "-":
-        if command[index][:2] in ("-m", "-c"):
-            break
-        index += 2 if command[index] in ("-W", "-X") else 1
-    end = index + (2 if command[index : index + 1] in (["-m"], ["-c"]) else 1)
-    return command[:index], command[index:end], command[end:]
+def _take_plan(command: PythonCommand, env: dict[str, str], speaks: bool) -> Plan | None:
+    """Read the settings, and take them out of the trainer's arguments and environment."""
+    settings, arguments = take_flags(command.arguments)
+    exp_dir = None
+    if config := env.pop(handover.CONFIG, None):
+        settings, exp_dir = _with_file(Path(config).expanduser(), read_overrides(arguments) | settings, env)
+    plan = resolve(settings, exp_dir)
+    command.arguments = megatron.hand_back(arguments, settings, plan)
+    if speaks and command.program:
+        if plan is None:
+            say(
+                "Profiling is off, unless the script has a StepProfiler of its own. "
+                f"Pass --profile, or set `profile: true` in the file that {handover.CONFIG} names."
+            )
+        for warning in megatron.without_effect(command.arguments, settings, plan):
+            say(f"WARNING: {warning}")
+    return plan
 
 
-def _plan_from(config: str | None, flags: dict[str, object], arguments: list[str]) -> Plan | None:
-    if not config:
-        return resolve(flags)
+def _with_file(config: Path, given: dict[str, object], env: dict[str, str]) -> tuple[dict[str, object], str | None]:
+    """The file's settings under those that were `given`, and the experiment's folder."""
+    from flagprof.config import flagscale
     from flagprof.config.compose import load
 
-    tree, settings = load(Path(config).expanduser())
-    return resolve(settings | read_overrides(arguments) | flags, tree.exp_dir())
+    config = flagscale.locate(config, env)
+    tree, settings = load(config)
+    settings, exp_dir = settings | given, tree.exp_dir()
+    if exp_dir and tree.get("experiment", "exp_dir") and (start := flagscale.launch_folder(config)):
+        exp_dir = os.path.join(start, os.path.expanduser(exp_dir))
+        if directory := settings.get("profile_dir"):
+            settings["profile_dir"] = os.path.join(start, os.path.expanduser(str(directory)))
+    return settings, exp_dir

@@ -15,7 +15,9 @@ def main() -> int:
     env.pop("PYTHON_EXEC", None)  # A torchrun that the trainer starts is not ours to wrap.
     selected = env.pop(handover.SELECTED, None)
     plan_json = env.pop(handover.PLAN, None)
-    command = [env.pop(handover.PYTHON, "") or env.get("HIPPROF_REAL_PYTHON") or sys.executable, *sys.argv[1:]]
+    command = [handover.trainers_python(env), *sys.argv[1:]]
+    for name in (handover.PYTHON, handover.HIPPROF_PYTHON):  # If one leads back here, it does so only once.
+        env.pop(name, None)
     try:
         if selected is None or env.get("RANK") in selected.split(","):
             from flagprof.attach.prepare import prepare

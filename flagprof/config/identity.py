@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 
 from flagprof.config import handover
 from flagprof.config.keys import read_integer
@@ -17,6 +19,7 @@ _LAUNCHERS = (
     ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_SIZE"),
     ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID", "SLURM_NTASKS_PER_NODE"),
 )
+_RANK_VARIABLES = ("RANK", "MASTER_PORT", "TORCHELASTIC_RUN_ID", "TORCHELASTIC_ERROR_FILE")
 _SCHEDULERS = (("slurm", "SLURM_JOB_ID"), ("pbs", "PBS_JOBID"), ("lsf", "LSB_JOBID"))
 
 
@@ -55,19 +58,35 @@ def find_run_id(identity: Identity, env: Mapping[str, str]) -> tuple[str, str | 
     if given := env.get(handover.RUN_ID):
         return file_name(given), None
     by_torchrun = "TORCHELASTIC_RUN_ID" in env
-    stamp = (_process_stamp(os.getppid()) if by_torchrun else None) or mint_run_id()
+    stamp = (_process_stamp(_torchrun_pid(env)) if by_torchrun else None) or mint_run_id()
     job = next((f"{name}-{env[key]}" for name, key in _SCHEDULERS if env.get(key)), None)
-    if job and env.get("SLURM_STEP_ID"):
-        job += "." + env["SLURM_STEP_ID"]
+    slurm_step = job and env.get("SLURM_STEP_ID")
+    if slurm_step:
+        job = f"{job}.{slurm_step}"
+    own_name = file_name(f"{job}-{stamp}" if job else stamp)  # One allocation can hold many launches.
     if identity.world_size == 1 or (by_torchrun and identity.per_node == identity.world_size):
-        return file_name(f"{job}-{stamp}" if job else stamp), None  # One allocation can hold many launches.
-    if job:
+        return own_name, None
+    if job and slurm_step:  # Each srun is one launch.
         return file_name(job), None
-    return stamp, f"{env.get('MASTER_ADDR', '')}:{env.get('MASTER_PORT', '')}"
+    address = f"{env.get('MASTER_ADDR', '')}:{env.get('MASTER_PORT', '')}"
+    return own_name, f"{job}@{address}" if job else address
 
 
 def file_name(text: str) -> str:
     return re.sub(r"[^\w.-]|^\.", "_", text)[:100]
+
+
+def _torchrun_pid(env: Mapping[str, str]) -> int:
+    """The nearest ancestor that is not this rank itself. Between the two may stand a script, or a profiler."""
+    own = {os.fsencode(f"{name}={env[name]}") for name in _RANK_VARIABLES if name in env}
+    pid = os.getppid()
+    with contextlib.suppress(OSError, ValueError, IndexError):
+        while own <= set(Path(f"/proc/{pid}/environ").read_bytes().split(b"\0")):
+            parent = int(Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[1])
+            if not parent:
+                break
+            pid = parent
+    return pid
 
 
 def _process_stamp(pid: int) -> str | None:

@@ -16,8 +16,8 @@ from typing import Any
 from flagprof import __version__
 from flagprof.config.identity import file_name
 from flagprof.errors import FlagprofError
-from flagprof.runner import messages
-from flagprof.runner.node import STOPPING, Node, exit_status
+from flagprof.runner import messages, signals
+from flagprof.runner.node import Node, exit_status
 
 _CHUNK = 1 << 18
 
@@ -28,6 +28,7 @@ class Agent:
         self._orders: SimpleQueue[dict[str, Any]] = SimpleQueue()
         self._torchrun: subprocess.Popen[bytes] | None = None
         self._stopped_by: int | None = None
+        self._stopping_signals: list[int] = []
 
     def serve(self) -> None:
         brief = json.loads(sys.stdin.buffer.readline())
@@ -44,8 +45,9 @@ class Agent:
         if "go" not in json.loads(sys.stdin.buffer.readline() or "{}"):
             return
         self._torchrun = torchrun = node.start(subprocess.PIPE, subprocess.STDOUT)
-        for number in STOPPING:
-            signal.signal(number, lambda number, _: self._stop(number))
+        self._stopping_signals = node.stopping_signals
+        for number in (*node.stopping_signals, *signals.NOTICES):
+            signal.signal(number, lambda number, _: self._pass_on(number))
         threading.Thread(target=self._listen, daemon=True).start()
         relay = threading.Thread(target=self._relay, args=(torchrun.stdout, log), daemon=True)
         relay.start()
@@ -64,11 +66,17 @@ class Agent:
         for line in sys.stdin.buffer:
             order = json.loads(line)
             if "signal" in order:
-                self._stop(order["signal"])
+                self._pass_on(order["signal"])
             else:
                 self._orders.put(order)
         self._stop(signal.SIGTERM)  # The launcher is gone, and no one else could stop the job.
         self._orders.put({"bye": True})
+
+    def _pass_on(self, number: int) -> None:
+        if number in self._stopping_signals:
+            self._stop(number)
+        elif self._torchrun:
+            signals.notify_ranks(self._torchrun, number)
 
     def _stop(self, number: int) -> None:
         """Once only: a second signal would cut short torchrun's wait for its ranks."""

@@ -26,14 +26,18 @@ def section(value: object, name: str) -> dict[str, Any]:
     return {str(key): item for key, item in value.items()}
 
 
-def merged(train: Mapping[str, Any], exp_dir: str | None) -> dict[str, Any]:
-    """The three sections as one, where the later wins. With an `exp_dir`, Megatron's folders default into it."""
+def merged(train: Mapping[str, Any], exp_dir: str | None, all_folders: bool) -> dict[str, Any]:
+    """The three sections as one, where the later wins. With an `exp_dir`, Megatron's folders default into it.
+
+    Without `all_folders`, only those do whose section is there. FlagScale's trainers count on having all.
+    """
     sections = [section(train.get(name), f"train.{name}") for name in _SECTIONS]
     for name, folders in _FOLDERS.items():
-        if exp_dir and name in sections[0]:
-            given = sections[0][name] = section(sections[0][name], f"train.system.{name}")
+        if exp_dir and (all_folders or name in sections[0]):
+            elsewhere = leaves({key: value for key, value in sections[0].items() if key != name})
+            given = sections[0][name] = section(sections[0].get(name), f"train.system.{name}")
             for key, folder in folders.items():
-                value = given.pop(key.replace("_", "-"), None) or given.get(key)
+                value = given.pop(key.replace("_", "-"), None) or given.get(key) or elsewhere.get(key)
                 given[key] = os.path.abspath(str(value or os.path.join(exp_dir, folder)))
     return leaves({canonical(key): value for each in sections for key, value in each.items()})
 

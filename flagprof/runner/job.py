@@ -10,7 +10,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from flagprof.config import compose, handover
+import yaml
+
+from flagprof.config import compose, handover, megatron
 from flagprof.config.flags import take_flags
 from flagprof.config.identity import file_name, mint_run_id
 from flagprof.config.keys import read_integer
@@ -18,7 +20,7 @@ from flagprof.config.plan import Plan, resolve
 from flagprof.config.selection import MAX_RANKS
 from flagprof.config.tree import Tree
 from flagprof.errors import FlagprofError
-from flagprof.runner import arguments, options
+from flagprof.runner import arguments, flagscale, options, signals
 from flagprof.runner.arguments import section
 from flagprof.runner.hosts import Cluster, Host, find_cluster
 from flagprof.runner.node import Node
@@ -57,8 +59,11 @@ def prepare(config: Path, words: Sequence[str]) -> Job:
         section(tree.get_leniently(*name.split("."), unset=obstacles), name)
         for name in ("experiment.envs", "experiment.runner", "train")
     )
+    # It names a file of FlagScale's own launcher, with a resolver that only that launcher has.
+    obstacles = [each for each in obstacles if not each.startswith(f"experiment.envs.{handover.CONFIG} ")]
     common = os.environ | _environment(envs, Host(""))
-    plan = resolve(settings | flags, tree.exp_dir(), common)
+    settings |= flags
+    plan = resolve(settings, tree.exp_dir(), common)
     if not tree.get("experiment", "task", "entrypoint"):
         raise FlagprofError(
             f"{config} does not say what to run. Set experiment.task.entrypoint to the trainer's script."
@@ -86,6 +91,9 @@ def prepare(config: Path, words: Sequence[str]) -> Job:
             "inside a Slurm allocation, or start each node yourself with node_rank and master_addr."
         )
     job.nodes = _nodes(tree, job, cluster, runner, envs, train)
+    for node in job.nodes:
+        node.program[1:] = megatron.hand_back(node.program[1:], settings, plan)
+    job.warnings += megatron.without_effect(job.nodes[0].program[1:], settings, plan)
     return job
 
 
@@ -101,17 +109,31 @@ def _nodes(
         plan.ranks.check(world_size)
     rendezvous = _rendezvous(runner, cluster) | options.passed_through(runner)
     task = section(tree.get("experiment", "task"), "experiment.task")
-    megatron = task.get("backend") == "megatron"
-    flags = arguments.merged(train, tree.exp_dir() if megatron else None)
-    flags |= {"no_shared_fs": True} if runner.get("no_shared_fs") else {}
+    entrypoint, backend = str(task["entrypoint"]), task.get("backend")
+    checkout = flagscale.find_checkout(entrypoint) if backend in flagscale.BACKENDS else None
     per_node = {name: tree.get(name) for name in _PER_NODE}
+    specific = [arguments.leaves(_specific(per_node, host, "")) for host in cluster.hosts]
+    is_flagscale = bool(checkout) or any(each.get("build_dir") for each in specific)
+    flags = arguments.merged(train, tree.exp_dir() if backend == "megatron" else None, all_folders=is_flagscale)
+    flags |= {"no_shared_fs": True} if runner.get("no_shared_fs") else {}
+    stopping = runner.get("signals_to_handle") or (os.environ | environments[0]).get("PET_SIGNALS_TO_HANDLE")
     nodes, first = [], 0
     for index, (host, env, size) in enumerate(zip(cluster.hosts, environments, sizes, strict=True)):
         ranks, first = range(first, first + size), first + size
         if cluster.transport == "local" and index != cluster.node_rank:
             continue
         place = {"nnodes": len(sizes), "nproc_per_node": size} | ({"node_rank": index} if len(sizes) > 1 else {})
-        own_flags = flags | arguments.leaves(_specific(per_node, host, ""))
+        own_flags = flags | specific[index]
+        if host.type and (is_flagscale or flagscale.DEVICE_TYPE in flags):
+            own_flags[flagscale.DEVICE_TYPE] = specific[index].get(flagscale.DEVICE_TYPE, host.type)
+        folder = _folder(own_flags.pop("build_dir", None), checkout, entrypoint)
+        if folder:
+            own_flags = flagscale.with_absolute_tokenizer(own_flags)
+        words, files = list(arguments.flatten(own_flags)), {}
+        if backend in flagscale.NATIVE_BACKENDS:
+            path = os.path.join(tree.exp_dir() or ".", "hydra", job.run_id or mint_run_id(), f"node{index}.yaml")
+            words = [f"--config-file={os.path.abspath(path)}"]
+            files = {os.path.abspath(path): yaml.safe_dump(tree.as_typed(), sort_keys=False)}
         nodes.append(
             Node(
                 host=host.name,
@@ -119,13 +141,23 @@ def _nodes(
                 selected=[r for r in ranks if plan and plan.ranks.selects(r, world_size, r == ranks[0])],
                 ranks_are_fixed=len(sizes) == 1 or rendezvous["rdzv_backend"] == "static",
                 plan=plan.to_json() if plan else None,
-                env=env | ({handover.RUN_ID: job.run_id} if job.run_id else {}),
-                search_path=_flagscale_search_path() if megatron else [],
+                env=env | options.variables(runner) | ({handover.RUN_ID: job.run_id} if job.run_id else {}),
+                checkout=folder or checkout,
+                folder=folder,
                 torchrun=list(options.for_torchrun(place | rendezvous)),
-                program=[str(task["entrypoint"]), *arguments.flatten(own_flags)],
+                stopping_signals=signals.handled_by_torchrun(stopping and str(stopping)),
+                program=[entrypoint, *words],
+                files=files,
             )
         )
     return nodes
+
+
+def _folder(build_dir: object, checkout: str | None, entrypoint: str) -> str | None:
+    """As under FlagScale's launcher, a trainer that is named from FlagScale's checkout starts there."""
+    if build_dir:
+        return os.path.abspath(os.path.expanduser(str(build_dir)))
+    return None if os.path.exists(entrypoint) or checkout == os.getcwd() else checkout
 
 
 def _without_effect(tree: Tree, plan: Plan | None, envs: Mapping[str, Any], train: Mapping[str, Any]) -> list[str]:
@@ -194,8 +226,3 @@ def _free_port() -> int:
             except OSError:
                 continue
         return port
-
-
-def _flagscale_search_path() -> list[str]:
-    """FlagScale's launcher puts its checkout and its own Megatron-LM on PYTHONPATH."""
-    return [os.getcwd(), os.path.abspath("third_party/Megatron-LM")] if os.path.isdir("flagscale/train") else []

@@ -18,10 +18,10 @@ from typing import Any
 
 from flagprof import __version__
 from flagprof.errors import FlagprofError, say
-from flagprof.runner import messages, transports
+from flagprof.runner import messages, signals, transports
 from flagprof.runner.collection import Collection
 from flagprof.runner.job import Job
-from flagprof.runner.node import forwarding_signals, run_here
+from flagprof.runner.node import run_here
 
 _READY_TIMEOUT_S = 600
 _STOP_TIMEOUT_S = 120  # torchrun itself kills after 30 s.
@@ -38,7 +38,7 @@ def launch(job: Job, output: int) -> int:
         return run_here(job.nodes[0], output)
     launcher = _Launcher(job, output)
     try:
-        with forwarding_signals(launcher.stop):
+        with signals.forwarding(job.nodes[0].stopping_signals, launcher.on_signal):
             return launcher.run()
     finally:
         launcher.close()
@@ -85,11 +85,17 @@ class _Launcher:
         self._await(self._sent, lambda: self._heard_at + _SILENCE_S)
         return self._status
 
+    def on_signal(self, number: int) -> None:
+        if number in self._job.nodes[0].stopping_signals:
+            self.stop(number)
+        elif self._training:
+            self._inbox.put((None, "signal", bytes([number])))
+
     def stop(self, number: int, status: int | None = None) -> None:
         self._status = self._status or status or 128 + number
         if self._stopped_at == math.inf:
             self._stopped_at = time.monotonic()
-            self._inbox.put((None, "stop", bytes([number])))  # This may be a signal handler, which must not write.
+            self._inbox.put((None, "signal", bytes([number])))  # This may be a signal handler, which must not write.
 
     def close(self) -> None:
         self._order({"bye": True})
@@ -116,8 +122,10 @@ class _Launcher:
         self._channels.append((process, indexes))
         nodes = {index: dataclasses.asdict(self._job.nodes[index]) for index in indexes}
         brief = {"version": __version__, "log_folder": self._job.log_folder, "nodes": nodes}
+        before_start = transports.before_start(self._job)
         threading.Thread(target=self._read, args=(process, indexes), daemon=True).start()
-        threading.Thread(target=_write, args=(process, brief), daemon=True).start()  # A silent host takes none of it.
+        # On a thread, since a silent host takes none of it.
+        threading.Thread(target=_write, args=(process, brief, before_start), daemon=True).start()
 
     def _read(self, process: subprocess.Popen[bytes], indexes: list[int]) -> None:
         decoder, last = messages.Decoder(), b""
@@ -137,7 +145,7 @@ class _Launcher:
                 self._heard_at = time.monotonic()
 
     def _take(self, index: int | None, kind: str, payload: bytes) -> None:
-        if kind == "stop":
+        if kind == "signal":
             self._order({"signal": payload[0]})
         elif kind == "log" or index is None:
             prefix = b"" if index is None or len(self._all) == 1 else f"[{self._job.nodes[index].host}] ".encode()
@@ -175,8 +183,8 @@ class _Launcher:
         return "\n".join(f"  {', '.join(names)}: {cause}" for cause, names in hosts.items())
 
 
-def _write(process: subprocess.Popen[bytes], order: dict[str, Any]) -> None:
+def _write(process: subprocess.Popen[bytes], order: dict[str, Any], preface: bytes = b"") -> None:
     assert process.stdin
     with contextlib.suppress(OSError, ValueError):
-        process.stdin.write(json.dumps(order).encode() + b"\n")
+        process.stdin.write(preface + json.dumps(order).encode() + b"\n")
         process.stdin.flush()

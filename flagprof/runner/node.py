@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import importlib.util
 import json
@@ -12,7 +11,6 @@ import signal
 import subprocess
 import sys
 import sysconfig
-from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -23,10 +21,8 @@ from flagprof.config import handover
 from flagprof.config.identity import Identity
 from flagprof.config.plan import Plan
 from flagprof.errors import FlagprofError
-from flagprof.store.folder import check_writable
-
-STOPPING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
-_WRAPPER = "flagprof-python"
+from flagprof.runner import flagscale, signals
+from flagprof.store.folder import check_writable, publishing
 
 
 @dataclass
@@ -38,10 +34,16 @@ class Node:
     """False under a dynamic rendezvous, which may give this node other ranks."""
     plan: dict[str, Any] | None
     env: dict[str, str]
-    search_path: list[str]
-    """What goes before the node's own PYTHONPATH."""
+    checkout: str | None
+    """FlagScale's, for a trainer of FlagScale's."""
+    folder: str | None
+    """Where torchrun starts, if not in the current folder."""
     torchrun: list[str]
+    stopping_signals: list[int]
+    """Those that torchrun handles."""
     program: list[str]
+    files: dict[str, str]
+    """The paths and texts of the files that the trainer needs to find."""
     _setting: Setting | None = None
 
     def command(self) -> list[str]:
@@ -55,16 +57,15 @@ class Node:
         return [*profiler, self._python(), "-u", *(["-m"] if "--module" in self.torchrun else []), *self.program]
 
     def _python(self) -> str:
-        env = os.environ | self.env
-        return env.get(handover.PYTHON) or env.get("HIPPROF_REAL_PYTHON") or sys.executable
+        return handover.trainers_python(os.environ | self.env)
 
     def environment(self) -> dict[str, str]:
         """What torchrun gets on top of this process's own variables."""
         env = self.env | {handover.PYTHON: self._python()}
         env.pop(handover.CONFIG, None)
-        if self.search_path:
+        if self.checkout:
             own = (os.environ | env).get("PYTHONPATH")
-            env["PYTHONPATH"] = os.pathsep.join(filter(None, [*self.search_path, own]))
+            env["PYTHONPATH"] = os.pathsep.join(filter(None, [*flagscale.search_path(self.checkout), own]))
         if self.plan is None:
             return env | {"PYTHON_EXEC": env[handover.PYTHON]}
         env |= {"PYTHON_EXEC": find_wrapper(), handover.PLAN: json.dumps(self.plan)}
@@ -73,10 +74,15 @@ class Node:
     def check(self) -> None:
         if importlib.util.find_spec("torch") is None:
             raise FlagprofError(f"{sys.executable} has no torch. Install flagprof into the trainer's environment.")
-        if "--module" not in self.torchrun and not os.path.exists(self.program[0]):
+        folder = self.folder or os.getcwd()
+        if not os.path.isdir(folder):
+            raise FlagprofError(f"{folder} is no folder. Set build_dir to FlagScale's checkout on that node.")
+        if "--module" not in self.torchrun and not os.path.exists(os.path.join(folder, self.program[0])):
             raise FlagprofError(
-                f"The trainer {self.program[0]} is not found from {os.getcwd()}. Correct experiment.task.entrypoint."
+                f"The trainer {self.program[0]} is not found from {folder}. Correct experiment.task.entrypoint."
             )
+        for path in self.files:
+            check_writable(Path(path).parent, "experiment.exp_dir")
         if self.plan and (self.selected or not self.ranks_are_fixed):
             plan = Plan.from_json(self.plan)
             check_writable(Path(plan.directory))
@@ -98,8 +104,14 @@ class Node:
 
     def start(self, output: int, errors: int | None = None) -> subprocess.Popen[bytes]:
         """In a session of its own, so that torchrun gets each signal once, from us. It ends if we are killed."""
+        for path, text in self.files.items():
+            Path(path).parent.mkdir(parents=True, exist_ok=True)
+            with publishing(Path(path)) as partial:
+                partial.touch(mode=0o600)  # A configuration may hold secrets.
+                partial.write_text(text, encoding="utf-8")
         return subprocess.Popen(
             self.command(),
+            cwd=self.folder,
             env=os.environ | self.environment(),
             stdin=None if errors is None else subprocess.DEVNULL,  # An agent's standard input carries its orders.
             stdout=output,
@@ -110,24 +122,17 @@ class Node:
 
 
 def run_here(node: Node, output: int) -> int:
-    """Run torchrun, pass signals on to it, and return its exit status."""
-    process = node.start(output)
-    with forwarding_signals(process.send_signal):
-        return exit_status(process.wait())
+    """Run torchrun, pass signals on, and return its exit status."""
+    torchrun = node.start(output)
 
+    def pass_on(number: int) -> None:
+        if number in node.stopping_signals:
+            torchrun.send_signal(number)
+        else:
+            signals.notify_ranks(torchrun, number)
 
-@contextlib.contextmanager
-def forwarding_signals(to: Callable[[int], None]) -> Iterator[None]:
-    before = {
-        number: signal.signal(number, lambda number, _: to(number))
-        for number in STOPPING
-        if signal.getsignal(number) != signal.SIG_IGN  # As under nohup.
-    }
-    try:
-        yield
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
+    with signals.forwarding(node.stopping_signals, pass_on):
+        return exit_status(torchrun.wait())
 
 
 def exit_status(returncode: int) -> int:
@@ -145,6 +150,6 @@ def find_wrapper() -> str:
     beside = os.pathsep.join([os.path.dirname(sys.argv[0]), sysconfig.get_path("scripts")])
     checkout = str(Path(__file__).parents[2] / "launch")
     for folders in (beside.lstrip(os.pathsep), checkout, None):
-        if found := shutil.which(_WRAPPER, path=folders):
+        if found := shutil.which(handover.WRAPPER, path=folders):
             return os.path.abspath(found)
-    raise FlagprofError(f"{_WRAPPER} is not installed beside flagprof. Install flagprof again with pip.")
+    raise FlagprofError(f"{handover.WRAPPER} is not installed beside flagprof. Install flagprof again with pip.")

@@ -16,8 +16,10 @@ _TORCHRUN = (
     *("rdzv_backend", "rdzv_endpoint", "rdzv_id", "rdzv_conf", "standalone", "local_addr", "max_restarts", "module"),
     *("monitor_interval", "start_method", "role", "log_dir", "redirects", "tee", "local_ranks_filter", "logs_specs"),
     *("event_log_handler", "numa_binding", "signals_to_handle", "shutdown_timeout", "virtual_local_rank"),
-    *("duplicate_stdout_filters", "duplicate_stderr_filters"),
+    *("duplicate_stdout_filters", "duplicate_stderr_filters", "log_line_prefix_template"),
 )
+_AS_VARIABLES = {"log_line_prefix_template": "TORCHELASTIC_LOG_LINE_PREFIX_TEMPLATE"}
+"""torchrun has a flag for these only from torch 2.14, and has long read the variable."""
 _WITHOUT_WRAPPER = ("no_python", "run_path")
 _FLAGSCALE_ONLY = (
     "enable_monitoring",
@@ -60,4 +62,8 @@ def for_torchrun(options: Mapping[str, Any]) -> Iterator[str]:
 
 
 def passed_through(options: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in options.items() if key in _TORCHRUN}
+    return {key: value for key, value in options.items() if key in _TORCHRUN and key not in _AS_VARIABLES}
+
+
+def variables(options: Mapping[str, Any]) -> dict[str, str]:
+    return {name: str(options[key]) for key, name in _AS_VARIABLES.items() if key in options}

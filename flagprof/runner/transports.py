@@ -10,13 +10,15 @@ from flagprof.runner.job import Job
 from flagprof.runner.messages import MARK
 from flagprof.runner.node import Node
 
-# The user's `before_start` is shell text by design. Every other value is quoted, or travels later as JSON.
+# The user's `before_start` is shell text by design. It may hold secrets, so it comes over standard input and shows in
+# no process list. Every other value is quoted, or travels later as JSON.
 _SCRIPT = """\
 refuse() {{ echo "{mark} $index refused $(printf %s "$1" | head -c 600 | base64 | tr -d '\\n')"; exit 0; }}
 index={index}
+IFS= read -r -d '' before_start
 cd {folder} 2>/dev/null || refuse "It has no folder "{folder}". Start the job from a path that every node has."
 before=$(command -v python3)
-eval {before_start} </dev/null >&2 || refuse "experiment.cmds.before_start failed there, with status $?."
+eval "$before_start" </dev/null >&2 || refuse "experiment.cmds.before_start failed there, with status $?."
 python=$(command -v python3)
 if [ "$python" = "$before" ] && [ -x {python} ]; then python={python}; fi
 {search_path}"$python" -c 'import flagprof.runner.agent' </dev/null 2>/dev/null ||
@@ -42,13 +44,18 @@ def commands(job: Job) -> list[tuple[list[str], list[int]]]:
     return found
 
 
+def before_start(job: Job) -> bytes:
+    """What each command is to be sent first."""
+    return os.fsencode(job.before_start.replace("\0", "")) + b"\0"
+
+
 def _script(job: Job, node: Node, index: str) -> str:
+    folder = node.folder if node.folder and job.transport == "ssh" else os.getcwd()
     search_path = node.env.get("PYTHONPATH")
     return _SCRIPT.format(
         mark=MARK,
         index=index,
-        folder=shlex.quote(os.getcwd()),
-        before_start=shlex.quote(job.before_start),
+        folder=shlex.quote(folder),
         python=shlex.quote(sys.executable),
         search_path=f"PYTHONPATH={shlex.quote(search_path)} " if search_path else "",
     )

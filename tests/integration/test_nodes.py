@@ -165,3 +165,39 @@ def test_a_flagscale_experiment_dry_runs_as_it_is(cli):
     )
     assert "enable_monitoring" in result.stderr
     assert_refused(cli("run", "top.yaml"), "train.data.data_path has no value")
+
+
+CHECKPOINTING = """
+import os, signal, time
+def save(*_):
+    open("checkpoint" + os.environ["RANK"], "a").write("saved")
+signal.signal(signal.SIGUSR1, save)
+open("ready" + os.environ["RANK"], "w").close()
+while not all(os.path.exists(f"checkpoint{rank}") for rank in range(int(os.environ["WORLD_SIZE"]))):
+    time.sleep(0.05)
+"""
+
+
+@pytest.mark.parametrize("nodes", [1, 2])
+@pytest.mark.parametrize("handled", [None, "SIGTERM,SIGINT,SIGUSR1"], ids=["by the ranks", "by torchrun"])
+def test_the_notice_of_a_time_limit_reaches_every_rank_once(ssh, nodes, handled, tmp_path):
+    Path("train.py").write_text(CHECKPOINTING)
+    config = experiment("train.py", "one slots=1\ntwo slots=1\n", profile_ranks=0)
+    overrides = ["experiment.runner.hostfile=null", "+experiment.runner.nproc_per_node=2"] if nodes == 1 else []
+    overrides += [f"+experiment.runner.signals_to_handle='{handled}'"] if handled else []
+    process = start(*FLAGPROF, "run", config, *overrides)
+    wait_for(lambda: len(list(Path().glob("ready*"))) == 2)
+    process.send_signal(signal.SIGUSR1)
+    result = finish(process)
+    assert [path.read_text() for path in Path().glob("checkpoint*")] == ["saved"] * 2
+    assert (bool(result.returncode), processes_in(tmp_path)) == (bool(handled), [])
+
+
+def test_before_start_stands_in_no_process_list(ssh):
+    listing = "cat /proc/[0-9]*/cmdline >> processes 2>/dev/null"
+    Path("train.py").write_text("import os; assert os.environ['TOKEN'] == 'sesame-' + '4711'")
+    commands = {"cmds": {"before_start": f"{listing}\nexport TOKEN='sesame-4711'"}}
+    result = flagprof("run", experiment("train.py", experiment=commands))
+    assert result.returncode == 0, result.stdout
+    processes = Path("processes").read_bytes()
+    assert (b"flagprof.runner.agent" in processes, b"sesame-4711" in processes) == (True, False)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from support import LOOP, ROOT, ask, assert_refused, counted_steps, manifests, run, torchrun, window, wrapped
+from support import LOOP, ROOT, ask, assert_refused, counted_steps, manifests, only_rank, run, torchrun, window, wrapped
 
 PROBE = """
 import json, os, signal, sys
@@ -89,6 +89,61 @@ def test_bad_flags_stop_the_rank_before_the_script(flags, phrase):
     result = wrapped("-c", "print('trained')", *flags)
     assert_refused(result, phrase)
     assert result.stdout == ""
+
+
+@pytest.mark.parametrize("options", [["-uI"], ["-Es"], ["-X", "utf8", "-BS"], ["-Wignore", "-I"]])
+def test_python_options_that_shut_flagprof_out_are_refused(options):
+    Path("train.py").write_text("print('trained')")
+    result = wrapped(*options, "train.py", "--profile")
+    assert_refused(result, "keeps flagprof from attaching")
+    assert result.stdout == ""
+
+
+@pytest.mark.parametrize(
+    "program", [["-Bm", "train"], ["-mtrain"], ["-BX", "utf8", "-WI", "train.py"], ["--", "train.py"]]
+)
+def test_python_options_that_are_joined(program):
+    Path("train.py").write_text("import sys; print(sys.argv[1:], 'flagprof' in sys.modules)")
+    assert wrapped(*program, "--profile", "-I").stdout == "['-I'] True\n"
+
+
+AGAIN = """
+import os, runpy, sys
+if "AGAIN" not in os.environ:
+    os.environ["AGAIN"] = "1"
+    {exec}
+assert "FLAGPROF_ATTACH" not in os.environ
+runpy.run_path({loop!r}, run_name="__main__")
+"""
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "os.execv(sys.executable, [sys.executable, *sys.argv])",
+        "os.execvpe('env', ['env', sys.executable, *sys.argv, '--steps=5'], os.environ)",
+    ],
+)
+def test_a_script_that_executes_itself_again_is_profiled(call):
+    Path("train.py").write_text(AGAIN.format(exec=call, loop=str(LOOP)))
+    assert wrapped("train.py", *window(1, 3)).returncode == 0
+    rank = only_rank()
+    assert (counted_steps(rank), rank["completeness"], rank["warnings"]) == ([1, 2], "complete", [])
+
+
+@pytest.mark.parametrize(
+    ("call", "said"),
+    [
+        ("os.execv(sys.executable, [sys.executable, '-E', *sys.argv])", "-E option"),
+        ("os.execvp('env', ['env', '-i', 'AGAIN=1', sys.executable, *sys.argv])", "replaces its process"),
+    ],
+)
+def test_an_exec_that_cannot_be_followed_is_said_and_not_blamed_on_sigkill(call, said):
+    Path("train.py").write_text(AGAIN.format(exec=call, loop=str(LOOP)))
+    result = wrapped("train.py", *window(1, 3))
+    assert (result.returncode, said in result.stderr) == (0, True)
+    warnings = " ".join(only_rank()["warnings"])
+    assert ("exec" in warnings, "SIGKILL" in warnings) == (True, False)
 
 
 def test_torchrun_shows_one_message_for_all_ranks():

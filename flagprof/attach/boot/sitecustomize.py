@@ -14,7 +14,7 @@ def _attach() -> None:
     if given is None:
         return
     handed = json.loads(given)
-    if [sys.argv[0], len(sys.argv)] != handed["argv"]:
+    if handed.get("argv") != [sys.argv[0], len(sys.argv)] and handed.get("pid") != os.getpid():
         return  # This is a profiler's launcher, written in Python, on its way to the trainer.
     del os.environ["FLAGPROF_ATTACH"]
     # A vendor's profiler may have added entries since the wrapper ran, so remove ours and keep theirs.
@@ -28,9 +28,10 @@ def _attach() -> None:
     assert spec and spec.loader
     sys.modules["flagprof"] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(sys.modules["flagprof"])
+    from flagprof.attach.injection import follow_exec
     from flagprof.capture.trainers import attach
 
-    attach(handed["folder"], handed["python"])
+    follow_exec(attach(handed["folder"], handed["python"]), handed["python"])
 
 
 try:

@@ -1,0 +1,42 @@
+"""Megatron's own flags that depend on those which flagprof takes from the trainer."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from flagprof.config.plan import Plan
+
+_NEEDING_PROFILE = {
+    "--nvtx-ranges": "Each step and phase is marked all the same.",
+    "--record-shapes": "For shapes, set pytorch_profiler_collect_shapes with profiler: torch.",
+    "--pytorch-profiler-collect-chakra": "For an execution trace, launch without flagprof.",
+}
+_HISTORY = "--record-memory-history"
+_REQUIRED_BY_MEGATRON = "--micro-batch-size"
+
+
+def hand_back(arguments: Sequence[str], settings: Mapping[str, object], plan: Plan | None) -> list[str]:
+    """The trainer's arguments. With profiling off, the memory history is Megatron's to record again."""
+    if plan is None and settings.get("record_memory_history") and _REQUIRED_BY_MEGATRON in _flags(arguments):
+        return [_HISTORY, *arguments]
+    return list(arguments)
+
+
+def without_effect(arguments: Sequence[str], settings: Mapping[str, object], plan: Plan | None) -> list[str]:
+    """A warning for each flag that the user may count on, and that does nothing. `arguments` are from `hand_back`."""
+    flags = _flags(arguments)
+    if plan is None:
+        is_lost = settings.get("record_memory_history") and _HISTORY not in flags
+        return [f"{_HISTORY} has no effect, since profiling is off. Turn `profile` on."] if is_lost else []
+    warnings = [
+        f"{flag} has no effect: it needs the trainer's own --profile, which flagprof takes over. {instead}"
+        for flag, instead in _NEEDING_PROFILE.items()
+        if flag in flags
+    ]
+    if plan.memory_history and "--memory-snapshot-path" in flags:
+        warnings.append("--memory-snapshot-path has no effect: flagprof saves the snapshots in each rank's folder.")
+    return warnings
+
+
+def _flags(arguments: Sequence[str]) -> set[str]:
+    return {word.partition("=")[0].replace("_", "-") for word in arguments if word.startswith("--")}
