@@ -23,6 +23,7 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from flagprof.config.flags import overridden_key
+from flagprof.config.interpolations import MAX_NESTING, nesting
 from flagprof.config.keys import canonical, mistyped, near_miss, read_value
 from flagprof.config.schema import ProfileConfig
 from flagprof.config.text_files import read_yaml
@@ -43,6 +44,8 @@ def load(path: Path, overrides: Sequence[str] = ()) -> tuple[Tree, dict[str, obj
     words = []
     for word in overrides:
         place = word.partition("=")[0].lstrip("+")
+        if nesting(word) > MAX_NESTING:
+            raise FlagprofError(f"The override of {place} nests ${{...}} over {MAX_NESTING} levels deep. Flatten it.")
         if key := overridden_key(word):
             ours[key] = place
             word = "++" + word.lstrip("+")  # Our keys have defaults, so they need not be in the file.

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import yaml
 
+from flagprof.config.interpolations import MAX_INTERPOLATIONS, MAX_NESTING, nesting
 from flagprof.config.keys import canonical
 from flagprof.config.schema import KEYS
 from flagprof.errors import FlagprofError
@@ -39,10 +40,12 @@ def read_yaml(path: Path) -> str:
     """The text of a YAML file that is valid and within the limits."""
     # YAML allows a tab between a key and its value and at the end of a line, but PyYAML does not.
     text = re.sub(r"(?m)^( *(?:- +)?[\w.-]+:)\t+", r"\1 ", read_text(path))
-    text = re.sub(r"(?m)[ \t]*\t[ \t]*(?=$|#)", " ", text)
+    text = re.sub(r"(?m)(?<![ \t]) *\t[ \t]*(?=$|#)", " ", text)
     if match := re.search(r"(?m)^[ \u00a0]*\u00a0|^ *[\w.-]+:\u00a0", text):
         line = text.count("\n", 0, match.start()) + 1
         raise FlagprofError(f"{path}, line {line}, has a no-break space, as pasted text often does. Retype it.")
+    if text.count("${") > MAX_INTERPOLATIONS:
+        raise FlagprofError(f"{path} has over {MAX_INTERPOLATIONS:,} interpolations. Write some values out.")
     try:
         _measure(path, text)
     except yaml.YAMLError as error:
@@ -77,6 +80,8 @@ def _measure(path: Path, text: str) -> None:
                 anchors[anchor] = values - before, depth - len(opened)
         elif isinstance(event, yaml.ScalarEvent):
             values += 1
+            if nesting(event.value) > MAX_NESTING:
+                raise FlagprofError(f"{path}, line {line}, nests ${{...}} over {MAX_NESTING} levels deep. Flatten it.")
             if canonical(previous) in KEYS and not event.style and re.fullmatch("0[0-7]+", event.value):
                 raise FlagprofError(f"{path}, line {line}: YAML reads {event.value} as octal. Drop the leading zero.")
             previous = event.value if not (canonical(previous) in KEYS and event.value.isdigit()) else previous

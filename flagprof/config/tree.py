@@ -7,6 +7,7 @@ import difflib
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
+from flagprof.config.interpolations import MAX_INTERPOLATIONS, Work
 from flagprof.config.keys import COMMON_WORDS, canonical, mistyped, near_miss, read_value
 from flagprof.config.schema import KEYS
 from flagprof.errors import FlagprofError
@@ -37,11 +38,14 @@ class Tree:
                 f"The configuration is a {type(config).__name__}. Give keys and values, such as `profile: true`."
             )
         self._plain = plain
+        self._work = Work(plain)
 
     def get(self, *path: Any) -> Any:
         """The interpolated value as plain Python, or None where there is none."""
         node = self._config
         try:
+            if node is not self._plain and self._work.of(path) > MAX_INTERPOLATIONS:
+                raise ValueError(f"it takes over {MAX_INTERPOLATIONS:,} interpolations, as each is resolved anew")
             for part in path:
                 if not isinstance(node, Mapping) or part not in node.keys():  # noqa: SIM118 (`in` hides `???`)
                     return None
@@ -67,6 +71,10 @@ class Tree:
                 return {key: self.get_leniently(*path, key, unset=unset) for key in typed}
             unset.append(str(error))
             return typed
+
+    def as_typed(self) -> dict[Any, Any]:
+        """The composed configuration without Hydra's own part, and with nothing interpolated."""
+        return {key: value for key, value in self._plain.items() if key != "hydra"}
 
     def exp_dir(self) -> str | None:
         value = self.get("experiment", "exp_dir") or self.get("exp_dir")

@@ -54,3 +54,28 @@ def test_what_cannot_be_read_names_the_cause(cause, name):
     Path(name).write_bytes(REFUSED[cause])
     with pytest.raises(FlagprofError, match=cause):
         compose.load(Path("job.yaml"))
+
+
+def test_a_comment_full_of_tabs():
+    Path("a.yaml").write_text("profile: true # a" + "\t" * 100_000 + "b\n")
+    assert compose.load(Path("a.yaml"))[1] == {"profile": True}
+
+
+@pytest.mark.parametrize(
+    ("text", "phrase"),
+    [
+        ("profile_dir: " + "${" * 2000 + "a" + "}" * 2000, "levels deep"),
+        ("other: '" + "${oc.env:A," * 500 + "a" + "}" * 500 + "'", "levels deep"),
+        ("other: '${a:" + "[" * 500 + "]" * 500 + "}'", "levels deep"),
+        ("other: " + "${a}" * 20_000, "interpolations"),
+        (
+            "v0: a\n" + "".join(f"v{n + 1}: ${{v{n}}}${{.v{n}}}\n" for n in range(30)) + "profile_dir: ${v30}",
+            "interpolations",
+        ),
+    ],
+    ids=["keys", "resolvers", "lists", "many", "doubling"],
+)
+def test_interpolations_that_would_never_finish(text, phrase):
+    Path("a.yaml").write_text(text)
+    with pytest.raises(FlagprofError, match=phrase):
+        compose.load(Path("a.yaml"))
