@@ -6,8 +6,10 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
+from flagprof.analysis.statistics import Estimate, margin
 from flagprof.capture.backends import EXTERNAL
 from flagprof.config.identity import Identity
 from flagprof.config.plan import PROFILERS
@@ -27,6 +29,10 @@ EXIT_CODES = {
 }
 """From the best verdict to the worst."""
 
+_UNPROFILED_RUNS = 4
+_USEFUL_NOISE = 0.1
+"""An overhead that lies inside its noise is given only if the noise is below this."""
+
 _ADVICE = {
     "loses_graph_kernels": "Counts of steps that replay graphs are too low here. On ROCm 7.2.0, use 7.2.2 or later.",
     "loses_eager_kernels": "No count can be trusted here. Check for a buffer cap, such as KINETO_CONFIG sets.",
@@ -42,7 +48,20 @@ class Examination:
     verdict: str
     phases: list[Phase]
     overhead: float | None = None
-    """The training step under this profiler, against the same with none: 0.1 is 10% slower."""
+    """The training step under this profiler, against the same with none: 0.1 is 10% slower. None if it cannot tell."""
+    overhead_noise: float | None = None
+    """Half the width of its 95% interval, from how much the unprofiled runs differ."""
+
+    def measure_overhead(self, unprofiled_ns: list[int]) -> None:
+        step_ns = next((phase.step_ns for phase in self.phases if phase.name == "training"), None)
+        if not step_ns or len(unprofiled_ns) < 2:
+            return
+        base_ns = fmean(unprofiled_ns)
+        noise_ns = margin([Estimate.of([each]) for each in unprofiled_ns], [Estimate.of([step_ns])]) or 0
+        overhead, self.overhead_noise = step_ns / base_ns - 1, noise_ns / base_ns
+        is_possible = overhead + self.overhead_noise >= 0  # No profiler speeds a step up, so something else changed.
+        if is_possible and self.overhead_noise <= max(overhead, _USEFUL_NOISE):
+            self.overhead = overhead
 
 
 @dataclass
@@ -72,17 +91,22 @@ def diagnose(probe: Probe, profiler: str | None, everything: bool, announce: Cal
         return phase
 
     chosen = _choose(probe, profiler, everything, diagnosis)
-    if everything:
-        diagnosis.unprofiled_step_ns = run(None, "training").step_ns
+    unprofiled = [run(None, "training")] if everything else []
     for each in chosen:
         phases: list[Phase] = []
         for name in ("eager", "graph", "training")[: 2 + everything]:
             if "no_gpu" not in facts and not any(phase.hung for phase in phases):
                 phases.append(run(each, name))
         if "no_gpu" not in facts:
-            step_ns, base_ns = phases[2].step_ns if len(phases) > 2 else None, diagnosis.unprofiled_step_ns
-            overhead = step_ns / base_ns - 1 if step_ns and base_ns else None
-            diagnosis.profilers.append(Examination(each, _verdict(phases), phases, overhead))
+            diagnosis.profilers.append(Examination(each, _verdict(phases), phases))
+            if unprofiled and unprofiled[-1].step_ns:  # In turns, so that they meet what the profiled runs meet.
+                unprofiled.append(run(None, "training"))
+    while 0 < len(unprofiled) < _UNPROFILED_RUNS and unprofiled[-1].step_ns:
+        unprofiled.append(run(None, "training"))
+    if unprofiled_ns := [phase.step_ns for phase in unprofiled if phase.step_ns]:
+        diagnosis.unprofiled_step_ns = round(fmean(unprofiled_ns))
+        for examination in diagnosis.profilers:
+            examination.measure_overhead(unprofiled_ns)
 
     verdicts = [each.verdict for each in diagnosis.profilers] + ["no_gpu"] * ("no_gpu" in facts)
     diagnosis.verdict = max(verdicts, key=list(EXIT_CODES).index)

@@ -68,6 +68,8 @@ class Phase:
 def run_phase(probe: Probe, profiler: str | None, name: str) -> tuple[Phase, dict[str, Any]]:
     """The phase's result, and what its process reported of the machine."""
     folder = probe.folder / f"{profiler or 'none'}-{name}"
+    if folder.exists():  # The unprofiled run is repeated.
+        folder = folder.with_name(f"{folder.name}-{len(list(probe.folder.glob(f'{folder.name}*'))) + 1}")
     folder.mkdir()
     steps = _TRAINING_STEPS if name == "training" else probe.replays
     command = [find_wrapper(), str(Path(__file__).with_name("probe.py")), name, str(folder / "report.json")]

@@ -7,6 +7,10 @@ from pathlib import Path
 
 import pytest
 
+from flagprof.doctor.examine import Diagnosis, Examination
+from flagprof.doctor.phases import Phase
+from flagprof.output.doctor import show_diagnosis
+from flagprof.output.text import Page
 from support import TESTS, assert_refused, flagprof, processes_in, wait_for
 
 pytestmark = pytest.mark.usefixtures("vendors")
@@ -71,3 +75,21 @@ def test_a_shadowing_copy_is_found_and_the_printed_repair_replaces_it(fake_gpu):
 def test_bad_options_are_refused():
     assert_refused(doctor("--rocprofv3-bin-path=/nowhere"), "is not found")
     assert_refused(doctor("--bogus"), "no option --bogus")
+
+
+@pytest.mark.parametrize(
+    ("profiled_ms", "unprofiled_ms", "shown"),
+    [
+        (137, [100, 101, 99, 100], "+37% (noise 3%)"),
+        (101, [100, 101, 99, 100], "+1% (noise 3%)"),
+        (78, [100, 130, 80, 90], "cannot tell"),
+        (120, [100, 130, 80, 90], "cannot tell"),
+        (78, [100, 101, 99, 100], "cannot tell"),
+    ],
+)
+def test_an_overhead_comes_with_its_noise(capsys, profiled_ms, unprofiled_ms, shown):
+    examination = Examination("torch", "healthy", [Phase("training", 1, 1, profiled_ms * 10**6)])
+    examination.measure_overhead([each * 10**6 for each in unprofiled_ms])
+    show_diagnosis(Page(), Diagnosis(profilers=[examination]))
+    assert shown in capsys.readouterr().out
+    assert (examination.overhead is None) == (shown == "cannot tell")
