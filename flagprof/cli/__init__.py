@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import io
+import os
 import sys
+import traceback
 from collections.abc import Sequence
 from typing import Annotated
 
@@ -44,6 +47,7 @@ def _top(
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    _reopen_closed_streams()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
@@ -54,4 +58,28 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 2
     except SystemExit as leaving:
         return int(leaving.code or 0)
+    except Exception as error:  # Python would exit with 1, which a gate takes for a regression.
+        if _is_out_of_memory(error):
+            say("error: Out of memory. Use a machine or a `ulimit -v` with more, or give fewer traces at a time.")
+        else:
+            traceback.print_exc()
+        return 2
     return 0
+
+
+def _reopen_closed_streams() -> None:
+    """Someone who closed a stream, as with `>&-`, wants only the exit code."""
+    for descriptor, name in ((1, "stdout"), (2, "stderr")):
+        if getattr(sys, name) is None:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
+            os.set_inheritable(descriptor, True)
+            setattr(sys, name, os.fdopen(descriptor, "w", closefd=False))
+
+
+def _is_out_of_memory(error: BaseException) -> bool:
+    """A limit on memory also shows as a library that cannot be mapped, or a thread that cannot be started."""
+    if isinstance(error, MemoryError) or getattr(error, "errno", None) == errno.ENOMEM:
+        return True
+    if any(sign in str(error) for sign in ("failed to map segment", "can't start new thread", "bad_alloc")):
+        return True
+    return error.__cause__ is not None and _is_out_of_memory(error.__cause__)

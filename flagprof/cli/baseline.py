@@ -15,7 +15,7 @@ from flagprof.cli.reading import (
     StepPattern,
     require_data,
 )
-from flagprof.cli.writing import Force, spare_inputs, write_new
+from flagprof.cli.writing import Force, write_new
 from flagprof.errors import FlagprofError, say
 
 
@@ -34,9 +34,11 @@ def baseline(
     from flagprof.analysis.narrowing import narrow
     from flagprof.analysis.pairing import check_one_job
     from flagprof.store.baseline import encode
+    from flagprof.store.inputs import spare_inputs
 
     reader = Reader(step_pattern, no_cache, None, scheduler, operators=True)
-    runs = [narrow(each, rank, None) for path in paths for each in reader.runs(path, run)]
+    whole = [each for path in paths for each in reader.runs(path, run)]
+    runs = [narrow(each, rank, None) for each in whole]
     for each in runs:
         require_data(each)
         check_one_job(each)
@@ -48,5 +50,5 @@ def baseline(
             say(f"WARNING: The completeness of {each.path} is unknown. `flagprof steps` says why.")
         if max(len(one.counted_steps) for one in each.ranks) < 2:
             say(f"WARNING: {each.path} has fewer than two steps, so a gate may be unable to tell.")
-    spare_inputs(output, runs)
+    spare_inputs(output, whole)
     write_new(output, force, as_json, lambda path: path.write_bytes(encode(runs)))

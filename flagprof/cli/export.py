@@ -19,7 +19,7 @@ from flagprof.cli.reading import (
     TracePath,
     require_data,
 )
-from flagprof.cli.writing import Force, spare_inputs, write_new
+from flagprof.cli.writing import Force, write_new
 from flagprof.errors import FlagprofError, printable, say
 
 if TYPE_CHECKING:
@@ -59,6 +59,7 @@ def export(
     reader = Reader(step_pattern, no_cache, None, None)
     from flagprof.analysis.narrowing import narrow
     from flagprof.output import json
+    from flagprof.store.inputs import spare_inputs
     from flagprof.store.timelines import Timelines
 
     ending = next((each for each in _FORMATS if output.name.lower().endswith(each)), None)

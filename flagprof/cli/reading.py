@@ -27,7 +27,7 @@ RunIds = Annotated[
 NoCache = Annotated[bool, typer.Option("--no-cache", help="Read the traces afresh, and cache nothing.")]
 StepPattern = Annotated[
     str | None,
-    typer.Option(metavar="REGEX", help="The ranges that are steps in other people's traces; a group is the number."),
+    typer.Option(metavar="REGEX", help="Take the ranges with such a name as the steps; a group is the number."),
 ]
 Top = Annotated[int, typer.Option(min=0, metavar="N", help="Rows to show in each table; 0 for all. JSON has all.")]
 

@@ -19,7 +19,7 @@ from flagprof.cli.reading import (
     both_run_ids,
     require_data,
 )
-from flagprof.cli.writing import Force, spare_inputs, write_new
+from flagprof.cli.writing import Force, write_new
 from flagprof.errors import FlagprofError, say
 
 if TYPE_CHECKING:
@@ -47,6 +47,7 @@ def report(
     from flagprof.analysis.narrowing import narrow
     from flagprof.analysis.pairing import check_one_job
     from flagprof.output.report.page import render
+    from flagprof.store.inputs import spare_inputs
 
     base_id, new_id = both_run_ids(run)
     sources = [(path, base_id)] + [(new or path, new_id)] * bool(new or new_id)
@@ -55,13 +56,16 @@ def report(
     def write(partial: Path) -> None:
         """Reading can take minutes, so it waits until the output's name is known to be free."""
         if len(sources) == 1:
-            runs, result = [narrow(reader.run(path, base_id), rank, None)], None
+            whole = [reader.run(path, base_id)]
+            runs, result = [narrow(whole[0], rank, None)], None
             if not runs[0].has_watched_steps:
                 require_data(runs[0])
             for warning in check_one_job(runs[0]):
                 say(f"WARNING: {warning}")
         else:
-            before, after = ([narrow(each, rank, None) for each in reader.runs(*source)] for source in sources)
+            sides = [reader.runs(*source) for source in sources]
+            whole = [side[-1] for side in sides]
+            before, after = ([narrow(each, rank, None) for each in side] for side in sides)
             runs, result = [before[-1], after[-1]], diff(before, after, Thresholds())
             if runs[0].run_id and runs[0].run_id == runs[1].run_id and path == (new or path):
                 result.warnings.append(f"Both sides are run {runs[0].run_id}. Choose PATH's run with --run.")
@@ -69,7 +73,7 @@ def report(
                 result.notes.append("The diff uses every repeat. The other sections show the last of each side.")
             for warning in result.warnings:
                 say(f"WARNING: {warning}")
-        spare_inputs(output, runs)
+        spare_inputs(output, whole, [categories])
         plots = [_roofline(each, replace(reader.options, run=run_id), rank) for each, run_id in sources]
         partial.write_text(render(runs, plots, result, reader.options.lens.categories), encoding="utf-8")
 

@@ -32,7 +32,7 @@ def trigger(
     tails = asking.choose(open_tails(path, run), ranks)
     window = asking.plan_window(tails, steps, lead)
     name = asking.request(tails, window)
-    say(f"Asked rank(s) {compact(tail.rank for tail in tails)} for {window}.")
+    say(f"Asked rank(s) {compact(tail.rank for tail in tails)} of run {tails[0].manifest['run_id']} for {window}.")
     outcomes = asking.await_outcomes(tails, name, window, timeout)
     alike: dict[tuple[str, str], list[int]] = {}
     for each in outcomes:
@@ -46,4 +46,4 @@ def trigger(
         raise FlagprofError(
             f"The capture has not landed on rank(s) {compact(e.rank for e in missed)}: {missed[0].reason}."
         )
-    say(f"See it with: flagprof steps {shlex.quote(str(path))}")
+    say(f"See it with: flagprof steps {shlex.quote(str(path))} --run {tails[0].manifest['run_id']}")

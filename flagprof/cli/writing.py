@@ -3,17 +3,13 @@
 from __future__ import annotations
 
 import os
-import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, TextIO
+from typing import Annotated, Any, TextIO
 
 import typer
 
 from flagprof.errors import FlagprofError, printable
-
-if TYPE_CHECKING:
-    from flagprof.analysis.summary import Run
 
 Force = Annotated[bool, typer.Option("--force", help="Replace the output file if it exists.")]
 
@@ -39,13 +35,6 @@ def write_new(path: Path, force: bool, as_json: bool, write: Callable[[Path], ob
         if as_json
         else printable(f"Wrote {path} ({size / 1000:,.0f} kB)")
     )
-
-
-def spare_inputs(output: Path, runs: Iterable[Run]) -> None:
-    """Not even --force replaces a file that is being read."""
-    sources = [name for run in runs for name in (run.path, *(rank.source for rank in run.ranks))]
-    if os.path.realpath(output) in {os.path.realpath(re.sub(r" \(process \d+\)$", "", name)) for name in sources}:
-        raise FlagprofError(f"{output} is being read, so it cannot be replaced. Choose another name.")
 
 
 class Output:

@@ -30,7 +30,7 @@ def discover(path: Path) -> Found:
     except OSError as error:
         raise FlagprofError(f"{path} cannot be read: {error.strerror}. Check the path and its permissions.") from None
     if not is_folder:
-        ours = path.name in (MANIFEST, RECORDS) and _is_rank_folder(path.parent, os.listdir(path.parent))
+        ours = path.name in (MANIFEST, RECORDS) and is_rank_folder(path.parent, os.listdir(path.parent))
         return Found(rank_folders=[path.parent]) if ours else Found(recordings=[readers.recording_of(path)])
     found = Found()
     files = _walk(path, found)
@@ -50,7 +50,7 @@ def _walk(top: Path, found: Found) -> list[Path]:
         folders[:] = sorted(name for name in folders if not name.startswith("."))
         if identity in seen:
             folders.clear()
-        elif _is_rank_folder(Path(folder), names):
+        elif is_rank_folder(Path(folder), names):
             found.rank_folders.append(Path(folder))
             folders.clear()
         else:
@@ -59,7 +59,7 @@ def _walk(top: Path, found: Found) -> list[Path]:
     return files
 
 
-def _is_rank_folder(folder: Path, names: list[str]) -> bool:
+def is_rank_folder(folder: Path, names: list[str]) -> bool:
     if MANIFEST not in names:
         return False
     if _RANK_FOLDER.match(folder.name):

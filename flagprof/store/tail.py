@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import contextlib
 import os
+import time
 from pathlib import Path
 from typing import Any
 
 from flagprof.errors import FlagprofError
 from flagprof.store import runs
 from flagprof.store.discover import discover
-from flagprof.store.folder import RECORDS, RankFolder, parse_records
+from flagprof.store.folder import MANIFEST, RECORDS, RankFolder, parse_records
 
 _RECENT_BYTES = 1 << 14
+_QUIET_S = 600
 
 
 class Tail:
@@ -47,13 +49,35 @@ def is_alive(manifest: dict[str, Any]) -> bool | None:
 
 
 def open_tails(path: Path, run_id: str | None) -> list[Tail]:
-    """The latest attempt of each rank of the newest run, or of `run_id`."""
+    """The latest attempt of each rank of `run_id`, else of the newest run that is alive, else of the newest."""
     manifests = []
     for folder in discover(path).rank_folders:
         with contextlib.suppress(FlagprofError):
             manifests.append((folder, runs.checked_manifest(folder)))
     if not manifests:
         raise FlagprofError(f"{path} holds no run of flagprof's. Give the profile_dir of a job that has started.")
-    folders = sorted(runs.choose(runs.group(manifests), run_id, path).folders, key=lambda each: each[1]["attempt"])
+    stored = runs.group(manifests)
+    if run_id is None:
+        stored = _live_runs(stored) or stored
+    folders = sorted(runs.choose(stored, run_id, path).folders, key=lambda each: each[1]["attempt"])
     latest = {manifest["rank"]: Tail(folder, manifest) for folder, manifest in folders}
     return [latest[rank] for rank in sorted(latest)]
+
+
+def _live_runs(stored: list[runs.StoredRun]) -> list[runs.StoredRun]:
+    """A run that was killed on another host still reads `running`. There, only a recent write is a sign of life."""
+
+    def shows_life(folder: Path, manifest: dict[str, Any]) -> bool:
+        if manifest["outcome"] != "running":
+            return False
+        alive = is_alive(manifest)
+        return time.time() - _last_write_s(folder) < _QUIET_S if alive is None else alive
+
+    return [run for run in stored if any(shows_life(*each) for each in run.folders)]
+
+
+def _last_write_s(folder: Path) -> float:
+    try:
+        return max((folder / name).stat().st_mtime for name in (RECORDS, MANIFEST))
+    except OSError:
+        return 0
