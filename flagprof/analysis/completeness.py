@@ -20,6 +20,7 @@ from flagprof.traces.model import (
     OPAQUE_GRAPH,
     PLACED_BY_RANGE,
     PLACED_BY_TIME,
+    Events,
     Integers,
     Mask,
     ends,
@@ -177,10 +178,12 @@ class Audit:
             return
         steps = np.concatenate([timeline.kernel_step[impossible.kernels], timeline.copy_step[impossible.copies]])
         reason = (
-            "{} GPU record(s) have impossible times (before their launch, or beyond later work on their stream), "
+            "{} GPU record(s) have impossible times (before their launch, of no length, or beyond later work), "
             "and stay out of every duration"
         )
         self._count(_POSSIBLE, steps, Level.SUSPECT, reason)
+        twice = timeline.kernel_step[_repeated_records(self._trace.kernels)]
+        self._count(_POSSIBLE, twice, Level.SUSPECT, "{} kernel(s) are recorded twice, and so count twice")
 
     def _check_visibility(self) -> None:
         timeline, trace = self._timeline, self._trace
@@ -225,6 +228,14 @@ class Audit:
             self._made(_REPLAYS_AGREE)
             for step, found in _of_replays(timeline, np.flatnonzero(replays)):
                 self._find(_REPLAYS_AGREE, min(found.level, worst), found.reason, step)
+
+
+def _repeated_records(kernels: Events) -> Integers:
+    """The rows that equal an earlier one in their launch, name, stream and times."""
+    rows = np.flatnonzero((kernels["start_ns"] != NONE) & (kernels["link"] != NONE) & (kernels["duration_ns"] > 0))
+    rows = rows[np.lexsort((kernels["start_ns"][rows], kernels["link"][rows]))]
+    result: Integers = rows[1:][kernels[rows[1:]] == kernels[rows[:-1]]]
+    return result
 
 
 def _during_capture(timeline: Timeline) -> Mask:

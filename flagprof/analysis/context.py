@@ -18,6 +18,12 @@ _WHY_IT_MATTERS = {
     "operators": "differ in recording operators, which slows the host",
     "callstack": "differ in recording call stacks, which slows the host",
 }
+_NOT_SHOWN = "(not shown)"
+_PLAIN_NAME = re.compile(r"[-+]*[a-z](?:[a-z_.-]|[A-Z][a-z]{2}|\d{1,3}(?![a-z\d]))*")
+"""A secret that has a `=` or begins with `--` is taken for a name too."""
+_VERSION = re.compile(
+    r"\d{1,4}(?:\.\d{1,5})+(?:\.?(?:a|b|rc|dev|post)\d*)*(?:\+(?:cpu|cu|rocm|das|dtk|git)?[\da-f.]{0,12})?"
+)
 
 
 @dataclass
@@ -31,14 +37,14 @@ class Difference:
         if self.name in _WHY_IT_MATTERS or (self.base and self.new and _are_versions(self.base, self.new)):
             return self
         base, new = (
-            value if value is None or is_plainly_harmless(self.name, value) else "(not shown)"
+            value if value is None or is_plainly_harmless(self.name, value) else _NOT_SHOWN
             for value in (self.base, self.new)
         )
-        return Difference(self.name, base, new)
+        return Difference(self.name if _PLAIN_NAME.fullmatch(self.name) else _NOT_SHOWN, base, new)
 
 
 def _are_versions(*values: str) -> bool:
-    return all(re.fullmatch(r"\d{1,4}(?:\.\d{1,5})+[\w.+-]{0,40}", value) for value in values)
+    return all(_VERSION.fullmatch(value) for value in values)
 
 
 def differences(base: Rank, new: Rank) -> list[Difference]:

@@ -153,7 +153,7 @@ def _slower_between_steps(pairing: Pairing, wall: Metric) -> str | None:
     if not all(sides) or wall.delta is None or wall.smallest_effect is None:
         return None
     base_ns, new_ns = (fmean(run.mean for run in runs) for runs in sides)
-    grew = new_ns - base_ns >= max(wall.smallest_effect, 1)
+    grew = new_ns - base_ns >= max(wall.smallest_effect, margin(sides[0], sides[1]) or 0, 1)
     made_up_for = new_ns - base_ns + wall.delta <= -wall.smallest_effect
     if not grew or made_up_for:
         return None

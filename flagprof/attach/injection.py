@@ -29,23 +29,32 @@ def follow_exec(recorder: Recorder, python: str) -> None:
     """Scripts execute themselves again to set a variable that only counts at start-up, such as LD_LIBRARY_PATH."""
     real_execv, real_execve = os.execv, os.execve
 
-    def execve(path: Any, argv: Sequence[Any], env: Mapping[Any, Any]) -> None:
-        if recorder.live and os.access(path, os.X_OK):  # `execvp` tries each folder of the PATH.
-            with recorder.tolerating("following an exec"):
-                env = _leave_for(os.fsdecode(path), list(map(os.fsdecode, argv)), env, recorder, python)
-        real_execve(path, list(argv), env)
+    def leave_for(path: Any, argv: Sequence[Any], search_path: str | None) -> dict[str, str]:
+        """The variables to add to the next program's environment."""
+        with recorder.tolerating("following an exec"):
+            path = os.readlink(f"/proc/self/fd/{path}") if isinstance(path, int) else os.fsdecode(path)
+            # `execvp` tries each folder of the PATH.
+            if recorder.live and os.access(path, os.X_OK) and _settle(recorder, path, list(map(os.fsdecode, argv))):
+                added = {} if search_path is None else {"PYTHONPATH": search_path}
+                inject(added, recorder.folder.path, python, pid=os.getpid())
+                return added
+        return {}
 
-    def execv(path: Any, argv: Sequence[Any]) -> None:
-        if recorder.live:
-            execve(path, argv, os.environ)
-        real_execv(path, list(argv))
+    def execve(path: Any, argv: Any, env: Mapping[Any, Any]) -> None:
+        env = {os.fsdecode(name): os.fsdecode(value) for name, value in env.items()}
+        real_execve(path, argv, env | leave_for(path, argv, env.get("PYTHONPATH")))
+
+    def execv(path: Any, argv: Any) -> None:
+        # The process's own environment goes on, since `os.environ` lacks what `putenv` or C code has set.
+        for name, value in leave_for(path, argv, _getenv("PYTHONPATH")).items():
+            os.putenv(name, value)
+        real_execv(path, argv)
 
     os.execv, os.execve = execv, execve  # type: ignore[assignment]
 
 
-def _leave_for(path: str, argv: list[str], env: Mapping[Any, Any], recorder: Recorder, python: str) -> dict[str, str]:
-    """Settle the rank's folder, and return the environment of the next program."""
-    next_env = {os.fsdecode(name): os.fsdecode(value) for name, value in env.items()}
+def _settle(recorder: Recorder, path: str, argv: list[str]) -> bool:
+    """Leave the rank's folder ready for the exec. False where flagprof cannot follow."""
     is_python = os.path.basename(path).startswith("python")
     obstacle = PythonCommand.parse(argv).obstacle if is_python else None
     if recorder.has_begun:
@@ -53,10 +62,18 @@ def _leave_for(path: str, argv: list[str], env: Mapping[Any, Any], recorder: Rec
     if obstacle:
         recorder.problem(f"The trainer replaced its process with exec. {obstacle}")
         recorder.close()
-        return next_env
+        return False
     if not is_python:
         say(f"The trainer replaces its process with {path}. It is profiled only if that in turn execs Python.")
     recorder.manifest.attached = False
     recorder.save()
-    inject(next_env, recorder.folder.path, python, pid=os.getpid())
-    return next_env
+    return True
+
+
+def _getenv(name: str) -> str | None:
+    import ctypes
+
+    getenv = ctypes.CDLL(None).getenv
+    getenv.restype = ctypes.c_char_p
+    value = getenv(name.encode())
+    return None if value is None else os.fsdecode(value)

@@ -52,6 +52,7 @@ class ExitGuard:
         self._real_exit = os._exit
         self._set_handler, self._get_handler = _signal.signal, _signal.getsignal
         self._armed = False
+        self._armed_by: int | None = None
         self._python_entry: int | None = None
         """The address of the C function through which Python's own handlers get their signals."""
         os.register_at_fork(after_in_child=self.disarm)
@@ -59,7 +60,7 @@ class ExitGuard:
     def arm(self) -> None:
         if self._armed:
             return
-        self._armed = True
+        self._armed, self._armed_by = True, threading.get_ident()
         self._real_exit = os._exit
         os._exit = self._exit
         if _signal.signal != self._signal:
@@ -109,7 +110,8 @@ class ExitGuard:
 
     def _exit(self, status: int) -> NoReturn:
         try:
-            if _may_handle_signals():  # A watchdog thread that gives up must not wait for us.
+            # A watchdog thread that gives up must not wait for us.
+            if _may_handle_signals() or threading.get_ident() == self._armed_by:
                 self._save(None)
                 self._exit_through_c(status)
         finally:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import errno
 import io
+import mmap
 import os
 import sys
 import traceback
@@ -17,6 +18,9 @@ from flagprof import __version__
 from flagprof.cli import baseline, demo, diff, doctor, export, kernels, ranks, report, roofline, run, steps, trigger
 from flagprof.cli.writing import Output
 from flagprof.errors import FlagprofError, say
+
+_STARTING_TRAINERS = ("run", "demo", "doctor")
+_NUMPY_ADDRESS_SPACE = 128 << 20
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command()(demo.demo)
@@ -41,9 +45,14 @@ def _show_version(wanted: bool) -> None:
 
 @app.callback()
 def _top(
+    context: typer.Context,
     version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
 ) -> None:
     """Capture chosen steps on chosen ranks of a training job, and compare them across runs."""
+    if context.invoked_subcommand not in _STARTING_TRAINERS and "numpy" not in sys.modules:
+        # NumPy's OpenBLAS starts a thread for each core, which we do not need. Short of memory, it exits with 1.
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+        mmap.mmap(-1, _NUMPY_ADDRESS_SPACE, mmap.MAP_PRIVATE).close()
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

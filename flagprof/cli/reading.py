@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -51,7 +50,6 @@ class Reader:
         scheduler: str | None,
         operators: bool = False,
     ) -> None:
-        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy starts a thread for each core, and we need none.
         from flagprof.analysis.summary import Lens
         from flagprof.store.load import Options
 

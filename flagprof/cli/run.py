@@ -9,7 +9,7 @@ import typer
 
 from flagprof.cli.reading import Json
 from flagprof.errors import FlagprofError, printable, say
-from flagprof.masking import mask_command, mask_environment, mask_text
+from flagprof.masking import mask_command, mask_environment
 
 if TYPE_CHECKING:
     from flagprof.runner.job import Job
@@ -112,7 +112,7 @@ def _lines(job: Job) -> list[str]:
         captures = f"{plan.window} with {plan.profiler}"
         lines.append(f"Would capture {captures}{logged}, into {plan.directory}")
     if job.before_start:
-        lines.append(f"First, on each node: {mask_text(job.before_start)}")
+        lines.append("First, on each node: experiment.cmds.before_start")  # Its text may hold secrets.
     for node in job.nodes:
         variables = [f"{name}={shlex.quote(value)}" for name, value in _environment(node).items()]
         lines += [

@@ -10,7 +10,7 @@ MAX_NESTING = 16
 MAX_INTERPOLATIONS = 10_000
 """In one file as typed, and in one value once those that it refers to are counted in."""
 
-_REFERENCE = re.compile(r"\$\{\s*(?:oc\.\w+:\s*)?(\.*)([\w.\[\]-]+)\s*[,}]")
+_REFERENCE = re.compile(r"\$\{\s*(?:oc\.[\w.]+:\s*[\"']?)?(\.*)([\w.\[\]-]+)[\"']?\s*[,}]")
 _CHARACTERS_AS_ONE = 1000
 Path = tuple[Any, ...]
 

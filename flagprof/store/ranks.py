@@ -84,7 +84,7 @@ def _cut_by_pattern(recorded: Rank, captures: list[StoredCapture], lens: Lens) -
 
 _UNCLOSED = {
     True: "It is still running.",
-    False: "It ended without closing its profiler, as after SIGKILL.",
+    False: "It ended without closing its profiler: by SIGKILL, a crash, or a signal that flagprof could not handle.",
     None: "It has not closed its profiler: it is still running, or it was killed.",
 }
 _NEVER_ATTACHED = (

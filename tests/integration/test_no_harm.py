@@ -39,6 +39,41 @@ def test_a_trainer_that_leaves_the_main_thread_inside_the_window():
     assert (rank["completeness"], "left the main thread" in rank["warnings"][0]) == ("lossy", True)
 
 
+@pytest.mark.parametrize("afterwards", ["", "own()"], ids=["on a thread", "then on the main thread"])
+def test_the_trainers_own_profiler_on_another_thread_inside_the_window(afterwards):
+    program = f"""
+import threading, torch
+optimizer = torch.optim.SGD([torch.ones(1, requires_grad=True)])
+def on_thread(work):
+    thread = threading.Thread(target=work)
+    thread.start()
+    thread.join()
+def own():
+    with torch.profiler.profile():
+        optimizer.step()
+for _ in range(3):
+    optimizer.step()
+on_thread({"lambda: [optimizer.step() for _ in range(9)]" if afterwards else "own"})
+{afterwards}
+"""
+    result = wrapped("-c", program, *window(2, 9))
+    assert (result.returncode, "Traceback" in result.stderr) == (0, False), result.stderr
+
+
+def test_a_thread_that_trains_and_leaves_through_os_exit():
+    program = """
+import os, threading, torch
+def train():
+    optimizer = torch.optim.SGD([torch.ones(1, requires_grad=True)])
+    for _ in range(4):
+        optimizer.step()
+    os._exit(7)
+threading.Thread(target=train).start()
+threading.Event().wait()
+"""
+    assert (wrapped("-c", program, *window(2, 9)).returncode, counted_steps(only_rank())) == (7, [2, 3])
+
+
 HANDLERS = {
     "faulthandler": "import faulthandler; faulthandler.register(signal.SIGTERM)",
     "C": "GPU.signal(signal.SIGTERM, GPU.getpid)",

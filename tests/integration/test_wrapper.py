@@ -110,7 +110,7 @@ def test_python_options_that_are_joined(program):
 AGAIN = """
 import os, runpy, sys
 if "AGAIN" not in os.environ:
-    os.environ["AGAIN"] = "1"
+    os.putenv("AGAIN", "1")
     {exec}
 assert "FLAGPROF_ATTACH" not in os.environ
 runpy.run_path({loop!r}, run_name="__main__")
@@ -121,7 +121,8 @@ runpy.run_path({loop!r}, run_name="__main__")
     "call",
     [
         "os.execv(sys.executable, [sys.executable, *sys.argv])",
-        "os.execvpe('env', ['env', sys.executable, *sys.argv, '--steps=5'], os.environ)",
+        "os.execvpe('env', ['env', sys.executable, *sys.argv, '--steps=5'], {**os.environ, 'AGAIN': '1'})",
+        "os.execve(os.open(sys.executable, 0), [sys.executable, *sys.argv], {**os.environ, 'AGAIN': '1'})",
     ],
 )
 def test_a_script_that_executes_itself_again_is_profiled(call):

@@ -132,7 +132,9 @@ def test_a_side_with_steps_alone_is_no_improvement(cli):
     assert cli("diff", steady().write("base.json"), steady(kernels=()).write(), "--check").returncode == 3
 
 
-@pytest.mark.parametrize("change", [{"dur": 10**6}, {"ts": 20_000}, {"ts": 10**7}], ids=["long", "early", "late"])
+@pytest.mark.parametrize(
+    "change", [{"dur": 10**6}, {"ts": 20_000}, {"ts": 10**7}, {"dur": 0}], ids=["long", "early", "late", "empty"]
+)
 def test_an_impossible_time_stays_out_of_the_durations(cli, change):
     trace = steady(wall=100_000)
     kernels_of(trace)[2].update(change)
@@ -140,6 +142,29 @@ def test_an_impossible_time_stays_out_of_the_durations(cli, change):
     assert verdicts(rank) == ["complete", "unknown", "complete", "complete"]
     assert [rank["steps"][1][key] for key in ("kernels", "kernel_ns", "wall_ns")] == [2, 20_000, 100_000_000]
     assert rank["check_results"]["every time is possible"] == "failed"
+
+
+def test_several_long_kernels_in_a_row_and_a_long_copy(cli):
+    trace = steady(kernels=[("gemm", 10)] * 8)
+    for kernel in kernels_of(trace)[8:11]:
+        kernel["dur"] = 10**6
+    link = trace.call("cudaMemcpyAsync", 3000.5)
+    trace.event("gpu_memcpy", "Memcpy DtoH", 3001, 10**6, correlation=link, stream=7)
+    rank = only(cli, trace.write())
+    assert verdicts(rank) == ["complete", "unknown", "unknown", "complete"]
+    assert [(step["kernel_ns"], step["wall_ns"]) for step in rank["steps"][1:3]] == [(50_000, 10**6), (80_000, 10**6)]
+
+
+def test_a_kernel_that_is_recorded_twice(cli):
+    trace = steady()
+    trace.events.append(kernels_of(trace)[0])
+    assert verdicts(only(cli, trace.write())) == ["unknown", "complete", "complete", "complete"]
+
+
+def test_an_operator_that_another_thread_never_finished_is_no_loss(cli):
+    trace = without_gpu()
+    trace.event("cpu_op", "aten::add", 7432515010854775.808, 0, tid=2, finished=False)
+    assert only(cli, trace.write())["completeness"] == "complete"
 
 
 def test_overlaps_that_can_happen_raise_no_alarm(cli):
@@ -160,7 +185,7 @@ def test_ranks_that_were_merged_into_one_file(cli, pid):
     trace = steady()
     trace.events += [event | {"pid": pid} for event in steady().events]
     rank = only(cli, trace.write())
-    assert (rank["completeness"], "merged" in rank["reasons"][0]) == ("unknown", True)
+    assert (rank["completeness"], "merged" in " ".join(rank["reasons"])) == ("unknown", True)
 
 
 def test_two_devices_in_one_process(cli):
@@ -238,6 +263,16 @@ def test_time_between_steps_keeps_the_gate_from_passing(cli):
     slower = cli("diff", "base.json", spaced(3000), "--check")
     assert (slower.returncode, "between steps went from 0.10 to 2.00 ms" in slower.stderr) == (3, True)
     assert [cli("diff", "base.json", spaced(period), "--check").returncode for period in (1000, 1110)] == [0, 0]
+
+
+def test_uneven_time_between_steps_raises_no_alarm(cli):
+    for name, starts in (("base", (1000, 2010, 3100, 4120)), ("new", (1000, 2010, 3300, 4320))):
+        trace = Kineto()
+        for step, start in enumerate(starts):
+            trace.step(step, start, 1000)
+            trace.kernel("gemm", start + 1, dur=100)
+        trace.write(f"{name}.json")
+    assert cli("diff", "base.json", "new.json", "--check").returncode == 0
 
 
 def test_each_check_is_shown_with_its_result(cli):

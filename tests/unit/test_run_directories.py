@@ -112,3 +112,9 @@ sys.exit(flagprof.cli.main(sys.argv[1:]))
 """
     path = steady().write()
     assert_refused(run(sys.executable, "-c", program, "diff", path, path, stdin=subprocess.DEVNULL), "Out of memory")
+
+
+@pytest.mark.parametrize("limit_kb", [80_000, 120_000])
+def test_too_little_memory_for_numpy_is_no_regression(limit_kb):
+    command = ["bash", "-c", f'ulimit -v {limit_kb}; "$@"', "-", *FLAGPROF, "diff", steady().write(), "trace.json"]
+    assert_refused(run(*command), "Out of memory")

@@ -30,11 +30,19 @@ ARGUMENTS = [
     ["--options", f"retries=3,password={SECRET}"],
     ["--header", f"Authorization: Bearer {SECRET}"],
     ["--more", f"--lr 1 --hf-token {SECRET}"],
+    ["--api-keys", "first", SECRET],
+    ["--set", "wandb.key", SECRET],
+    ["--hf-token-value", SECRET],
+    ["--webhook-url", f"https://chat.example/{SECRET}"],
+    ["--db", f"postgres://me:1234/{SECRET}@db.example/runs"],
+    ["--db", f"me:{SECRET}@db.example:5432/runs"],
+    ["--logger", f'{{"url": "https:\\/\\/me:{SECRET}@host"}}'],
     ["--anything", f"hf_{SECRET}{'a' * 27}"],
 ]
 HARMLESS = [
     *("--eos-token", "</s>", "--pad_token_id=0", "--tokenizer-type", "bpe", "--max-tokens", "5", "--json-key", "text"),
     *("--data", "https://store.example:8080/a@v1?rev=2", "--author", "me", "model={layers:2,bias:false}"),
+    *("--metric-key", "loss", "--num-pass", "2", "--sig=0.3", "--use-auth-token", "train.lr=0.1"),
 ]
 
 
@@ -63,7 +71,9 @@ def test_a_secret_in_an_old_manifest_is_not_shown(cli):
 
 def test_shared_output_shows_only_what_is_plainly_harmless(cli):
     base = recorded("base", ["--lr", "1e-4", "--recompute-granularity", "full", "--eos-token", "</s>", "--door", "a"])
-    new = recorded("new", ["--lr", "3e-4", "--recompute-granularity", "selective", "--door", SECRET, "--swiglu"])
+    new = recorded(
+        "new", ["--lr", "3e-4", "--recompute-granularity", "selective", "--door", SECRET, "--swiglu", f"QUJD{SECRET}=x"]
+    )
     markdown = cli("diff", base, new, "--markdown").stdout
     for line in ("--lr: 1e-4 -> 3e-4", "full -> selective", "</s> -> (unset)", "--swiglu: (unset) -> on", "--door: ("):
         assert line in markdown
@@ -77,7 +87,7 @@ def test_a_dry_run_shows_no_secret(cli, how):
     experiment = {
         "task": {"entrypoint": "train.py"},
         "envs": {"WANDB_API_KEY": SECRET, "DOOR": SECRET, "NCCL_DEBUG": "INFO", "SEED": 42},
-        "cmds": {"before_start": f"export HF_TOKEN={SECRET}; module load cuda"},
+        "cmds": {"before_start": f"sshpass -p {SECRET} true; module load cuda"},
     }
     model = {"profile": True, "wandb_key": SECRET, "profiler": "nsys", "nsys_args": ["--token", SECRET]}
     Path("job.yaml").write_text(json.dumps({"experiment": experiment, "train": {"model": model}}))

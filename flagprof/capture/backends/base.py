@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import subprocess
 import weakref
 from abc import ABC, abstractmethod
@@ -55,6 +56,9 @@ class Backend(ABC):
     def leaving(self, signal: int | None) -> None:  # noqa: B027
         """The process is about to end, by this signal or by exiting."""
 
+    def other_session_opens(self) -> None:  # noqa: B027
+        """The trainer is starting a torch.profiler of its own, and the window has been ended."""
+
     def training_begins(self, python: str) -> None:  # noqa: B027
         """The first step is about to run. `python` has flagprof's dependencies."""
 
@@ -78,6 +82,8 @@ class Backend(ABC):
         def opening(session: Any) -> None:
             if not self.driving_torch_profiler:
                 self.make_way()
+                with contextlib.suppress(Exception):
+                    self.other_session_opens()
                 self._other_sessions.add(session)
 
         def watch(module: Any) -> None:

@@ -28,7 +28,7 @@ class TorchBackend(Backend):
     _owner: int | None = None
     """The one thread that the session records and that can stop it. None for a session over all threads."""
     _stranded: Any = None
-    """A session whose window closed on another thread than its owner, and which is stopped as the process ends."""
+    """A session whose window closed on another thread than its owner, and which waits for that one."""
 
     def prepare(self) -> None:
         self.yield_to_torch_profiler()
@@ -37,6 +37,7 @@ class TorchBackend(Backend):
     def start(self, capture: Capture, first_step: bool) -> None:
         import torch
 
+        self._stop_stranded()
         if self._stranded:
             raise RuntimeError("an earlier window could not be stopped")
         self.refuse_beside_torch_profiler()
@@ -93,7 +94,14 @@ class TorchBackend(Backend):
                 _save(session, path)
 
     def leaving(self, signal: int | None) -> None:
-        """A session that is still on would crash the process as it exits."""
+        self._stop_stranded()  # A session that is still on would crash the process as it exits.
+
+    def other_session_opens(self) -> None:
+        self._stop_stranded()
+        if self._stranded:  # Kineto's one session is the trainer's from now on, and stopping ours would crash.
+            self._owner = None
+
+    def _stop_stranded(self) -> None:
         if self._stranded and self._owner == threading.get_ident():
             session, self._stranded = self._stranded, None
             session.profiler.use_device = None

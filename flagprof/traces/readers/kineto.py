@@ -144,6 +144,7 @@ class _Builder:
     def convert(self, items: list[Any]) -> dict[str, Events]:
         try:
             given = [{key: value for key, value in item.items() if value is not None} for item in items]
+            given = [item for item in given if not _is_unfinished_operator(item)]
             return self._tables(self._exact.decode(msgspec.json.encode(given)))
         except (RecursionError, OverflowError, AttributeError) as error:
             raise ValueError(error) from None
@@ -223,6 +224,11 @@ class _ExportBuilder(_Builder):
         if table == "ranges":
             rows["lane"][[event.cat == exported.STEP_CATEGORY for event in found]] = exported.STEP_LANE
         return rows
+
+
+def _is_unfinished_operator(event: dict[str, Any]) -> bool:
+    """Another thread was inside it as the profiler stopped. Its times are nonsense, and nothing is lost with it."""
+    return event.get("cat") == "cpu_op" and False in (event.get("finished"), event.get("args", {}).get("finished"))
 
 
 def _with_values(types: msgspec.Raw | bytes, values: msgspec.Raw | bytes) -> msgspec.Raw | bytes:

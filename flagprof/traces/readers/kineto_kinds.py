@@ -51,7 +51,8 @@ class Kinds:
         else:
             self._pids[table] |= pids
         if table == "kernels":
-            self._devices |= set(map(str, {event.args.device for event in events} - {None}))
+            named = {event.args.device for event in events} - {None}
+            self._devices |= set(map(str, named)) or pids  # A kernel's pid is its device too.
 
     def describe(self, trace: Trace) -> None:
         """Put into the trace's `info` whatever keeps it from being `complete`."""
