@@ -33,7 +33,7 @@ def step_times(jobs: dict[str, Callable[[list[str]], object]]) -> dict[str, dict
                 server.bind(f"{folder}/{name}")
                 server.listen()
                 server.settimeout(_PATIENCE_S)
-                overrides = [f"experiment.task.entrypoint={__file__}", f"+experiment.envs.TURNS={folder}/{name}"]
+                overrides = [f"experiment.task.entrypoint={__file__}", f"+experiment.envs.TURNS_PATH={folder}/{name}"]
                 running.append(pool.submit(job, overrides))
             lines: dict[str, TextIO] = {}
             with contextlib.suppress(TimeoutError):  # The job that never came says why, below.
@@ -74,7 +74,7 @@ def _train() -> None:
             for thread in os.listdir("/proc/self/task"):
                 with contextlib.suppress(ProcessLookupError):
                     os.sched_setaffinity(int(thread), cores)
-            connection.connect(os.environ["TURNS"])
+            connection.connect(os.environ["TURNS_PATH"])
         with contextlib.suppress(OSError):  # Once the first job has ended, the others run on freely.
             if step > FIRST_STEP:
                 connection.send(b"\n")
