@@ -39,14 +39,16 @@ def die(number=signal.SIGKILL):
 def main():
     args = parser.parse_args()
     rank, distributed = int(os.environ.get("RANK", 0)), "MASTER_ADDR" in os.environ
+    torch.manual_seed(rank)
+    model = torch.nn.Sequential(torch.nn.Linear(8, 8), torch.nn.Dropout(0.1)).to(args.device)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    # The first optimizer imports modules that would hold on to an existing group. gloo's threads would then outlive
+    # `destroy_process_group`, and on a busy machine they abort the process at exit, with or without flagprof.
     if distributed:
         attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
         store, _, size = next(torch.distributed.rendezvous("env://"))
         store = torch.distributed.PrefixStore(attempt, store)
         torch.distributed.init_process_group("gloo", store=store, rank=rank, world_size=size)
-    torch.manual_seed(rank)
-    model = torch.nn.Sequential(torch.nn.Linear(8, 8), torch.nn.Dropout(0.1)).to(args.device)
-    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
     data = torch.rand(args.steps, 8)
     workers = {"num_workers": 1, "multiprocessing_context": args.loader} if args.loader else {}
     profiler = None
