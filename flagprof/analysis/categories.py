@@ -46,9 +46,13 @@ BUILT_IN: Rules = (
 )
 
 
-@functools.lru_cache(maxsize=1 << 16)
 def categorise(name: str, own: Rules = ()) -> str:
     """`own` are the user's rules, which come first."""
+    return _categorise(name, own)
+
+
+@functools.lru_cache(maxsize=1 << 16)  # On `categorise`, a call with `own` left out would have an entry of its own.
+def _categorise(name: str, own: Rules) -> str:
     return next((category for category, pattern in own + BUILT_IN if re.search(pattern, name, re.I)), OTHER)
 
 
