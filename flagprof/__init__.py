@@ -4,7 +4,6 @@ The names in ``__all__`` are the whole public API. They load on first use, becau
 at the start of every rank.
 """
 
-__version__ = "0.1.0"
 __all__ = [
     "FlagprofError",
     "ProfileConfig",
@@ -24,11 +23,13 @@ if TYPE_CHECKING:
     from flagprof.config.compose import register_config
     from flagprof.config.schema import ProfileConfig
     from flagprof.errors import FlagprofError
+    from flagprof.version import __version__
 
 _HOMES = {
     "FlagprofError": "flagprof.errors",
     "ProfileConfig": "flagprof.config.schema",
     "StepProfiler": "flagprof.capture.profiler",
+    "__version__": "flagprof.version",
     "diff": "flagprof.api",
     "kernels": "flagprof.api",
     "ranks": "flagprof.api",

@@ -4,6 +4,10 @@ import gzip
 import json
 from pathlib import Path
 
+from flagprof.config.plan import Plan
+from flagprof.config.selection import Ranks, Window
+from flagprof.model.manifest import Manifest
+
 
 class Kineto:
     def __init__(self, rank=0, **metadata):
@@ -53,3 +57,8 @@ def steady(kernels=(("gemm", 100), ("add", 20)), steps=4, wall=1000, rank=0, **m
             trace.kernel(name, now + 1, dur=duration)
             now += duration + 3
     return trace
+
+
+def manifest(**fields):
+    plan = Plan(Window(0, 1), Ranks(), "torch", "profile")
+    return Manifest("run", 0, 0, 1, 1, "node0", 1, 0, plan, [], {}, **fields)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import random
 
-from flagprof.analysis.diff import Thresholds, diff
-from flagprof.analysis.summary import Rank, Run, Step
+from flagprof.analysis.diff.compare import Thresholds, diff
+from flagprof.model.summary import Rank, Run, Source, Step
 
 RUNS, STEPS = 3, 6
 NOISE = {
@@ -27,7 +27,7 @@ def simulate(rng: random.Random, noise: str, effect: float) -> list[Run]:
                 round(rng.gauss(level[name], 1e8 * within)) for name, (within, _) in NOISE[noise].items()
             )
             steps.append(Step(number, wall_ns, wall_ns, kernels=600, kernel_ns=kernel_ns))
-        runs.append(Run("simulated", [Rank("simulated", rank=0, kernels=600 * STEPS, steps=steps)]))
+        runs.append(Run("simulated", [Rank(Source("simulated"), rank=0, kernels=600 * STEPS, steps=steps)]))
     return runs
 
 

@@ -62,12 +62,14 @@ def write_repeated(source: Path, target: Path, times: int) -> None:
 
 
 def write_run(source: Path, directory: Path, ranks: int) -> None:
-    from flagprof.analysis.timeline import find_marks
     from flagprof.config.identity import Identity
     from flagprof.config.plan import Plan
     from flagprof.config.selection import Ranks, Window
-    from flagprof.store import count
-    from flagprof.store.manifest import Capture, open_rank
+    from flagprof.model.manifest import Capture, CaptureState, Outcome
+    from flagprof.model.records import StepRecord
+    from flagprof.sidecar import count
+    from flagprof.store.folder import open_rank
+    from flagprof.summarise.marks import find_marks
     from flagprof.traces import readers
 
     marks = find_marks(readers.read(source))
@@ -76,11 +78,10 @@ def write_run(source: Path, directory: Path, ranks: int) -> None:
     first = None
     for rank in range(ranks):
         folder, manifest = open_rank(plan, Identity(rank, ranks, rank % 8, 8), ["train.py"])
-        manifest.outcome, manifest.captures = "captured", [Capture("capture", "saved", gpu=True)]
-        manifest.save(folder)
+        manifest.outcome, manifest.captures = Outcome.CAPTURED, [Capture("capture", CaptureState.SAVED, gpu=True)]
+        folder.write_manifest(manifest)
         for mark in marks:
-            times = {"start_ns": mark.start_ns, "host_ns": mark.end_ns - mark.start_ns}
-            folder.append({"record": "step", "step": mark.step, "capture": "capture"} | times)
+            folder.append(StepRecord(mark.step, mark.start_ns, None, mark.end_ns - mark.start_ns, "capture"))
         if first is None:
             (folder.path / "capture.pt.trace.json.gz").symlink_to(source)
             count.count(folder, "capture")

@@ -1,1 +1,1 @@
-"""Tables in, dataclasses out, no I/O."""
+"""Runs in, answers out, with no I/O."""

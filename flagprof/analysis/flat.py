@@ -9,10 +9,9 @@ from dataclasses import dataclass
 from itertools import chain
 from typing import Any, NamedTuple
 
-from flagprof.analysis.attribution import NO_OPERATOR
-from flagprof.analysis.categories import COPIES, Rules, categorise
-from flagprof.analysis.summary import Rank
 from flagprof.errors import FlagprofError
+from flagprof.model.categories import COPIES, Rules, categorise
+from flagprof.model.summary import NO_OPERATOR, Rank
 
 
 @dataclass

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from flagprof.analysis.summary import Rank, Run, Usage
 from flagprof.config.selection import Ranks, compact
 from flagprof.errors import FlagprofError
+from flagprof.model.summary import Rank, Run, Usage
 
 
 def narrow(run: Run, ranks: str | None, steps: str | None) -> Run:
@@ -32,7 +32,7 @@ def _with_steps(rank: Rank, wanted: set[int]) -> Rank:
             replace(each, steps={step: counted for step, counted in each.steps.items() if step in wanted})
             for each in rank.launched
         ],
-        findings=[],
+        caveats=[],
     )
 
 

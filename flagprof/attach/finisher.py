@@ -13,9 +13,9 @@ import subprocess
 from pathlib import Path
 
 from flagprof.errors import say
-from flagprof.store import count
+from flagprof.model.manifest import CaptureState, Outcome
+from flagprof.sidecar import count
 from flagprof.store.folder import RankFolder
-from flagprof.store.manifest import Manifest
 
 PROFILER_ENDED = b"\0"
 LOG = "profiler.log"
@@ -71,19 +71,21 @@ def _finish(command: list[str], env: dict[str, str], folder: RankFolder, timeout
             f"The profiler had not finished {timeout_s:g} s after the trainer ended, and was killed. "
             "Raise profile_finish_timeout, or capture fewer steps."
         )
-    manifest = Manifest.reopen(folder)
-    manifest.tool |= {"exit_status": profiler.returncode, "trainer_status": json.loads(said or "null")}
+    manifest = folder.read_manifest()
+    assert manifest.tool
+    manifest.tool.exit_status = profiler.returncode
+    manifest.tool.trainer_status = json.loads(said or "null")
     if said == b"null":
-        manifest.outcome, problem = "failed", f"The profiler did not start the trainer. See {LOG}."
+        manifest.outcome, problem = Outcome.FAILED, f"The profiler did not start the trainer. See {LOG}."
     elif profiler.returncode and not problem:
         problem = f"The profiler ended with status {profiler.returncode}. See {LOG}."
     if problem:
         manifest.problems.append(problem)
         say(f"WARNING: rank {manifest.rank}: {problem}")
-    traces = [capture for capture in manifest.captures if capture.state != "counters"]
+    traces = [capture for capture in manifest.captures if capture.state is not CaptureState.COUNTERS]
     for capture in traces:
-        capture.state = "saved"  # As far as the profiler goes: what its files hold is for the reader to say.
-    manifest.save(folder)
+        capture.state = CaptureState.SAVED  # As far as the profiler goes: what its files hold is for the reader to say.
+    folder.write_manifest(manifest)
     for capture in traces:
         count.main(str(folder.path), capture.name)
 

@@ -16,7 +16,7 @@ from flagprof.config.flags import read_overrides, take_flags
 from flagprof.config.identity import Identity
 from flagprof.config.plan import Plan, resolve
 from flagprof.errors import FlagprofError, say
-from flagprof.store.manifest import open_rank
+from flagprof.store.folder import open_rank
 
 if TYPE_CHECKING:
     from flagprof.capture.backends.external import ExternalBackend
@@ -42,7 +42,7 @@ def prepare(words: list[str], env: dict[str, str], plan_json: str | None) -> lis
     inject(env, folder.path, sys.executable, argv=command.argv_at_start)
     if outer:
         manifest.tool = outer
-        manifest.save(folder)
+        folder.write_manifest(manifest)
     elif backend and setting:
         from flagprof.attach.supervisor import supervise
 

@@ -26,8 +26,8 @@ from flagprof.attach import finisher
 from flagprof.capture.backends.external import Launch, Setting
 from flagprof.errors import FlagprofError, say
 from flagprof.masking import mask_command
+from flagprof.model.manifest import Manifest, ToolRun
 from flagprof.store.folder import RankFolder
-from flagprof.store.manifest import Manifest
 
 _FORWARDED = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
 _ENDING = _FORWARDED[:4]
@@ -49,13 +49,14 @@ def supervise(
         order = {"command": launch.command * execs + trainer, "leaving": str(control / "leaving"), "umask": umask}
         (control / "order.json").write_text(json.dumps(order | {"finish_timeout_s": setting.tool.finish_timeout_s}))
         output = launch.output.relative_to(folder.path) if launch.output.is_relative_to(folder.path) else launch.output
-        manifest.tool = launch.facts | {
-            "binary": setting.binary,
-            "command": mask_command(launch.command),
-            "output": str(output),
-            "leaving": order["leaving"],
-        }
-        manifest.save(folder)
+        manifest.tool = ToolRun(
+            binary=setting.binary,
+            output=str(output),
+            command=mask_command(launch.command),
+            leaving_file=str(control / "leaving"),
+            notes=launch.facts,
+        )
+        folder.write_manifest(manifest)
     except OSError as error:
         raise FlagprofError(f"{error.filename} cannot be written: {error.strerror}. Choose another folder.") from None
     listener = socket.socket(socket.AF_UNIX)

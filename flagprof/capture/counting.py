@@ -12,7 +12,8 @@ from typing import Any
 from flagprof.capture import tensorboard
 from flagprof.capture.disk import PATIENCE_S, Disk
 from flagprof.errors import say
-from flagprof.store.manifest import Capture
+from flagprof.model.manifest import Capture
+from flagprof.model.records import CountsRecord
 
 _DOING = "counting kernels"
 _WAIT_S = 240  # Other nodes wait 300 s for this one to finish.
@@ -45,7 +46,7 @@ class Counters:
         self._process: subprocess.Popen[bytes] | None = None
         self._offset = 0
         """Where in `steps.jsonl` the running process's records begin."""
-        self._counts: deque[dict[str, Any]] = deque()
+        self._counts: deque[CountsRecord] = deque()
         disk.poll(_DOING, self._advance)
 
     def count(self, capture: Capture) -> None:
@@ -57,7 +58,7 @@ class Counters:
         """For a backend that has been counting in a process of its own."""
         self._process = process
 
-    def take_counts(self) -> list[dict[str, Any]]:
+    def take_counts(self) -> list[CountsRecord]:
         """The `counts` records of the processes that have ended, where the trainer may have a use for them."""
         return [self._counts.popleft() for _ in range(len(self._counts))]
 
@@ -81,4 +82,4 @@ class Counters:
         if self._waiting and not self._process:
             names, self._waiting = self._waiting, []
             self._offset = folder.records_size()
-            self._process = start_helper(self.python, "flagprof.store.count", [str(folder.path), *names])
+            self._process = start_helper(self.python, "flagprof.sidecar.count", [str(folder.path), *names])

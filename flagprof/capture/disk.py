@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import copy
+import dataclasses
 import shutil
 import tempfile
 import threading
@@ -12,9 +14,11 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from queue import Empty, SimpleQueue
-from typing import Any
 
-from flagprof.store.folder import RankFolder, TornWriteError, publishing
+from flagprof.model.manifest import Manifest
+from flagprof.model.records import Record
+from flagprof.store.folder import RankFolder, TornWriteError
+from flagprof.store.publishing import publishing
 
 POLL_S = 0.5
 PATIENCE_S = 2
@@ -32,12 +36,12 @@ class Disk:
         """`report` is told of each failure, on either thread."""
         self.folder = folder
         self._report = report
-        self._records: deque[dict[str, Any]] = deque()
+        self._records: deque[Record] = deque()
         self._dropped_records = 0
         self._line_is_torn = False
-        self._manifest: dict[str, Any] = {}
-        self._amendments: dict[str, Any] = {}
-        self._written_manifest: dict[str, Any] = {}
+        self._manifest: Manifest | None = None
+        self._later_problems: list[str] | None = None
+        self._written_manifest: Manifest | None = None
         self._jobs: SimpleQueue[tuple[str, Job]] = SimpleQueue()
         self._polls: list[tuple[str, Job]] = []
         self._staged: set[Path] = set()
@@ -58,19 +62,20 @@ class Disk:
         """Those from `staging` that are still in the temporary folder."""
         return sorted(self._staged)
 
-    def add_record(self, record: dict[str, Any]) -> None:
+    def add_record(self, record: Record) -> None:
         """It is written within `POLL_S`. If that fails, it is tried again."""
         if len(self._records) < _BACKLOG:
             self._records.append(record)
         else:
             self._dropped_records += 1
 
-    def set_manifest(self, manifest: dict[str, Any]) -> None:
-        self._manifest, self._amendments = manifest, {}
+    def set_manifest(self, manifest: Manifest) -> None:
+        """Have it written as it is now."""
+        self._manifest, self._later_problems = copy.deepcopy(manifest), None
 
-    def amend_manifest(self, **fields: Any) -> None:
-        """Change some fields of the last one. Either thread may."""
-        self._amendments = fields
+    def amend_problems(self, problems: list[str]) -> None:
+        """Change the problems of the last manifest. Either thread may."""
+        self._later_problems = problems
 
     def run(self, doing: str, job: Job) -> None:
         """Have the thread do this, after the earlier jobs."""
@@ -162,8 +167,10 @@ class Disk:
             self._line_is_torn = False
 
     def _write_manifest(self) -> None:
-        manifest = self._manifest | self._amendments
-        if self._manifest and manifest != self._written_manifest:
+        manifest, problems = self._manifest, self._later_problems
+        if manifest and problems is not None:
+            manifest = dataclasses.replace(manifest, problems=problems)
+        if manifest and manifest != self._written_manifest:
             self.folder.write_manifest(manifest)
             self._written_manifest = manifest
 

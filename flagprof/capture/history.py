@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Sequence
 
 from flagprof.config.selection import Window, compact
-from flagprof.store.manifest import Capture
+from flagprof.model.manifest import Capture, CaptureState, Outcome, StepTimes
 
 _SAMPLE = 100
 
@@ -57,38 +57,42 @@ class History:
         if step in self._window:
             self._skipped.add(step)
 
-    def step_times(self) -> dict[str, int | None]:
-        samples: dict[str, Sequence[int]] = {"before": self._before, "during": self._during, "after": self._after}
-        return {when: sorted(times)[(len(times) - 1) // 2] if times else None for when, times in samples.items()}
+    def step_times(self) -> StepTimes:
+        return StepTimes(_median(self._before), _median(self._during), _median(self._after))
 
-    def outcome(self, captures: Sequence[Capture]) -> tuple[str, str | None]:
+    def outcome(self, captures: Sequence[Capture]) -> tuple[Outcome, str | None]:
         """How the run ended for this rank, and the problem with that, if there is one."""
         window = self._window
         if self.first is not None and window.passed(self.first):
-            return "window_passed", self._passed()
+            return Outcome.WINDOW_PASSED, self._passed()
         if self.first is None or self.last is None:
-            return "no_steps", (
+            return Outcome.NO_STEPS, (
                 "No training step was seen, so nothing was captured. If the trainer did train, flagprof does not "
                 "know its loop: mark the steps with flagprof.StepProfiler."
             )
-        if any(capture.state == "lost" or capture.failed for capture in captures):
-            return "failed", "The profiler failed, so a trace may be lost."
+        if any(capture.state is CaptureState.LOST or capture.failed for capture in captures):
+            return Outcome.FAILED, "The profiler failed, so a trace may be lost."
         if not window.planned:
-            return "watched", None
+            return Outcome.WATCHED, None
         if not self._captured and (self.last < window.start or window.every):
-            return "window_not_reached", (
+            return Outcome.WINDOW_NOT_REACHED, (
                 f"The window ({window}) was never reached: the last step was {self.last}, so nothing was captured. "
                 "Lower profile_step_start, or train for longer."
             )
         if not self._captured or len(self._captured | self._skipped) < window.due(self.first, self.last):
-            return "partial", (
+            return Outcome.PARTIAL, (
                 f"Only a part of the window ({window}) was captured: {compact(self._captured) or 'no step'}. "
                 f"Training ran from step {self.first} to step {self.last}."
             )
-        return "captured", None
+        return Outcome.CAPTURED, None
 
     def _passed(self) -> str:
         return (
             f"The window ({self._window}) had already passed when training began at step {self.first}, so nothing "
             f"was captured. Steps are absolute after a resume: set profile_step_start to {self.first} or more."
         )
+
+
+def _median(times: Sequence[int]) -> int | None:
+    """The lower median, which stays a whole number."""
+    return sorted(times)[(len(times) - 1) // 2] if times else None

@@ -16,7 +16,7 @@ from flagprof.config.identity import Identity
 from flagprof.config.plan import resolve
 from flagprof.config.tree import Tree
 from flagprof.errors import FlagprofError, say
-from flagprof.store.manifest import open_rank
+from flagprof.store.folder import open_rank
 
 _SOURCE = "explicit"
 

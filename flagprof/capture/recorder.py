@@ -12,7 +12,6 @@ import sys
 import time
 from collections import deque
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict
 from functools import partial
 from types import TracebackType
 from typing import Any, ClassVar
@@ -27,12 +26,12 @@ from flagprof.capture.memory import MemoryHistory
 from flagprof.capture.phases import Phases
 from flagprof.capture.schedule import AFTER_SLOW_STEP, Schedule
 from flagprof.capture.watch import Watch
-from flagprof.config.plan import Plan
 from flagprof.config.selection import RING_STEPS, Window
 from flagprof.errors import say
 from flagprof.masking import mask_text
+from flagprof.model.manifest import Capture, CaptureState, Manifest
+from flagprof.model.records import SkippedRecord, StepRecord, TriggerRecord
 from flagprof.store.folder import RankFolder
-from flagprof.store.manifest import Capture, Manifest
 
 _LONG_STALL_NS = 300 * 10**9  # Half of NCCL's default time-out.
 _LAST_WAIT_S = 30
@@ -43,7 +42,7 @@ class Recorder:
     _attached: ClassVar[Recorder | None] = None
 
     def __init__(self, folder: RankFolder, manifest: Manifest, python: str) -> None:
-        self.plan = Plan.from_json(manifest.plan)
+        self.plan = manifest.plan
         self.folder = folder
         self.manifest = manifest
         self.source: str | None = None
@@ -60,11 +59,11 @@ class Recorder:
         self._memory: MemoryHistory | None = None
         self._tracing = False
         """False for a window whose profiler failed to start: its steps are recorded all the same."""
-        self._current: dict[str, Any] | None = None
+        self._current: StepRecord | None = None
         self._marker: list[Any] = []
         self._schedule = Schedule(self.plan)
         self._watch: Watch | None = None
-        self._ring: deque[dict[str, Any]] | None = None
+        self._ring: deque[StepRecord] | None = None
         """While the backend traces every step: the records of the last few that no capture has taken."""
         self._closed = False
         self._pid = os.getpid()
@@ -75,9 +74,9 @@ class Recorder:
 
     @classmethod
     def attach(cls, folder: RankFolder, python: str) -> Recorder:
-        manifest = Manifest.reopen(folder)
+        manifest = folder.read_manifest()
         manifest.attached, manifest.pid = True, os.getpid()
-        manifest.save(folder)
+        folder.write_manifest(manifest)
         cls._attached = cls(folder, manifest, python)
         return cls._attached
 
@@ -125,19 +124,20 @@ class Recorder:
             with self.tolerating("marking a step"):
                 self._marker = [self._backend.open_range(f"ProfilerStep#{step}")]
                 self.phases.enable()
-        self._current = {"record": "step", "step": step, "start_ns": time.time_ns(), "boot_ns": _boot_ns()}
+        self._current = StepRecord(step, time.time_ns(), _boot_ns(), host_ns=0)
 
     def end(self, numbers: int = 1) -> None:
         """`numbers` is by how much the trainer's count of steps has risen in this one."""
         if not self.live or (record := self._current) is None:
             return
-        step, record["host_ns"] = record["step"], _boot_ns() - record["boot_ns"]
+        step = record.step
+        record = record._replace(host_ns=_boot_ns() - (record.boot_ns or 0))
         self._unmark(record)
-        timed_enough = self._history.finished(step, record["host_ns"], captured=self._capture is not None)
-        slow = not self._capture and self._schedule.is_slow(step, record["host_ns"])
+        timed_enough = self._history.finished(step, record.host_ns, captured=self._capture is not None)
+        slow = not self._capture and self._schedule.is_slow(step, record.host_ns)
         for skipped in filter(self._schedule.wants, range(step + 1, step + numbers)):
             self._history.skipped(skipped)
-            self._disk.add_record({"record": "skipped", "step": skipped})
+            self._disk.add_record(SkippedRecord(skipped))
         if self._capture:
             self._record(self._capture, record)
             if not self._schedule.wants(step + numbers):
@@ -147,7 +147,7 @@ class Recorder:
             if self._ring is not None:
                 self._ring.append(record)
         if slow:
-            self._catch(step, record["host_ns"])
+            self._catch(step, record.host_ns)
         if timed_enough:
             self._hand_over_manifest()
         self._pass_on_counts()
@@ -156,7 +156,7 @@ class Recorder:
         """Leave the open step unrecorded. Its kernels count as unassigned."""
         self._unmark(None)
 
-    def _unmark(self, record: dict[str, Any] | None) -> None:
+    def _unmark(self, record: StepRecord | None) -> None:
         self._current = None
         if self._marker and self.live:
             self.phases.disable()
@@ -164,27 +164,26 @@ class Recorder:
                 self._backend.close_range(self._marker.pop())
                 self._backend.step_ended(record)
 
-    def _record(self, capture: Capture, *records: dict[str, Any]) -> None:
+    def _record(self, capture: Capture, *records: StepRecord) -> None:
         for record in records:
-            self._disk.add_record(record | {"capture": capture.name})
+            self._disk.add_record(record._replace(capture=capture.name))
         self._disk.flush()  # So that the record survives a crash in the next step.
 
     def _answer(self, watch: Watch, step: int) -> None:
         """A request that comes late is refused, so that every rank that captures has the same steps."""
         with self.tolerating("reading a trigger"):
             request = watch.requests.popleft()
-            window = Window(int(request["start"]), int(request["end"]))
+            window = Window(request.start, request.end)
             if accepted := step <= window.start:
                 self._schedule.add(window)
-            answer = {"request": request["request"], "start": window.start, "end": window.end, "accepted": accepted}
-            self._disk.add_record({"record": "trigger", "step": step} | answer)
+            self._disk.add_record(TriggerRecord(step, request.name, window.start, window.end, accepted))
 
     def _catch(self, step: int, host_ns: int) -> None:
         self.manifest.slow_steps.append(step)
         what = "it and its neighbours" if self._ring else f"the next {AFTER_SLOW_STEP} steps"
         say(f"rank {self.manifest.rank}: step {step} was slow ({host_ns / 1e6:.1f} ms), so capturing {what}.")
         if self._ring:
-            self._start(self._ring[0]["step"], False, list(self._ring))
+            self._start(self._ring[0].step, False, list(self._ring))
 
     def close(self, hurried: bool = False) -> None:
         """`hurried` means that the job is failing: peers may be gone, and torchrun's kill may be 30 s away."""
@@ -193,7 +192,7 @@ class Recorder:
         with signals_held():
             self.abandon()
             if hurried and self._ring and not self._capture:
-                self._start(self._ring[0]["step"], False, list(self._ring))
+                self._start(self._ring[0].step, False, list(self._ring))
             self._stop(hurried=hurried, closing=True)
             self._end_ring(hurried)
             if helper := self._backend.finish():
@@ -239,7 +238,7 @@ class Recorder:
         if text not in self.manifest.problems:
             self.manifest.problems.append(text)
             say(f"WARNING: rank {self.manifest.rank}: {text}")
-            self._disk.amend_manifest(problems=list(self.manifest.problems))
+            self._disk.amend_problems(list(self.manifest.problems))
 
     @contextlib.contextmanager
     def tolerating(self, doing: str) -> Iterator[None]:
@@ -256,8 +255,8 @@ class Recorder:
         """Have it written soon, without waiting for that."""
         self.manifest.first_step, self.manifest.last_step = self._history.first, self._history.last
         self.manifest.steps_split = self._history.split
-        self.manifest.step_time_ns = self._history.step_times()
-        self._disk.set_manifest(asdict(self.manifest))
+        self.manifest.step_times = self._history.step_times()
+        self._disk.set_manifest(self.manifest)
 
     def _pass_on_counts(self) -> None:
         if not (counts := self._counters.take_counts()):
@@ -285,9 +284,9 @@ class Recorder:
                 self._ring = deque(maxlen=RING_STEPS)
         self.save()
 
-    def _start(self, step: int, first: bool, from_ring: Sequence[dict[str, Any]] = ()) -> None:
+    def _start(self, step: int, first: bool, from_ring: Sequence[StepRecord] = ()) -> None:
         captures = self.manifest.captures
-        if not captures or self._backend.state_after_stop == "saved":
+        if not captures or self._backend.state_after_stop == CaptureState.SAVED:
             captures.append(Capture(f"rank{self.manifest.rank}-step{step}", steps_from_ring=len(from_ring)))
         capture = self._capture = captures[-1]
         started = time.perf_counter_ns()
@@ -297,7 +296,7 @@ class Recorder:
             self._ring.clear()
         self._guard.arm()
         with signals_held():
-            capture.state, capture.gpu = "recording", bool(gpu.cuda())
+            capture.state, capture.gpu = CaptureState.RECORDING, bool(gpu.cuda())
             with self.tolerating("starting the profiler"):
                 self._backend.start(capture, first)
                 self._tracing = True
@@ -318,8 +317,8 @@ class Recorder:
                     stopped = True
             capture.failed |= not stopped
             capture.state = self._backend.state_after_stop
-            if capture.state == "saved" and not stopped:
-                capture.state = "lost"
+            if capture.state == CaptureState.SAVED and not stopped:
+                capture.state = CaptureState.LOST
             if self._memory:
                 with self.tolerating("saving the memory snapshot"):
                     self._memory.snapshot(f"rank{self.manifest.rank}-after-step{self._history.last}")
@@ -328,7 +327,7 @@ class Recorder:
             self.save()
             if stopped:
                 say(f"rank {self.manifest.rank}: window closed in {stall_ns / 1e9:.2f} s; see {self.folder.path}")
-            if capture.state == "saved" and not self._backend.counts_itself:
+            if capture.state == CaptureState.SAVED and not self._backend.counts_itself:
                 self._counters.count(capture)
             if stall_ns > _LONG_STALL_NS:
                 self.problem("Saving took so long that waiting ranks could time out. Capture fewer steps.")
@@ -349,7 +348,7 @@ class Recorder:
         """The trainer is starting a profiler of its own, and two cannot run."""
         if (self._capture or self._ring is not None) and self.live:
             self.problem("The trainer started its own torch.profiler, which ended the window. Turn that one off.")
-            self._schedule.give_up(self._current["step"] if self._current else (self._history.last or 0) + 1)
+            self._schedule.give_up(self._current.step if self._current else (self._history.last or 0) + 1)
             self.abandon()
             self._stop(closing=True)
             self._end_ring(False)

@@ -7,6 +7,9 @@ import sys
 from collections.abc import Iterable
 from typing import Any
 
+from flagprof.model.records import CountsRecord
+from flagprof.model.verdicts import Completeness
+
 _MODULES = ("torch.utils.tensorboard.writer", "tensorboardX.writer")
 _LOGS_FROM_ONE = ("megatron", "megatron-bridge", "torchtitan", "transformers")
 
@@ -15,14 +18,14 @@ def is_imported() -> bool:
     return any(name in sys.modules for name in _MODULES)
 
 
-def write(writer: Any, counts: Iterable[dict[str, Any]], rank: int, step_source: str | None) -> None:
+def write(writer: Any, counts: Iterable[CountsRecord], rank: int, step_source: str | None) -> None:
     if not writer.all_writers:  # It has been closed since it was found, and would begin a new file.
         return
     for record in counts:
-        step = record["step"] + (step_source in _LOGS_FROM_ONE)
-        for name in ("kernels", "operators"):
-            if record[name] is not None and record["completeness"] != "lossy":
-                writer.add_scalar(f"flagprof/rank{rank}/{name}", record[name], step)
+        step = record.step + (step_source in _LOGS_FROM_ONE)
+        for name, count in (("kernels", record.kernels), ("operators", record.operators)):
+            if count is not None and record.completeness != Completeness.LOSSY:
+                writer.add_scalar(f"flagprof/rank{rank}/{name}", count, step)
     writer.flush()
 
 

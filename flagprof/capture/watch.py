@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import contextlib
 from collections import deque
-from typing import Any
 
 from flagprof.capture.disk import Disk
+from flagprof.model.records import Request
 
 
 class Watch:
     def __init__(self, disk: Disk) -> None:
         self._folder = disk.folder
-        self.requests: deque[dict[str, Any]] = deque()
+        self.requests: deque[Request] = deque()
         """To be answered."""
         self._seen: set[str] = set()
         disk.poll("reading a trigger", self._look)

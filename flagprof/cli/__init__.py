@@ -14,10 +14,10 @@ from typing import Annotated
 
 import typer
 
-from flagprof import __version__
 from flagprof.cli import baseline, demo, diff, doctor, export, kernels, ranks, report, roofline, run, steps, trigger
 from flagprof.cli.writing import Output
 from flagprof.errors import FlagprofError, say
+from flagprof.version import __version__
 
 _STARTING_TRAINERS = ("run", "demo", "doctor")
 _NUMPY_ADDRESS_SPACE = 128 << 20

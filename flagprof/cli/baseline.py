@@ -31,10 +31,10 @@ def baseline(
     as_json: Json = False,
 ) -> None:
     """Save what `diff` needs of a run as one small file, fit to commit."""
+    from flagprof.analysis.diff.pairing import check_one_job
     from flagprof.analysis.narrowing import narrow
-    from flagprof.analysis.pairing import check_one_job
+    from flagprof.load.inputs import spare_inputs
     from flagprof.store.baseline import encode
-    from flagprof.store.inputs import spare_inputs
 
     reader = Reader(step_pattern, no_cache, None, scheduler, operators=True)
     whole = [each for path in paths for each in reader.runs(path, run)]

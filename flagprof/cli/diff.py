@@ -10,7 +10,7 @@ from flagprof.cli.reading import Categories, Json, NoCache, Reader, RunIds, Sche
 from flagprof.errors import FlagprofError, say
 
 if TYPE_CHECKING:
-    from flagprof.analysis.summary import Run
+    from flagprof.model.summary import Run
 
 _CHECK_CODES = {"regression": 1, "inconclusive": 3}
 _Numbers = Annotated[str | None, typer.Option(metavar="N", help="Only these on that side, as in 12 or 0-3,8.")]
@@ -45,7 +45,7 @@ def diff(
     as_json: Json = False,
 ) -> None:
     """What changed, by how much, and whether that is beyond the noise."""
-    from flagprof.analysis import diff as analysis
+    from flagprof.analysis.diff import compare as analysis
     from flagprof.analysis.narrowing import narrow
     from flagprof.output import json
     from flagprof.output.diff import show_diff

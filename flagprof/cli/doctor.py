@@ -41,7 +41,7 @@ def doctor(
     from flagprof.output import json
     from flagprof.output.doctor import show_diagnosis
     from flagprof.output.text import Page
-    from flagprof.store.folder import check_writable
+    from flagprof.store.publishing import check_writable
 
     given, unknown = take_flags(settings or [])
     if unknown:

@@ -2,6 +2,7 @@ from __future__ import annotations
 
 import contextlib
 import io
+from dataclasses import replace
 from enum import Enum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -23,8 +24,8 @@ from flagprof.cli.writing import Force, write_new
 from flagprof.errors import FlagprofError, printable, say
 
 if TYPE_CHECKING:
-    from flagprof.analysis.summary import Run
-    from flagprof.store.timelines import Timelines
+    from flagprof.analysis.excerpt import Excerpt
+    from flagprof.model.summary import Run
 
 _FORMATS = (".json", ".json.gz", ".parquet", ".csv")
 
@@ -57,10 +58,11 @@ def export(
 ) -> None:
     """Chosen ranks and steps as one timeline for Perfetto, or as a table for pandas and DuckDB."""
     reader = Reader(step_pattern, no_cache, None, None)
+    from flagprof.analysis.excerpt import Excerpt
     from flagprof.analysis.narrowing import narrow
+    from flagprof.load.inputs import spare_inputs
+    from flagprof.load.shelf import temporary_shelf
     from flagprof.output import json
-    from flagprof.store.inputs import spare_inputs
-    from flagprof.store.timelines import Timelines
 
     ending = next((each for each in _FORMATS if output.name.lower().endswith(each)), None)
     if ending is None:
@@ -78,13 +80,18 @@ def export(
         if name != "steps" or not any(each.steps for each in chosen.ranks):
             require_data(chosen)
         facts.update(run_id=chosen.run_id, completeness=chosen.completeness, alignment=None)
-        timelines = Timelines(chosen, path, step_pattern, step is not None) if name in (None, "events") else None
-        if timelines and is_timeline:
-            _write_timeline(partial, ending, chosen, timelines, facts)
+        excerpt = Excerpt(chosen, step is not None) if name in (None, "events") else None
+        if excerpt and is_timeline:
+            _write_timeline(partial, ending, excerpt, facts)
         else:
-            _write_table(partial, chosen, timelines, facts)
+            _write_table(partial, chosen, excerpt, facts)
 
-    with contextlib.redirect_stdout(io.StringIO()) if as_json else contextlib.nullcontext():
+    with (
+        temporary_shelf(rank) as shelf,
+        contextlib.redirect_stdout(io.StringIO()) if as_json else contextlib.nullcontext(),
+    ):
+        if name in (None, "events"):
+            reader.options = replace(reader.options, shelf=shelf)
         write_new(output, force, False, write)
     if facts["completeness"] != "complete":
         say(f"WARNING: The completeness of what was exported is {facts['completeness']}. `flagprof steps` says why.")
@@ -96,26 +103,29 @@ def export(
         print(printable(facts["alignment"]["summary"]))
 
 
-def _write_timeline(path: Path, ending: str, run: Run, timelines: Timelines, facts: dict[str, Any]) -> None:
+def _write_timeline(path: Path, ending: str, excerpt: Excerpt, facts: dict[str, Any]) -> None:
     from isal import igzip
 
     from flagprof.output.perfetto import timeline
 
-    surveys, aligner = timelines.survey()
-    facts["alignment"] = aligner.report()
+    facts["alignment"] = excerpt.aligner.report()
     with open(path, "wb") as raw, igzip.IGzipFile("", "wb", fileobj=raw) if ending.endswith(".gz") else raw as file:
-        for piece in timeline(run, surveys, facts["alignment"], timelines.of):
+        for piece in timeline(excerpt, facts["alignment"]):
             file.write(piece.encode())
 
 
-def _write_table(path: Path, run: Run, timelines: Timelines | None, facts: dict[str, Any]) -> None:
+def _write_table(path: Path, run: Run, excerpt: Excerpt | None, facts: dict[str, Any]) -> None:
     from flagprof.output import tables
 
     name = facts["table"]
-    if timelines:
-        surveys, aligner = timelines.survey()
-        facts["alignment"] = aligner.report()
-        parts = (part for each in surveys for one in timelines.of(each.rank) for part in tables.events(each, one))
+    if excerpt:
+        facts["alignment"] = excerpt.aligner.report()
+        parts = (
+            part
+            for each in excerpt.extents
+            for one in excerpt.timelines(each.rank)
+            for part in tables.events(each, one)
+        )
     elif name == "steps" and not any(rank.steps for rank in run.ranks):
         raise FlagprofError(f"{run.path} has no steps. Name their ranges with --step-pattern, or use --table kernels.")
     else:

@@ -50,7 +50,7 @@ def kernels(
     reader = Reader(step_pattern, no_cache, categories, scheduler, operators=by is By.operator)
     result = narrow(reader.run(path, run), rank, step)
     require_data(result)
-    profile = flat_profile(result.ranks, by.value, reader.options.lens.categories)
+    profile = flat_profile(result.ranks, by.value, reader.options.summary.categories)
     if as_json:
         print(json.dumps(json.kernels(result, profile)))
     else:

@@ -17,7 +17,7 @@ def ranks(
     as_json: Json = False,
 ) -> None:
     """Which rank holds the others up, and why."""
-    from flagprof.analysis.ranks import compare_ranks
+    from flagprof.analysis.job.ranks import compare_ranks
     from flagprof.output import json
     from flagprof.output.ranks import show_ranks
     from flagprof.output.text import Page

@@ -12,7 +12,7 @@ import typer
 from flagprof.errors import FlagprofError, say
 
 if TYPE_CHECKING:
-    from flagprof.analysis.summary import Run
+    from flagprof.model.summary import Run
 
 TracePath = Annotated[
     Path, typer.Argument(metavar="PATH", help="A run directory, a folder of anyone's traces, or one trace file.")
@@ -50,15 +50,15 @@ class Reader:
         scheduler: str | None,
         operators: bool = False,
     ) -> None:
-        from flagprof.analysis.summary import Lens
-        from flagprof.store.load import Options
+        from flagprof.load.options import LoadOptions
+        from flagprof.model.summary import SummaryOptions
 
         rules: tuple[tuple[str, str], ...] = ()
         if categories:
             from flagprof.config.categories import read_rules
 
             rules = read_rules(categories)
-        self.options = Options(None, Lens(step_pattern, rules, operators), not no_cache, scheduler)
+        self.options = LoadOptions(None, SummaryOptions(step_pattern, rules, operators), not no_cache, scheduler)
 
     def runs(self, path: Path, run_id: str | None = None) -> list[Run]:
         """One, unless the path is a baseline of repeats."""

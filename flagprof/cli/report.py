@@ -23,8 +23,8 @@ from flagprof.cli.writing import Force, write_new
 from flagprof.errors import FlagprofError, say
 
 if TYPE_CHECKING:
+    from flagprof.load.options import LoadOptions
     from flagprof.output.report.page import Plot
-    from flagprof.store.load import Options
 
 
 def report(
@@ -43,11 +43,11 @@ def report(
     as_json: Json = False,
 ) -> None:
     """One HTML page about a run, or about what changed between two. It opens offline."""
-    from flagprof.analysis.diff import Thresholds, diff
+    from flagprof.analysis.diff.compare import Thresholds, diff
+    from flagprof.analysis.diff.pairing import check_one_job
     from flagprof.analysis.narrowing import narrow
-    from flagprof.analysis.pairing import check_one_job
+    from flagprof.load.inputs import spare_inputs
     from flagprof.output.report.page import render
-    from flagprof.store.inputs import spare_inputs
 
     base_id, new_id = both_run_ids(run)
     sources = [(path, base_id)] + [(new or path, new_id)] * bool(new or new_id)
@@ -75,15 +75,15 @@ def report(
                 say(f"WARNING: {warning}")
         spare_inputs(output, whole, [categories])
         plots = [_roofline(each, replace(reader.options, run=run_id), rank) for each, run_id in sources]
-        partial.write_text(render(runs, plots, result, reader.options.lens.categories), encoding="utf-8")
+        partial.write_text(render(runs, plots, result, reader.options.summary.categories), encoding="utf-8")
 
     write_new(output, force, as_json, write)
 
 
-def _roofline(path: Path, options: Options, ranks: str | None) -> Plot:
+def _roofline(path: Path, options: LoadOptions, ranks: str | None) -> Plot:
+    from flagprof.api.roofline import Question, load_roofline
     from flagprof.output.report.page import Plot
     from flagprof.store.baseline import is_baseline
-    from flagprof.store.roofline import Question, load_roofline
 
     if is_baseline(path):
         return Plot(reason="A baseline keeps no shapes or counters. Give the run that it was saved from.")

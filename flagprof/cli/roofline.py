@@ -64,10 +64,10 @@ def roofline(
         path, more = Path(more[-1]), [str(path), *more[:-1]]
     options = replace(Reader(step_pattern, no_cache, None, None, operators=True).options, run=run)
 
+    from flagprof.api.roofline import Question, load_roofline
     from flagprof.output import json
     from flagprof.output.roofline import document, show_roofline
     from flagprof.output.text import Page
-    from flagprof.store.roofline import Question, load_roofline
 
     question = Question(
         dispatches=(*(dispatch or ()), *more),

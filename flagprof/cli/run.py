@@ -48,7 +48,7 @@ def run(
 
 def _check_softly(job: Job) -> None:
     """A dry run often happens on a login node, which need not have torch or the trainer."""
-    from flagprof.store.folder import check_writable
+    from flagprof.store.publishing import check_writable
 
     if job.plan:
         check_writable(Path(job.plan.directory))

@@ -25,25 +25,25 @@ def trigger(
 ) -> None:
     """Capture the next steps of a running job, through a disk that its ranks see."""
     from flagprof.config.selection import compact
+    from flagprof.live import trigger as asking
+    from flagprof.live.tail import open_tails
     from flagprof.output import json
-    from flagprof.store import trigger as asking
-    from flagprof.store.tail import open_tails
 
     tails = asking.choose(open_tails(path, run), ranks)
     window = asking.plan_window(tails, steps, lead)
-    name = asking.request(tails, window)
-    say(f"Asked rank(s) {compact(tail.rank for tail in tails)} of run {tails[0].manifest['run_id']} for {window}.")
-    outcomes = asking.await_outcomes(tails, name, window, timeout)
+    request = asking.send_request(tails, window)
+    say(f"Asked rank(s) {compact(tail.rank for tail in tails)} of run {tails[0].manifest.run_id} for {window}.")
+    replies = asking.await_replies(tails, request, timeout)
     alike: dict[tuple[str, str], list[int]] = {}
-    for each in outcomes:
+    for each in replies:
         alike.setdefault((each.state, each.reason), []).append(each.rank)
     if as_json:
-        listed = [{"rank": each.rank, "state": each.state, "reason": each.reason or None} for each in outcomes]
+        listed = [{"rank": each.rank, "state": each.state, "reason": each.reason or None} for each in replies]
         print(json.dumps({"start": window.start, "end": window.end, "ranks": listed}))
     for (state, reason), numbers in () if as_json else alike.items():
         print(printable(f"Rank(s) {compact(numbers)}: {window} {state}{f': {reason}' * bool(reason)}"))
-    if missed := [each for each in outcomes if each.state not in asking.LANDED]:
+    if missed := [each for each in replies if not each.has_landed]:
         raise FlagprofError(
             f"The capture has not landed on rank(s) {compact(e.rank for e in missed)}: {missed[0].reason}."
         )
-    say(f"See it with: flagprof steps {shlex.quote(str(path))} --run {tails[0].manifest['run_id']}")
+    say(f"See it with: flagprof steps {shlex.quote(str(path))} --run {tails[0].manifest.run_id}")

@@ -17,7 +17,7 @@ Force = Annotated[bool, typer.Option("--force", help="Replace the output file if
 def write_new(path: Path, force: bool, as_json: bool, write: Callable[[Path], object]) -> None:
     """`write` gets a name beside `path`, which takes its place only once the file is whole."""
     from flagprof.output import json
-    from flagprof.store.folder import publishing
+    from flagprof.store.publishing import publishing
 
     if os.path.isdir(path):
         raise FlagprofError(f"{path} exists, and is a folder. Name a file to write.")

@@ -18,8 +18,9 @@ from flagprof.config import handover
 from flagprof.config.plan import Plan, resolve
 from flagprof.config.selection import Ranks, Window
 from flagprof.errors import FlagprofError
+from flagprof.load.loader import load
+from flagprof.load.options import LoadOptions
 from flagprof.runner.node import find_wrapper
-from flagprof.store.load import Options, load
 
 _WARM_UP = 5
 _TRAINING_STEPS = 20
@@ -117,7 +118,7 @@ def _run(command: list[str], env: dict[str, str], log_path: Path, timeout_s: flo
 def _count(phase: Phase, folder: Path, known: int | None) -> None:
     phase.launched, phase.traced = known, 0
     try:
-        (rank,) = load(folder, Options(use_cache=False)).ranks
+        (rank,) = load(folder, LoadOptions(use_cache=False)).ranks
     except FlagprofError as error:
         phase.notes.append(str(error))
         return

@@ -9,7 +9,7 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-import flagprof
+from flagprof.capture.profiler import StepProfiler
 
 
 def eager(torch: Any, nodes: int) -> Callable[[], None]:
@@ -75,7 +75,7 @@ def main() -> None:
         return tell(no_gpu=f"torch {torch.__version__} sees no GPU")
     tell(torch=torch.__version__, runtime=torch.version.hip or torch.version.cuda, device=torch.cuda.get_device_name())
     times = []
-    with flagprof.StepProfiler.from_config({}) as profiler:
+    with StepProfiler.from_config({}) as profiler:
         step = phases[args.phase](torch, args.nodes)
         for number in range(args.warm_up + args.steps):
             with profiler.step(number):

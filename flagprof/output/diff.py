@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from flagprof.analysis.changes import Change
-from flagprof.analysis.diff import COUNTS, Diff, Metric
+from flagprof.analysis.diff.changes import Change
+from flagprof.analysis.diff.compare import COUNTS, Diff, Metric
 from flagprof.analysis.statistics import IMPROVEMENT, REGRESSION
 from flagprof.output.text import Page, counted, milliseconds, number
 

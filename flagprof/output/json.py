@@ -6,9 +6,10 @@ import dataclasses
 import json
 from typing import Any
 
-from flagprof.analysis.diff import Diff
+from flagprof.analysis.diff.compare import Diff
 from flagprof.analysis.flat import FlatProfile
-from flagprof.analysis.summary import Rank, Run, Step
+from flagprof.model.manifest import StepTimes
+from flagprof.model.summary import Rank, Run, Step
 
 SCHEMA = 1
 
@@ -39,25 +40,32 @@ def diff(result: Diff) -> dict[str, Any]:
 
 def _rank(rank: Rank) -> dict[str, Any]:
     names = "rank attempt world_size host device source format step_source kernels kernel_ns unassigned_kernels"
-    captures = rank.manifest.get("captures", [])
+    manifest = rank.manifest
     return {name: getattr(rank, name) for name in names.split()} | {
+        "source": str(rank.source),
         "completeness": rank.completeness,
-        "reasons": [finding.reason for finding in rank.all_findings],
+        "reasons": [caveat.reason for caveat in rank.all_caveats],
         "checks": rank.checks,
         "check_results": {check: rank.result_of(check) for check in rank.checks},
         "warnings": rank.warnings,
-        "outcome": rank.manifest.get("outcome"),
-        "slow_steps": rank.manifest.get("slow_steps", []),
-        "step_time_ns": rank.manifest.get("step_time_ns"),
-        "stall_ns": max((capture["stop_stall_ns"] for capture in captures if capture["stop_stall_ns"]), default=None),
+        "outcome": manifest.outcome if manifest else None,
+        "slow_steps": manifest.slow_steps if manifest else [],
+        "step_time_ns": _step_times(manifest.step_times) if manifest else None,
+        "stall_ns": manifest.longest_stop_stall_ns if manifest else None,
         "steps": [_step(step) for step in rank.steps],
     }
+
+
+def _step_times(times: StepTimes | None) -> dict[str, int | None]:
+    if times is None:
+        return {}
+    return {"before": times.before_ns, "during": times.during_ns, "after": times.after_ns}
 
 
 def _step(step: Step) -> dict[str, Any]:
     names = "step kernels kernel_ns operators host_ns wall_ns untimed_kernels completeness"
     return {name: getattr(step, name) for name in names.split()} | {
-        "reasons": [each.reason for each in step.findings],
+        "reasons": [each.reason for each in step.caveats],
         "breakdown": [{"part": part, "time_ns": time_ns} for part, time_ns in step.parts.items()],
         "phases": [{"phase": name} | vars(phase) for name, phase in step.phases.items()],
         "gaps": [vars(gap) for gap in step.gaps],

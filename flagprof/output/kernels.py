@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from flagprof.analysis.flat import FlatProfile, Row
-from flagprof.analysis.summary import Run
+from flagprof.model.summary import Run
 from flagprof.output.text import Page, counted, milliseconds, number, shorten
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from flagprof.analysis.diff import Diff
+from flagprof.analysis.diff.compare import Diff
 from flagprof.errors import printable
 from flagprof.output.diff import headline, metric_rows, scope, sections
 from flagprof.output.text import shorten

@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-import dataclasses
 import json
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
-from flagprof import __version__
-from flagprof.analysis.exported import describe
-from flagprof.analysis.slices import Survey, main_process
-from flagprof.analysis.summary import Rank, Run
-from flagprof.analysis.timeline import Timeline
-from flagprof.traces.exported import KEY, STEP_CATEGORY, STEP_NAME, TRACKS_PER_LANE, VERSION
-from flagprof.traces.model import NONE, Events, Integers, ends, events, joined
+from flagprof.analysis.excerpt import Excerpt, RankExtent, main_process
+from flagprof.model.events import NONE, Events, Integers, ends, events, joined
+from flagprof.model.exported import STEP_NAME
+from flagprof.model.timeline import Timeline
+from flagprof.store.export import KEY, STEP_CATEGORY, TRACKS_PER_LANE, header
 
 _ON_HOST = {"ranges": "user_annotation", "operators": "cpu_op", "calls": "cuda_runtime"}
 _ON_GPU = {"kernels": "kernel", "copies": "gpu_memcpy"}
@@ -24,27 +21,25 @@ _MARGIN_NS = 1000
 _CHUNK = 1 << 16
 
 
-def timeline(
-    run: Run, surveys: list[Survey], alignment: dict[str, Any], read: Callable[[Rank], Iterable[Timeline]]
-) -> Iterator[str]:
+def timeline(excerpt: Excerpt, alignment: dict[str, Any]) -> Iterator[str]:
     """The file's text, piece by piece."""
-    origin = min(each.first_ns + each.shift_ns for each in surveys if each.first_ns is not None) - _MARGIN_NS
+    extents = excerpt.extents
+    origin = min(each.first_ns + each.shift_ns for each in extents if each.first_ns is not None) - _MARGIN_NS
     pids, free = [], 1
-    for survey in surveys:
-        pids.append(list(range(free, free := free + 1 + len(survey.helpers))))
-    ranks = [dataclasses.asdict(describe(run, *pair)) for pair in zip(surveys, pids, strict=True)]
-    about = {"version": VERSION, "flagprof": __version__, "run_id": run.run_id, "origin_ns": origin}
+    for extent in extents:
+        pids.append(list(range(free, free := free + 1 + len(extent.helpers))))
+    ranks = [excerpt.describe(extent, own) for extent, own in zip(extents, pids, strict=True)]
     head = {
         "schemaVersion": 1,
         "displayTimeUnit": "ns",
         "baseTimeNanoseconds": max(origin, 0),
-        KEY: about | {"alignment": alignment, "ranks": ranks},
+        KEY: header(ranks, excerpt.run.run_id, origin, alignment),
     }
     note = {"ph": "i", "s": "g", "name": alignment["summary"], "pid": 1, "tid": 0, "ts": 0}
     yield f'{json.dumps(head)[:-1]},\n"traceEvents": [\n{json.dumps(note)}'
     writer = _Writer()
-    for survey, own in zip(surveys, pids, strict=True):
-        lines = writer.rank(survey, own, read(survey.rank), survey.shift_ns - origin)
+    for extent, own in zip(extents, pids, strict=True):
+        lines = writer.rank(extent, own, excerpt.timelines(extent.rank), extent.shift_ns - origin)
         yield from (",\n" + ",\n".join(chunk) for chunk in lines if chunk)
     yield "\n]}\n"
 
@@ -55,15 +50,17 @@ class _Writer:
         self._named: set[int] = set()
         self._flows = 0
 
-    def rank(self, survey: Survey, pids: list[int], parts: Iterable[Timeline], offset_ns: int) -> Iterator[list[str]]:
-        rank = survey.rank
+    def rank(
+        self, extent: RankExtent, pids: list[int], parts: Iterable[Timeline], offset_ns: int
+    ) -> Iterator[list[str]]:
+        rank = extent.rank
         title = ", ".join(filter(None, [rank.label, rank.host, rank.device]))
-        for pid, name in zip(pids, [title, *(f"{title}, process {each}" for each in survey.helpers)], strict=True):
+        for pid, name in zip(pids, [title, *(f"{title}, process {each}" for each in extent.helpers)], strict=True):
             yield [_about("process_name", pid, 0, name=name), _about("process_sort_index", pid, 0, sort_index=pid)]
         yield [_about("process_labels", pids[0], 0, labels=rank.completeness)]
         first_link = 0
         for part in parts:
-            pid_of = dict(zip(survey.helpers, pids[1:], strict=True)) | {main_process(part): pids[0]}
+            pid_of = dict(zip(extent.helpers, pids[1:], strict=True)) | {main_process(part): pids[0]}
             yield from self._capture(part, pid_of, offset_ns, first_link)
             # Ids may begin anew in each capture.
             linked = (part.trace.calls, part.trace.kernels, part.trace.copies)

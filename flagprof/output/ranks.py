@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from flagprof.analysis.ranks import Comparison, Standing
+from flagprof.analysis.job.ranks import Comparison, Standing
 from flagprof.config.selection import compact
 from flagprof.output.text import Page, milliseconds
 

@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Callable
 from statistics import median
 
-from flagprof.analysis.summary import Rank, Run, Step
 from flagprof.config.selection import compact
+from flagprof.model.summary import Rank, Run, Step
 from flagprof.output.text import Page, counted, milliseconds, number
 
 _WATCHED_SHOWN = 10
@@ -24,7 +24,9 @@ def warnings(run: Run) -> list[str]:
             speakers.setdefault(warning, []).append(rank)
     for warning, ranks in speakers.items():
         plain = [rank.rank for rank in ranks if rank.rank is not None and rank.manifest and not rank.attempt]
-        named = [rank.label if rank.manifest else rank.source for rank in ranks if not rank.manifest or rank.attempt]
+        named = [
+            rank.label if rank.manifest else str(rank.source) for rank in ranks if not rank.manifest or rank.attempt
+        ]
         who = [f"rank{'s' * (len(plain) > 1)} {compact(plain)}"] * bool(plain) + named
         lines.append(f"{', '.join(who)}: {warning}")
     return lines
@@ -40,7 +42,9 @@ def show_steps(page: Page, run: Run, top: int, breakdown: bool) -> None:
         page.line(f"  {top} of {len(run.ranks)} ranks follow, the least complete first. --top 0 shows all.", "dim")
     for rank in shown:
         page.line()
-        file = rank.source if rank.rank is not None and not rank.manifest and rank.source != run.path else None
+        file = (
+            str(rank.source) if rank.rank is not None and not rank.manifest and str(rank.source) != run.path else None
+        )
         page.line(", ".join(filter(None, [rank.label, rank.host, rank.device, file])) + f": {rank.completeness}")
         watched = [step for step in rank.steps if step.only_watched]
         hidden = {step.step for step in watched[:-_WATCHED_SHOWN]} if top else set()
@@ -86,7 +90,7 @@ def _show_files(page: Page, run: Run) -> None:
                 number(rank.kernels),
                 milliseconds(rank.kernel_ns),
                 rank.completeness,
-                rank.source,
+                str(rank.source),
             ]
             for rank in run.ranks
         ),
@@ -154,15 +158,18 @@ def _footnotes(rank: Rank) -> list[str]:
         lines.append("It is a summary with no timestamps, so it has no steps.")
     elif not rank.steps and not rank.manifest:
         lines.append("It has no steps. If its ranges mark them under other names, give --step-pattern.")
-    for finding in rank.all_findings:
-        steps = [step.step for step in rank.steps if finding in step.findings]
-        where = f"Step {compact(steps)}: " if steps and finding not in rank.findings else ""
-        lines.append(f"{where}{finding.reason}." if where else f"{finding.reason[0].upper()}{finding.reason[1:]}.")
-    if slow := rank.manifest.get("slow_steps"):
-        lines.append(f"Slow step(s) that set off a capture: {compact(slow)}.")
-    times = rank.manifest.get("step_time_ns", {})
-    if times.get("during"):
-        shown = ", ".join(f"{milliseconds(times[when])} {when}" for when in times if times[when])
-        stall = max(capture["stop_stall_ns"] or 0 for capture in rank.manifest["captures"])
+    for caveat in rank.all_caveats:
+        steps = [step.step for step in rank.steps if caveat in step.caveats]
+        where = f"Step {compact(steps)}: " if steps and caveat not in rank.caveats else ""
+        lines.append(f"{where}{caveat.reason}." if where else f"{caveat.reason[0].upper()}{caveat.reason[1:]}.")
+    if rank.manifest is None:
+        return lines
+    if rank.manifest.slow_steps:
+        lines.append(f"Slow step(s) that set off a capture: {compact(rank.manifest.slow_steps)}.")
+    times = rank.manifest.step_times
+    if times and times.during_ns:
+        medians = {"before": times.before_ns, "during": times.during_ns, "after": times.after_ns}
+        shown = ", ".join(f"{milliseconds(time_ns)} {when}" for when, time_ns in medians.items() if time_ns)
+        stall = rank.manifest.longest_stop_stall_ns or 0
         lines.append(f"Median step in ms: {shown} the window. Saving stalled training for {stall / 1e9:.2f} s.")
     return lines

@@ -12,11 +12,11 @@ import pyarrow.compute as pc
 import pyarrow.csv as csv
 import pyarrow.parquet as pq
 
-from flagprof.analysis.categories import categorise
-from flagprof.analysis.slices import Survey, steps_of
-from flagprof.analysis.summary import Rank
-from flagprof.analysis.timeline import Timeline
-from flagprof.traces.model import NONE, Integers
+from flagprof.analysis.excerpt import RankExtent
+from flagprof.model.categories import categorise
+from flagprof.model.events import NONE, Integers
+from flagprof.model.summary import Rank
+from flagprof.model.timeline import Timeline
 
 _TEXT = {"host", "source", "completeness", "reasons", "kind", "name", "category", "shapes"}
 _KINDS = {"kernels": "kernel", "copies": "copy", "calls": "call", "ranges": "range", "operators": "operator"}
@@ -36,7 +36,7 @@ _CHUNK = 1 << 16
 
 def steps(rank: Rank) -> pa.Table:
     columns = {name: [getattr(step, name) for step in rank.steps] for name in _OF_STEP}
-    reasons = [_valid("; ".join(finding.reason for finding in step.findings)) for step in rank.steps]
+    reasons = [_valid("; ".join(caveat.reason for caveat in step.caveats)) for step in rank.steps]
     return _table("steps", rank, len(rank.steps), host=rank.host, reasons=reasons, **columns)
 
 
@@ -53,28 +53,28 @@ def kernels(rank: Rank) -> pa.Table:
     return _table("kernels", rank, len(rows), kind=_KINDS[rank.unit], **columns)
 
 
-def events(survey: Survey, timeline: Timeline) -> Iterator[pa.Table]:
+def events(extent: RankExtent, timeline: Timeline) -> Iterator[pa.Table]:
     strings = pa.array([_valid(text) for text in timeline.trace.strings], pa.string())
     numbers = np.array([*(mark.step for mark in timeline.marks), NONE], np.int64)
     launches = {"kernels": timeline.kernel_launch_ns, "copies": timeline.copy_launch_ns}
-    for name, indexes in steps_of(timeline).items():
+    for name, indexes in timeline.row_steps().items():
         for first in range(0, len(indexes), _CHUNK):
             part = slice(first, first + _CHUNK)
             rows = getattr(timeline.trace, name)[part]
             yield _table(
                 "events",
-                survey.rank,
+                extent.rank,
                 len(rows),
                 step=_known(numbers[indexes[part]]),
                 kind=_KINDS[name],
                 name=strings.take(_known(rows["name"])),
-                start_ns=_known(rows["start_ns"], survey.shift_ns),
+                start_ns=_known(rows["start_ns"], extent.shift_ns),
                 duration_ns=pa.array(rows["duration_ns"].copy(), mask=rows["start_ns"] == NONE),
-                launch_ns=_known(launches[name][part], survey.shift_ns) if name in launches else None,
+                launch_ns=_known(launches[name][part], extent.shift_ns) if name in launches else None,
                 process=_known(rows["process"]),
                 correlation=_known(rows["link"]),
                 shapes=strings.take(_known(rows["detail"])),
-                shift_ns=survey.shift_ns,
+                shift_ns=extent.shift_ns,
                 **{"stream" if name in launches else "thread": _known(rows["lane"])},
             )
 
@@ -112,7 +112,7 @@ def _without_formulas(table: pa.Table) -> pa.Table:
 
 def _table(table: str, of: Rank, count: int, **columns: Any) -> pa.Table:
     """A column is a sequence, or one value for every row. One that is not given is null."""
-    columns |= {"rank": of.rank, "attempt": of.attempt, "source": of.source}
+    columns |= {"rank": of.rank, "attempt": of.attempt, "source": str(of.source)}
     arrays = []
     for column in SCHEMAS[table]:
         value = columns.get(column.name)

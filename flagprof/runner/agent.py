@@ -13,11 +13,11 @@ from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
 
-from flagprof import __version__
 from flagprof.config.identity import file_name
 from flagprof.errors import FlagprofError
 from flagprof.runner import messages, signals
 from flagprof.runner.node import Node, exit_status
+from flagprof.version import __version__
 
 _CHUNK = 1 << 18
 

@@ -16,12 +16,12 @@ from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import Any
 
-from flagprof import __version__
 from flagprof.errors import FlagprofError, say
 from flagprof.runner import messages, signals, transports
 from flagprof.runner.collection import Collection
 from flagprof.runner.job import Job
 from flagprof.runner.node import run_here
+from flagprof.version import __version__
 
 _READY_TIMEOUT_S = 600
 _STOP_TIMEOUT_S = 120  # torchrun itself kills after 30 s.

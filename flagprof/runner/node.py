@@ -22,7 +22,7 @@ from flagprof.config.identity import Identity
 from flagprof.config.plan import Plan
 from flagprof.errors import FlagprofError
 from flagprof.runner import flagscale, signals
-from flagprof.store.folder import check_writable, publishing
+from flagprof.store.publishing import check_writable, publishing
 
 
 @dataclass

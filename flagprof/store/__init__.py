@@ -1,1 +1,1 @@
-"""The run directory, and the way from a path to summaries of its ranks."""
+"""The stored formats, each with its frozen types, its version and its upgrade to the model."""

@@ -3,27 +3,39 @@
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 import msgspec
+from msgspec import Struct
 
-from flagprof.analysis.summary import Launched, Rank, Run, Usage
 from flagprof.errors import FlagprofError
-from flagprof.traces.model import Strings
+from flagprof.model.events import Strings
+from flagprof.model.summary import Launched, Rank, Run, Source, Usage
+from flagprof.store import summary as summary_format
+from flagprof.store.summary import RankV1
 
-FORMAT_VERSION = 1
-_MARK = b'"flagprof_baseline"'
+VERSION = 1
+_VERSION_KEY = b'"flagprof_baseline"'
 
 
-@dataclass
-class _Version:
+class AnyVersion(Struct, frozen=True):
     flagprof_baseline: int
 
 
-@dataclass
-class _File(_Version):
-    runs: list[Run]
+class RunV1(Struct, frozen=True):
+    path: str
+    ranks: list[RankV1]
+    run_id: str | None = None
+    other_runs: list[str] = []
+    missing_ranks: list[int] = []
+    unreadable: list[str] = []
+    ignored: list[str] = []
+    step_pattern: str | None = None
+
+
+class BaselineV1(AnyVersion, frozen=True):
+    runs: list[RunV1]
 
 
 def is_baseline(path: Path) -> bool:
@@ -31,68 +43,95 @@ def is_baseline(path: Path) -> bool:
         if not path.is_file():
             return False
         with open(path, "rb") as file:
-            return _MARK in file.read(256)
+            return _VERSION_KEY in file.read(256)
     except OSError:
         return False
 
 
 def encode(runs: list[Run]) -> bytes:
     """Without paths, hosts or kernels' shapes: the file is meant to be committed."""
-    kept = [
-        Run(f"run {index}", [_trimmed(rank) for rank in run.ranks], step_pattern=run.step_pattern)
-        for index, run in enumerate(runs)
-    ]
-    return msgspec.json.encode(_File(FORMAT_VERSION, kept)) + b"\n"
+    stored = []
+    for index, run in enumerate(runs):
+        ranks = [summary_format.to_stored(_trimmed(rank)) for rank in run.ranks]
+        stored.append(RunV1(f"run {index}", ranks, step_pattern=run.step_pattern))
+    return msgspec.json.encode(BaselineV1(VERSION, stored)) + b"\n"
 
 
 def read(path: Path) -> list[Run]:
     try:
-        data = path.read_bytes().removeprefix(b"\xef\xbb\xbf")
-        if msgspec.json.decode(data, type=_Version).flagprof_baseline > FORMAT_VERSION:
+        text = path.read_text(encoding="utf-8-sig")
+        if msgspec.json.decode(text, type=AnyVersion).flagprof_baseline > VERSION:
             raise FlagprofError(f"{path} is a baseline from a newer flagprof. Upgrade flagprof to read it.")
-        runs = msgspec.json.decode(data, type=_File).runs
-        if not runs or not all(run.ranks and all(map(_is_consistent, run.ranks)) for run in runs):
-            raise ValueError("its tables do not fit together")
+        return _upgrade(msgspec.json.decode(text, type=BaselineV1), path)
     except (OSError, ValueError, RecursionError) as error:
         raise FlagprofError(f"The baseline {path} cannot be read ({error}). Save it again.") from None
-    return [replace(run, path=str(path)) for run in runs]
+
+
+def _upgrade(stored: BaselineV1, path: Path) -> list[Run]:
+    runs = [
+        Run(
+            path=str(path),
+            ranks=[summary_format.upgrade(rank) for rank in run.ranks],
+            run_id=run.run_id,
+            other_runs=run.other_runs,
+            missing_ranks=run.missing_ranks,
+            unreadable=run.unreadable,
+            ignored=run.ignored,
+            step_pattern=run.step_pattern,
+            is_baseline=True,
+        )
+        for run in stored.runs
+    ]
+    has_ranks = bool(runs) and all(run.ranks for run in runs)
+    if not has_ranks or not all(_is_consistent(rank) for run in runs for rank in run.ranks):
+        raise ValueError("its tables do not fit together")
+    return runs
 
 
 def _trimmed(rank: Rank) -> Rank:
+    """Only what a diff uses, with only the names that it needs."""
     names = Strings()
 
     def renamed(usage: Usage) -> Usage:
         return replace(usage, name=[names[rank.names[index]] for index in usage.name])
 
-    by_operator: dict[int, Launched] = {}
-    for launched in rank.launched:
-        operator = names[rank.names[launched.operator]]
-        merged = by_operator.setdefault(operator, Launched(operator, names[""], names[""])).steps
-        for step, (calls, time_ns) in launched.steps.items():
-            before = merged.get(step, (0, 0))
-            merged[step] = before[0] + calls, before[1] + time_ns
+    launched = _merged_by_operator(rank, names)
     steps = [replace(step, usage=renamed(step.usage), gaps=[], copies=None) for step in rank.steps]
     unassigned = renamed(rank.unassigned)
+    label = f"rank {rank.rank}" if rank.manifest else os.path.basename(str(rank.source))
     return replace(
         rank,
-        source=f"rank {rank.rank}" if rank.manifest else os.path.basename(rank.source),
+        source=Source(label),
         host=None,
-        manifest={},
         warnings=[],
         steps=steps,
         unassigned=unassigned,
         unassigned_copies=None,
-        launched=list(by_operator.values()),
+        launched=launched,
         names=list(names),
+        contents=None,
     )
+
+
+def _merged_by_operator(rank: Rank, names: Strings) -> list[Launched]:
+    """One row for each operator, over all its shapes and kernels. The indexes are into `names`."""
+    rows: dict[int, Launched] = {}
+    for launched in rank.launched:
+        operator = names[rank.names[launched.operator]]
+        if operator not in rows:
+            rows[operator] = Launched(operator, shapes=names[""], kernel=names[""])
+        merged = rows[operator].steps
+        for step, (calls, time_ns) in launched.steps.items():
+            calls_so_far, time_so_far_ns = merged.get(step, (0, 0))
+            merged[step] = calls_so_far + calls, time_so_far_ns + time_ns
+    return list(rows.values())
 
 
 def _is_consistent(rank: Rank) -> bool:
+    """Whether its parallel lists have equal lengths, and every index has a name."""
     usages = [rank.unassigned, *(step.usage for step in rank.steps)]
+    if not all(len(usage.name) == len(usage.calls) == len(usage.time_ns) for usage in usages):
+        return False
     indexes = [index for usage in usages for index in usage.name]
     indexes += [index for each in rank.launched for index in (each.operator, each.shapes, each.kernel)]
-    return (
-        not rank.manifest
-        and all(len(usage.name) == len(usage.calls) == len(usage.time_ns) for usage in usages)
-        and all(0 <= index < len(rank.names) for index in indexes)
-    )
+    return all(0 <= index < len(rank.names) for index in indexes)

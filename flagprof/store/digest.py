@@ -1,7 +1,14 @@
-"""A capture's events as one Parquet file, with their summary in its footer."""
+"""A digest: one capture's events as a Parquet file, with their summary in its footer.
+
+Every event is a row. Its `table` column is an index into the footer's list of tables. Version 1 has no version, no
+such list and no summary that can be dated.
+"""
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
@@ -9,21 +16,50 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from flagprof.analysis.summary import Rank
-from flagprof.store.cache import code_stamp
-from flagprof.store.folder import publishing
-from flagprof.traces.model import EVENT, TABLES, Info, Trace, events, joined
+from flagprof.errors import FlagprofError
+from flagprof.model.events import NONE, TABLES, Events, Trace, events, joined
+from flagprof.model.summary import Rank
+from flagprof.store import summary as summary_format
+from flagprof.store import trace_info
+from flagprof.store.publishing import publishing
 
-ERRORS = (OSError, ValueError, KeyError, TypeError, pa.ArrowException)
-"""What a damaged digest raises."""
+VERSION = 2
+
+_COLUMNS_V1 = ("start_ns", "duration_ns", "name", "process", "lane", "link", "graph", "detail")
+_TABLES_V1 = ("kernels", "copies", "calls", "ranges", "operators")
+# Nothing can be counted without these. Any other may be absent.
+_REQUIRED_COLUMNS = {"table", "start_ns", "duration_ns", "name"}
+_REQUIRED_TABLES = {"kernels", "calls", "ranges"}
+
+_Footer = Mapping[bytes, bytes]
 
 
-def write(path: Path, trace: Trace, summary: Rank) -> None:
-    parts = [getattr(trace, name) for name in TABLES]
+class DigestError(FlagprofError):
+    """The digest is missing, damaged or from a newer flagprof."""
+
+
+@dataclass
+class DatedSummary:
+    """A summary, with the versions of the code that made it."""
+
+    rank: Rank
+    summary_version: int
+    read_by: dict[str, int]
+
+
+def write(path: Path, trace: Trace, summary: Rank, summary_version: int) -> None:
+    parts = [trace.tables[name] for name in _TABLES_V1]
     rows = joined(parts)
-    columns = {name: np.ascontiguousarray(rows[name]) for name in EVENT.names or ()}
-    columns["table"] = np.repeat(np.arange(len(TABLES), dtype=np.int8), [len(part) for part in parts])
-    footer = {"info": trace.info, "strings": trace.strings, "summary": summary, "summarised_by": code_stamp()}
+    columns = {name: np.ascontiguousarray(rows[name]) for name in _COLUMNS_V1}
+    columns["table"] = np.repeat(np.arange(len(parts), dtype=np.int8), [len(part) for part in parts])
+    footer = {
+        "flagprof_digest": VERSION,
+        "tables": _TABLES_V1,
+        "info": trace_info.to_stored(trace.info),
+        "strings": trace.strings,
+        "summary": summary_format.to_stored(summary),
+        "summary_version": summary_version,
+    }
     table = pa.table(columns)
     with (
         publishing(path) as partial,
@@ -34,24 +70,63 @@ def write(path: Path, trace: Trace, summary: Rank) -> None:
         writer.add_key_value_metadata({name: msgspec.json.encode(value) for name, value in footer.items()})
 
 
-def read_summary(path: Path) -> Rank | None:
-    """The stored summary, unless other code than this made it."""
-    with open(path, "rb") as file:
+def read_summary(path: Path) -> DatedSummary | None:
+    """Reads only the footer. None for a digest of version 1."""
+    with _refusing_damage(path), open(path, "rb") as file:
         footer = pq.read_metadata(file).metadata
-    if msgspec.json.decode(footer[b"summarised_by"]) != code_stamp():
-        return None
-    return msgspec.json.decode(footer[b"summary"], type=Rank)
+        if _version(footer, path) == 1:
+            return None
+        return DatedSummary(
+            summary_format.upgrade(msgspec.json.decode(footer[b"summary"], type=summary_format.RankV1)),
+            msgspec.json.decode(footer[b"summary_version"], type=int),
+            msgspec.json.decode(footer[b"info"], type=trace_info.InfoV1).read_by,
+        )
 
 
 def read(path: Path) -> Trace:
-    with open(path, "rb") as file:
+    """Columns and tables that this release does not know are passed over."""
+    with _refusing_damage(path), open(path, "rb") as file:
         parquet = pq.ParquetFile(file, page_checksum_verification=True)
-        footer, table = parquet.metadata.metadata, parquet.read(use_threads=False)
-    columns = {name: table[name].to_numpy() for name in table.column_names}
-    which = columns.pop("table")
-    rows = events(len(which), **columns)
-    return Trace(
-        msgspec.json.decode(footer[b"info"], type=Info),
-        msgspec.json.decode(footer[b"strings"], type=list[str]),
-        **{name: rows[which == index] for index, name in enumerate(TABLES)},
-    )
+        footer = parquet.metadata.metadata
+        table_names = _table_names(footer, path)
+        rows, table_of_row = _read_rows(parquet)
+        info = trace_info.upgrade(msgspec.json.decode(footer[b"info"], type=trace_info.InfoV1))
+        strings = msgspec.json.decode(footer[b"strings"], type=list[str])
+    info.absent_tables = [name for name in TABLES if name not in table_names]
+    tables = {name: rows[table_of_row == index] for index, name in enumerate(table_names) if name in TABLES}
+    return Trace(info, strings, **tables)
+
+
+def _version(footer: _Footer, path: Path) -> int:
+    version = int(footer.get(b"flagprof_digest", 1))
+    if version > VERSION:
+        raise DigestError(f"{path} is a digest of version {version}, from a newer flagprof. Upgrade flagprof.")
+    return version
+
+
+def _table_names(footer: _Footer, path: Path) -> list[str]:
+    if _version(footer, path) == 1:
+        return list(_TABLES_V1)
+    names = msgspec.json.decode(footer[b"tables"], type=list[str])
+    if missing := _REQUIRED_TABLES.difference(names):
+        raise ValueError(f"it has no table of {min(missing)}")
+    return names
+
+
+def _read_rows(parquet: pq.ParquetFile) -> tuple[Events, Events]:
+    """All events, and the index of each one's table. An absent column reads as NONE."""
+    present = set(parquet.schema_arrow.names)
+    if missing := _REQUIRED_COLUMNS - present:
+        raise ValueError(f"it has no column {min(missing)}")
+    known = [name for name in _COLUMNS_V1 if name in present]
+    table = parquet.read([*known, "table"], use_threads=False)
+    columns = dict.fromkeys(_COLUMNS_V1, NONE) | {name: table[name].to_numpy() for name in known}
+    return events(table.num_rows, **columns), table["table"].to_numpy()
+
+
+@contextlib.contextmanager
+def _refusing_damage(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError, KeyError, TypeError, AttributeError, pa.ArrowException) as error:
+        raise DigestError(f"The digest {path} cannot be read ({error}). Copy it again.") from None

@@ -1,25 +1,32 @@
-"""One rank's folder in a run directory. Standard library only: this is written from inside the trainer."""
+"""One rank's folder in a run directory. The trainer writes it, so this needs only the standard library."""
 
 from __future__ import annotations
 
-import contextlib
 import errno
 import json
 import os
 import re
-import tempfile
-from collections.abc import Iterator
+import sys
+import time
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from flagprof.config.identity import file_name
+from flagprof.config.identity import Identity, file_name, find_run_id
+from flagprof.config.plan import Plan
 from flagprof.errors import FlagprofError
+from flagprof.masking import mask_command
+from flagprof.model.manifest import Manifest
+from flagprof.model.records import CountsRecord, Record, Request
+from flagprof.store import manifest as manifest_format
+from flagprof.store import records as records_format
+from flagprof.store.publishing import PARTIAL, publishing, refusing_unwritable
+from flagprof.version import __version__
 
-FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
 RECORDS = "steps.jsonl"
 REQUESTS = "requests"
-PARTIAL = ".partial"
+_FOLDER_NAME = re.compile(r"rank(?P<rank>\d+)-attempt(?P<attempt>\d+)-")
 
 
 class TornWriteError(OSError):
@@ -33,35 +40,44 @@ class RankFolder:
     @classmethod
     def create(cls, run: Path, rank: int, restarts: int, host: str) -> tuple[RankFolder, int]:
         """A new folder and its attempt. torchrun does not count every restart, so earlier folders count too."""
-        with _refusing_unwritable(run.parent):
+        with refusing_unwritable(run.parent):
             run.mkdir(parents=True, exist_ok=True)
-            earlier = (re.match(rf"rank{rank}-attempt(\d+)-", name) for name in os.listdir(run))
-            attempt = max([restarts, *(int(match[1]) + 1 for match in earlier if match)])
+            attempt = restarts
+            for name in os.listdir(run):
+                earlier = _FOLDER_NAME.match(name)
+                if earlier and int(earlier["rank"]) == rank:
+                    attempt = max(attempt, int(earlier["attempt"]) + 1)
             path = run / f"rank{rank}-attempt{attempt}-{file_name(host)}-{os.getpid()}"
             path.mkdir()
             (path / RECORDS).touch()
         return cls(path), attempt
 
-    def write_manifest(self, manifest: dict[str, Any]) -> None:
+    def write_manifest(self, manifest: Manifest) -> None:
+        text = json.dumps(manifest_format.to_stored(manifest), indent=1) + "\n"
         with publishing(self.path / MANIFEST) as partial:
-            partial.write_text(json.dumps(manifest, indent=1) + "\n")
+            partial.write_text(text)
 
-    def read_manifest(self) -> dict[str, Any]:
+    def read_manifest(self) -> Manifest:
+        """What another process of this same rank wrote. Commands use `store.validation`, which trusts nothing."""
+        return manifest_format.upgrade(self.read_manifest_json())
+
+    def read_manifest_json(self) -> Any:
+        """The manifest as it is stored, if this release can read its version."""
         path = self.path / MANIFEST
         try:
-            manifest: dict[str, Any] = json.loads(path.read_bytes())
-            version = int(manifest["flagprof_format"])
+            stored = json.loads(path.read_bytes())
+            version = int(stored["flagprof_format"])
         except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
             raise FlagprofError(
                 f"{path} cannot be read ({error}). Copy it again, or give the path of a trace file in that folder."
             ) from None
-        if version > FORMAT_VERSION:
+        if version > manifest_format.VERSION:
             raise FlagprofError(f"{path} has format {version}, from a newer flagprof. Upgrade flagprof to read it.")
-        return manifest
+        return stored
 
-    def append(self, *records: dict[str, Any], after_torn_line: bool = False) -> None:
+    def append(self, *records: Record, after_torn_line: bool = False) -> None:
         """Add lines in one write, so that the trainer and the counting process can share the file."""
-        data = "".join(json.dumps(record) + "\n" for record in records).encode()
+        data = records_format.encode_lines(records)
         if after_torn_line:
             data = b"\n" + data
         with open(self.path / RECORDS, "ab", buffering=0) as file:
@@ -71,73 +87,75 @@ class RankFolder:
     def records_size(self) -> int:
         return (self.path / RECORDS).stat().st_size
 
-    def counts_from(self, offset: int) -> list[dict[str, Any]]:
-        """The `counts` records from this byte on. A watched rank has millions of others, which are not parsed."""
+    def counts_from(self, offset: int) -> list[CountsRecord]:
+        """The counts from this byte on. A watched rank has millions of other records, which are not parsed."""
         with open(self.path / RECORDS, "rb") as file:
             file.seek(offset)
-            return parse_records([line for line in file if line.startswith(b'{"record": "counts"')])
+            lines = [line for line in file if line.startswith(records_format.COUNTS_LINE_START)]
+        records, _ = records_format.decode_lines(lines)
+        return [record for record in records if isinstance(record, CountsRecord)]
 
-    def read_records(self) -> tuple[list[dict[str, Any]], int]:
+    def read_records(self) -> tuple[list[Record], int]:
         """The records, and the number of lines that a crash or a full disk left unreadable."""
         try:
             lines = (self.path / RECORDS).read_bytes().splitlines()
         except OSError:
             return [], 1
-        records = parse_records(lines)
-        return records, len(lines) - len(records)
+        return records_format.decode_lines(lines)
 
-    def add_request(self, name: str, start: int, end: int) -> None:
+    def add_request(self, request: Request) -> None:
         (self.path / REQUESTS).mkdir(exist_ok=True)
-        with publishing(self.path / REQUESTS / f"{name}.json") as partial:
-            partial.write_text(json.dumps({"request": name, "start": start, "end": end}))
+        with publishing(self.path / REQUESTS / f"{request.name}.json") as partial:
+            partial.write_bytes(records_format.encode_request(request))
 
-    def new_requests(self, seen: set[str]) -> Iterator[dict[str, Any]]:
+    def new_requests(self, seen: set[str]) -> Iterator[Request]:
+        """The requests whose files are not in `seen`, which are added to it. Other files are passed over."""
         for name in sorted(set(os.listdir(self.path / REQUESTS)) - seen):
-            if not name.endswith(PARTIAL):
-                text = (self.path / REQUESTS / name).read_bytes()
-                seen.add(name)
-                with contextlib.suppress(ValueError, RecursionError):
-                    yield json.loads(text)
+            if name.endswith(PARTIAL):
+                continue
+            data = (self.path / REQUESTS / name).read_bytes()
+            seen.add(name)
+            if request := records_format.decode_request(data):
+                yield request
 
 
-def parse_records(lines: list[bytes]) -> list[dict[str, Any]]:
-    records = []
-    for line in lines:
-        with contextlib.suppress(ValueError, RecursionError):
-            record = json.loads(line)
-            if isinstance(record, dict) and all(type(record.get(key)) is int for key in _needed(record)):
-                records.append(record)
-    return records
-
-
-def _needed(record: dict[str, Any]) -> tuple[str, ...]:
-    return ("step", "start_ns", "host_ns") if record.get("record") == "step" else ("step",)
-
-
-@contextlib.contextmanager
-def publishing(path: Path) -> Iterator[Path]:
-    """Yield a name to write to, which becomes `path` only once the file is whole."""
-    partial = path.with_name(f".{path.name}.{os.getpid()}{PARTIAL}")
+def is_rank_folder(folder: Path, names: list[str]) -> bool:
+    """`names` are the files in it. A folder that was renamed is known by its manifest."""
+    if MANIFEST not in names:
+        return False
+    if _FOLDER_NAME.match(folder.name):
+        return True
     try:
-        yield partial
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+        with open(folder / MANIFEST, "rb") as file:
+            return b'"flagprof_format"' in file.read(4096)
+    except OSError:
+        return False
 
 
-def check_writable(directory: Path, key: str = "profile_dir") -> None:
-    """Refuse a run directory that cannot be written, and leave nothing behind."""
-    with _refusing_unwritable(directory, key):
-        existing = next(path for path in (directory, *directory.parents) if os.path.lexists(path))
-        with tempfile.TemporaryFile(dir=existing, buffering=0) as file:
-            file.write(b"\n")
-
-
-@contextlib.contextmanager
-def _refusing_unwritable(directory: Path, key: str = "profile_dir") -> Iterator[None]:
+def open_rank(
+    plan: Plan, identity: Identity, command: Sequence[str], attached: bool = True
+) -> tuple[RankFolder, Manifest]:
+    """Make this rank's folder, visible at once with a first manifest."""
+    run_id, rendezvous = find_run_id(identity, os.environ)
+    host = os.uname().nodename
+    folder, attempt = RankFolder.create(Path(plan.directory, run_id), identity.rank, identity.restarts, host)
+    manifest = Manifest(
+        run_id=run_id,
+        rank=identity.rank,
+        attempt=attempt,
+        world_size=identity.world_size,
+        ranks_per_node=identity.per_node,
+        host=host,
+        pid=os.getpid(),
+        started_ns=time.time_ns(),
+        plan=plan.masked(),
+        command=mask_command(command),
+        versions={"flagprof": __version__, "python": sys.version.split()[0]},
+        rendezvous=rendezvous,
+        attached=attached,
+    )
     try:
-        yield
+        folder.write_manifest(manifest)
     except OSError as error:
-        raise FlagprofError(
-            f"Profiles cannot be written to {directory}: {error.strerror}. Set {key} to a folder that you can write to."
-        ) from None
+        raise FlagprofError(f"{folder.path} cannot be written: {error.strerror}. Set another profile_dir.") from None
+    return folder, manifest

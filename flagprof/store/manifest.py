@@ -1,46 +1,43 @@
-"""What `manifest.json` holds."""
+"""`manifest.json`, whose version is that of the whole run directory.
+
+The types are TypedDicts, because every selected rank writes a manifest as it starts, with the standard library alone.
+"""
 
 from __future__ import annotations
 
-import os
-import sys
-import time
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field, replace
-from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
-from flagprof import __version__
-from flagprof.config.identity import Identity, find_run_id
-from flagprof.config.plan import Plan
-from flagprof.errors import FlagprofError
-from flagprof.masking import mask_command, mask_text
-from flagprof.store.folder import FORMAT_VERSION, RankFolder
+from flagprof.model.manifest import Capture, CaptureState, Manifest, Outcome, StepTimes, ToolRun
+from flagprof.store import plan as plan_format
+from flagprof.store.plan import PlanV1
+
+VERSION = 1
+
+_OUTCOMES = {outcome.value: outcome for outcome in Outcome}
+_CAPTURE_STATES = {state.value: state for state in CaptureState}
 
 
-@dataclass
-class Capture:
-    """One session of the profiler."""
-
+class _RequiredCaptureV1(TypedDict):
     name: str
-    """What its files' names begin with."""
-    state: str = "recording"
-    """`recording`, `finishing` while an external profiler writes, then `saved`, `lost`, `elsewhere`,
-    or `counters` where there is no trace."""
-    failed: bool = False
-    """A call to start or stop it failed, so that it may hold only a part."""
-    steps_from_ring: int = 0
-    """How many of its steps had already run when it was opened."""
-    gpu: bool = False
-    """Whether the trainer was using a GPU, so that a trace without one has lost everything."""
-    start_stall_ns: int | None = None
-    stop_stall_ns: int | None = None
-    notes: dict[str, Any] = field(default_factory=dict)
-    """The backend's own facts, such as whether CUPTI was released."""
+    state: str
 
 
-@dataclass
-class Manifest:
+class CaptureV1(_RequiredCaptureV1, total=False):
+    failed: bool
+    steps_from_ring: int
+    gpu: bool
+    start_stall_ns: int | None
+    stop_stall_ns: int | None
+    notes: dict[str, Any]
+
+
+class StepTimesV1(TypedDict, total=False):
+    before: int | None
+    during: int | None
+    after: int | None
+
+
+class _RequiredManifestV1(TypedDict):
     flagprof_format: int
     run_id: str
     rank: int
@@ -50,81 +47,161 @@ class Manifest:
     host: str
     pid: int
     started_ns: int
-    plan: dict[str, Any]
+    plan: PlanV1
     command: list[str]
     versions: dict[str, str]
-    tool: dict[str, Any] = field(default_factory=dict)
-    """An external profiler's command, output folder and exit status."""
-    coordinates: dict[str, int] = field(default_factory=dict)
-    """The rank on each parallel axis, where Megatron knows it."""
-    rendezvous: str | None = None
-    step_source: str | None = None
-    first_step: int | None = None
-    last_step: int | None = None
-    slow_steps: list[int] = field(default_factory=list)
-    """Those that set off a capture."""
-    steps_split: bool = False
-    """The loop marked one step several times, as for each microbatch."""
-    outcome: str = "running"
-    """`running`, then `captured`, `partial`, `failed`, `window_passed`, `window_not_reached`,
-    `no_steps` or `watched`."""
-    problems: list[str] = field(default_factory=list)
-    captures: list[Capture] = field(default_factory=list)
-    step_time_ns: dict[str, int | None] = field(default_factory=dict)
-    """The median step on the host `before`, `during` and `after` the window."""
-    attached: bool = True
-    """False from the wrapper's start, or the trainer's exec, until the callback is inside the trainer's process."""
-    unwritten_records: int = 0
-    """Those that never reached `steps.jsonl`."""
-
-    def masked(self) -> Manifest:
-        """Without the secrets that earlier releases let through."""
-        tool = {key: value for key, value in self.tool.items() if key != "command"}
-        if isinstance(self.tool.get("command"), list):
-            tool["command"] = mask_command(list(map(str, self.tool["command"])))
-        return replace(
-            self,
-            command=mask_command(self.command),
-            plan=Plan.from_json(self.plan).masked().to_json(),
-            tool=tool,
-            problems=list(map(mask_text, self.problems)),
-        )
-
-    def save(self, folder: RankFolder) -> None:
-        folder.write_manifest(asdict(self))
-
-    @classmethod
-    def reopen(cls, folder: RankFolder) -> Manifest:
-        """Read back what another process of this same rank wrote."""
-        data = folder.read_manifest()
-        return cls(**{**data, "captures": [Capture(**capture) for capture in data["captures"]]})
 
 
-def open_rank(
-    plan: Plan, identity: Identity, command: Sequence[str], attached: bool = True
-) -> tuple[RankFolder, Manifest]:
-    """Make this rank's folder, visible at once with a first manifest."""
-    run_id, rendezvous = find_run_id(identity, os.environ)
-    host = os.uname().nodename
-    folder, attempt = RankFolder.create(Path(plan.directory, run_id), identity.rank, identity.restarts, host)
-    manifest = Manifest(
-        flagprof_format=FORMAT_VERSION,
-        run_id=run_id,
-        rank=identity.rank,
-        attempt=attempt,
-        world_size=identity.world_size,
-        ranks_per_node=identity.per_node,
-        host=host,
-        pid=os.getpid(),
-        started_ns=time.time_ns(),
-        plan=plan.masked().to_json(),
-        command=mask_command(command),
-        versions={"flagprof": __version__, "python": sys.version.split()[0]},
-        rendezvous=rendezvous,
-        attached=attached,
+class ManifestV1(_RequiredManifestV1, total=False):
+    tool: dict[str, Any]
+    """Empty without an external profiler. Its own notes stand beside the keys that every one has."""
+    coordinates: dict[str, int]
+    rendezvous: str | None
+    step_source: str | None
+    first_step: int | None
+    last_step: int | None
+    slow_steps: list[int]
+    steps_split: bool
+    outcome: str
+    problems: list[str]
+    captures: list[CaptureV1]
+    step_time_ns: StepTimesV1
+    attached: bool
+    unwritten_records: int
+
+
+def to_stored(manifest: Manifest) -> ManifestV1:
+    return ManifestV1(
+        flagprof_format=VERSION,
+        run_id=manifest.run_id,
+        rank=manifest.rank,
+        attempt=manifest.attempt,
+        world_size=manifest.world_size,
+        ranks_per_node=manifest.ranks_per_node,
+        host=manifest.host,
+        pid=manifest.pid,
+        started_ns=manifest.started_ns,
+        plan=plan_format.to_stored(manifest.plan),
+        command=manifest.command,
+        versions=manifest.versions,
+        tool=_stored_tool_run(manifest.tool),
+        coordinates=manifest.coordinates,
+        rendezvous=manifest.rendezvous,
+        step_source=manifest.step_source,
+        first_step=manifest.first_step,
+        last_step=manifest.last_step,
+        slow_steps=manifest.slow_steps,
+        steps_split=manifest.steps_split,
+        outcome=manifest.outcome.value,
+        problems=manifest.problems,
+        captures=[_stored_capture(capture) for capture in manifest.captures],
+        step_time_ns=_stored_step_times(manifest.step_times),
+        attached=manifest.attached,
+        unwritten_records=manifest.unwritten_records,
     )
-    try:
-        manifest.save(folder)
-    except OSError as error:
-        raise FlagprofError(f"{folder.path} cannot be written: {error.strerror}. Set another profile_dir.") from None
-    return folder, manifest
+
+
+def upgrade(stored: ManifestV1) -> Manifest:
+    return Manifest(
+        run_id=stored["run_id"],
+        rank=stored["rank"],
+        attempt=stored["attempt"],
+        world_size=stored["world_size"],
+        ranks_per_node=stored["ranks_per_node"],
+        host=stored["host"],
+        pid=stored["pid"],
+        started_ns=stored["started_ns"],
+        plan=plan_format.upgrade(stored["plan"]),
+        command=stored["command"],
+        versions=stored["versions"],
+        tool=_upgrade_tool_run(stored.get("tool", {})),
+        coordinates=stored.get("coordinates", {}),
+        rendezvous=stored.get("rendezvous"),
+        step_source=stored.get("step_source"),
+        first_step=stored.get("first_step"),
+        last_step=stored.get("last_step"),
+        slow_steps=stored.get("slow_steps", []),
+        steps_split=stored.get("steps_split", False),
+        outcome=_OUTCOMES.get(stored.get("outcome", Outcome.RUNNING), Outcome.UNKNOWN),
+        problems=stored.get("problems", []),
+        captures=[_upgrade_capture(capture) for capture in stored.get("captures", [])],
+        step_times=_upgrade_step_times(stored.get("step_time_ns", {})),
+        attached=stored.get("attached", True),
+        unwritten_records=stored.get("unwritten_records", 0),
+    )
+
+
+def _stored_capture(capture: Capture) -> CaptureV1:
+    notes = dict(capture.notes)
+    if capture.stopped_early:
+        notes["stopped_early"] = True
+    return CaptureV1(
+        name=capture.name,
+        state=capture.state.value,
+        failed=capture.failed,
+        steps_from_ring=capture.steps_from_ring,
+        gpu=capture.gpu,
+        start_stall_ns=capture.start_stall_ns,
+        stop_stall_ns=capture.stop_stall_ns,
+        notes=notes,
+    )
+
+
+def _upgrade_capture(stored: CaptureV1) -> Capture:
+    notes = dict(stored.get("notes", {}))
+    stopped_early = bool(notes.pop("stopped_early", False))
+    return Capture(
+        name=stored["name"],
+        state=_CAPTURE_STATES.get(stored["state"], CaptureState.UNKNOWN),
+        failed=stored.get("failed", False),
+        steps_from_ring=stored.get("steps_from_ring", 0),
+        gpu=stored.get("gpu", False),
+        start_stall_ns=stored.get("start_stall_ns"),
+        stop_stall_ns=stored.get("stop_stall_ns"),
+        stopped_early=stopped_early,
+        notes=notes,
+    )
+
+
+def _stored_tool_run(tool: ToolRun | None) -> dict[str, Any]:
+    if tool is None:
+        return {}
+    stored = {**tool.notes, "binary": tool.binary, "output": tool.output}
+    if tool.command:
+        stored["command"] = tool.command
+    if tool.is_outer:
+        stored["outer"] = True
+    if tool.leaving_file:
+        stored["leaving"] = tool.leaving_file
+    if tool.exit_status is not None:
+        stored["exit_status"] = tool.exit_status
+        stored["trainer_status"] = tool.trainer_status
+    return stored
+
+
+def _upgrade_tool_run(stored: dict[str, Any]) -> ToolRun | None:
+    if not stored:
+        return None
+    rest = dict(stored)
+    return ToolRun(
+        binary=str(rest.pop("binary", "")),
+        output=str(rest.pop("output")),
+        command=[str(word) for word in rest.pop("command", [])],
+        is_outer=bool(rest.pop("outer", False)),
+        leaving_file=rest.pop("leaving", None),
+        exit_status=rest.pop("exit_status", None),
+        trainer_status=rest.pop("trainer_status", None),
+        notes=rest,
+    )
+
+
+def _stored_step_times(times: StepTimes | None) -> StepTimesV1:
+    if times is None:
+        return StepTimesV1()
+    return StepTimesV1(before=times.before_ns, during=times.during_ns, after=times.after_ns)
+
+
+def _upgrade_step_times(stored: StepTimesV1) -> StepTimes | None:
+    if not stored:
+        return None
+    return StepTimes(stored.get("before"), stored.get("during"), stored.get("after"))

@@ -1,1 +1,1 @@
-"""One columnar model of a trace, and a reader for each format."""
+"""Profilers' files, read into the model."""

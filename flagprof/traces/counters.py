@@ -4,17 +4,14 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
 from decimal import Decimal
 from pathlib import Path
 
 from flagprof.errors import FlagprofError
-from flagprof.traces.csv_table import Table, header
-from flagprof.traces.model import Info
-from flagprof.traces.stream import Stream
-
-Key = tuple[int, str]
-"""A dispatch's id and its kernel's name, on which passes are joined."""
+from flagprof.model.counters import Dispatch, Key
+from flagprof.model.events import Info
+from flagprof.traces.io.csv_table import Table, header
+from flagprof.traces.io.stream import Stream
 
 _ID = "Dispatch_ID", "Dispatch_Id", "Index", "dispatch"
 _NAME = "Kernel_Name", "KernelName", "kernel-name"
@@ -28,16 +25,6 @@ _NUMBER = re.compile(r"[-+]?(?:\d{1,30}\.?\d{0,30}|\.\d{1,30})(?:[eE][-+]?\d{1,2
 _TEXT_OPENER = 'kernel-name:"'
 _TEXT_VALUE = re.compile(r"\s*(\S.{0,200}?)\s{2,}([-+.\deE]+)(\(.*\))?\s*")
 _TEXT_NO_COUNTER = re.compile(r".* id|dispatch queue index|(?:grid|work group|shared memory|scratch) size|.gpr count")
-
-
-@dataclass
-class Dispatch:
-    id: int
-    name: str
-    spans: set[tuple[Decimal, Decimal]] = field(default_factory=set)
-    """Its start and end in each pass."""
-    counters: dict[str, float] = field(default_factory=dict)
-    grid: str | None = None
 
 
 def holds_counters(path: Path) -> bool:

@@ -4,21 +4,11 @@ from __future__ import annotations
 
 import math
 import re
-from dataclasses import dataclass
 from pathlib import Path
 
-from flagprof.traces.csv_table import Table
-from flagprof.traces.model import Info
-
-
-@dataclass(frozen=True)
-class Machine:
-    arch: str | None = None
-    name: str | None = None
-    compute_units: float | None = None
-    clock_mhz: float | None = None
-    lds_banks: float | None = None
-    partitioned: bool = False
+from flagprof.model.counters import Machine
+from flagprof.model.events import Info
+from flagprof.traces.io.csv_table import Table
 
 
 def read_sysinfo(path: Path) -> Machine:

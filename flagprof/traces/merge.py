@@ -6,7 +6,7 @@ import dataclasses
 
 import numpy as np
 
-from flagprof.traces.model import NONE, TABLES, Events, Strings, Trace, joined
+from flagprof.model.events import NONE, TABLES, Events, Strings, Trace, joined
 
 _NOTES = ("losses", "doubts", "repairs", "warnings", "blind_spots", "unread")
 
@@ -41,6 +41,7 @@ def merge(traces: list[Trace]) -> Trace:
         partial_by_design=any(each.partial_by_design for each in main),
         is_mixed=any(each.is_mixed for each in main),
         totals=[total for each in main for total in each.totals],
+        read_by={name: version for trace in traces for name, version in trace.info.read_by.items()},
         process_ranks={process: rank for each in main for process, rank in each.process_ranks.items()},
     )
     for name in _NOTES:

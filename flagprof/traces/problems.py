@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from flagprof.errors import FlagprofError
-from flagprof.traces.model import Info
+from flagprof.model.events import Info
 
 
 class NoDataError(FlagprofError):

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from flagprof.traces.model import NONE, TABLES, Events, Info, Strings, Trace, events, joined
+from flagprof.model.events import NONE, TABLES, Events, Info, Strings, Trace, events, joined
 
 _BATCH = 1 << 16
 _MAX_NS = 2**62

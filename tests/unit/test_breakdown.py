@@ -7,10 +7,10 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from flagprof.analysis.categories import categorise
-from flagprof.analysis.intervals import Cover
-from flagprof.analysis.steps import summarise
-from flagprof.analysis.summary import Lens
+from flagprof.model.categories import categorise
+from flagprof.model.intervals import IntervalSet
+from flagprof.model.summary import SummaryOptions
+from flagprof.summarise.steps import summarise
 from flagprof.traces import readers
 from support import assert_refused
 from synthetic import Kineto, steady
@@ -20,7 +20,7 @@ SPANS = st.lists(st.tuples(st.integers(1, 60), st.integers(0, 25)), max_size=8)
 
 @given(SPANS, st.integers(0, 90), st.integers(0, 40))
 def test_a_cover_agrees_with_counting_points(spans, start, length):
-    cover = Cover(np.array([s for s, _ in spans], int), np.array([s + n for s, n in spans], int))
+    cover = IntervalSet(np.array([s for s, _ in spans], int), np.array([s + n for s, n in spans], int))
     points, asked = {t for s, n in spans for t in range(s, s + n)}, range(start, start + length)
     assert cover.between(np.array([start]), np.array([asked.stop])).tolist() == [len(points.intersection(asked))]
     assert {t for hole in zip(*cover.holes(start, asked.stop), strict=True) for t in range(*hole)} == set(
@@ -45,7 +45,7 @@ def test_overlap_is_counted_once_and_the_parts_add_up(gemms, collectives, copies
             trace.kernel(name, launched=min(start, 40), ts=start, dur=length)
         points = {t for start, length in spans for t in range(start, start + length)} - covered
         expected[part], covered = 1000 * len(points), covered | points
-    (rank,) = summarise(readers.read(trace.write()), "test", Lens())
+    (rank,) = summarise(readers.read(trace.write()), "test", SummaryOptions())
     for step in rank.steps:
         assert sum(step.parts.values()) == step.wall_ns
         assert min(step.parts.values(), default=0) >= 0

@@ -9,9 +9,10 @@ from hypothesis import HealthCheck, assume, given, settings
 from hypothesis import strategies as st
 
 from flagprof import FlagprofError
-from flagprof.analysis.steps import summarise
-from flagprof.analysis.summary import Lens
-from flagprof.traces import readers, stream
+from flagprof.model.summary import SummaryOptions
+from flagprof.summarise.steps import summarise
+from flagprof.traces import readers
+from flagprof.traces.io import stream
 from support import DATA, SHARED, assert_refused, needs_shared
 from synthetic import Kineto, steady
 
@@ -19,7 +20,7 @@ in_one_folder = settings(suppress_health_check=[HealthCheck.function_scoped_fixt
 
 
 def read(path):
-    (rank,) = summarise(readers.read(Path(path)), "test", Lens())
+    (rank,) = summarise(readers.read(Path(path)), "test", SummaryOptions())
     return rank
 
 

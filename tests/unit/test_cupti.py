@@ -13,10 +13,11 @@ import pytest
 from flagprof.capture.cupti.decoder import BUFFERS, Decoder
 from flagprof.config.identity import Identity
 from flagprof.config.plan import resolve
+from flagprof.model.events import Strings
+from flagprof.sidecar.cupti.assemble import distance_after
+from flagprof.sidecar.cupti.records import decode
 from flagprof.store import digest
-from flagprof.store.manifest import open_rank
-from flagprof.traces import cupti_records
-from flagprof.traces.model import Strings
+from flagprof.store.folder import open_rank
 from support import DATA, wait_for
 
 pytestmark = pytest.mark.skipif(os.uname().machine != "x86_64", reason="the callbacks are x86-64 code")
@@ -51,11 +52,11 @@ class Session:
             self.decoder.send(**order)
 
     def counts(self):
-        return [(each["step"], each["kernels"], each["completeness"]) for each in self.folder.read_records()[0]]
+        return [(each.step, each.kernels, each.completeness) for each in self.folder.read_records()[0]]
 
     def finish(self):
         assert self.decoder.close().wait(60) == 0
-        return digest.read_summary(self.folder.path / f"{OPEN['open']}.parquet")
+        return digest.read_summary(self.folder.path / f"{OPEN['open']}.parquet").rank
 
 
 def test_the_counts_and_names_equal_torch_profilers(cli):
@@ -98,9 +99,9 @@ def test_dropped_records_make_a_step_lossy(cause):
 
 def test_an_unknown_record_is_never_misread():
     data = base64.b64decode(RECORDED["buffers"][0])
-    table, whole = cupti_records.decode(data[:216] + struct.pack("I", 99) + data[220:], lambda _: 0, Strings())
+    table, whole = decode(data[:216] + struct.pack("I", 99) + data[220:], lambda _: 0, Strings())
     assert (len(table), whole) == (1, False)
 
 
 def test_ids_wrap_around():
-    assert cupti_records.after([2**32 - 1, 3], 2**32 - 5).tolist() == [4, 8]
+    assert distance_after([2**32 - 1, 3], 2**32 - 5).tolist() == [4, 8]

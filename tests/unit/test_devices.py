@@ -1,7 +1,7 @@
 import pytest
 
 from flagprof.analysis.roofline.devices import recognised
-from flagprof.traces.machines import Machine
+from flagprof.model.counters import Machine
 
 
 @pytest.mark.parametrize(

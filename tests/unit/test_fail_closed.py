@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import vendor_files as files
-from flagprof.analysis.categories import categorise
+from flagprof.model.categories import categorise
 from flagprof.traces import readers
 from flagprof.traces.readers import kineto
 from support import SHARED, assert_refused, needs_shared

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from flagprof.analysis.steps import summarise
-from flagprof.analysis.summary import Lens
 from flagprof.errors import FlagprofError
+from flagprof.model.summary import SummaryOptions
+from flagprof.summarise.steps import summarise
 from flagprof.traces import readers
 from support import assert_refused, run
 from synthetic import steady
@@ -90,7 +90,7 @@ def test_damage_ends_in_a_message_or_a_salvage(name):
             data[chance.choice(busy)] = chance.randrange(256)
         path.write_bytes(data)
         try:
-            ranks = summarise(readers.read(path), name, Lens())
+            ranks = summarise(readers.read(path), name, SummaryOptions())
         except FlagprofError:
             outcomes.add("message")
             continue

@@ -2,7 +2,7 @@
 
 import pytest
 
-from flagprof.analysis.categories import categorise
+from flagprof.model.categories import categorise
 
 
 @pytest.mark.parametrize(

@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 import vendor_files as files
-from flagprof.analysis.steps import summarise
-from flagprof.analysis.summary import Lens
 from flagprof.errors import FlagprofError
+from flagprof.model.summary import SummaryOptions
+from flagprof.summarise.steps import summarise
 from flagprof.traces import readers
 from synthetic import steady
 from vendor_files import HEALTHY, T0, Work, counts, only
@@ -81,7 +81,7 @@ def test_windows_whose_ids_repeat_merge_into_one_trace():
     files.nsys(later, "out/deeper/report.2.sqlite")
     files.database("out/helper.sqlite", NVTX_EVENTS=["start end"])
     trace = readers.read_folder(Path("out"))
-    (rank,) = summarise(trace, "out", Lens())
+    (rank,) = summarise(trace, "out", SummaryOptions())
     assert {step.step: step.kernels for step in rank.steps} == {10: 2, 11: 3, 20: 2, 21: 3}
     assert (rank.completeness, set(trace.kernels["process"])) == ("complete", {4242})
     assert [rank.names[index] for index in rank.steps[3].usage.name] == ["other"]
@@ -94,7 +94,7 @@ def test_a_helper_with_no_kernels_casts_no_doubt():
     helper.kernels, helper.ranges, helper.calls = [], [], [("GetDevice", T0, T0 + 1, 1, 7)]
     files.rocprof_csv(Work(), "out/rank3_4242_")
     files.rocprof_csv(helper, "out/rank3_7_")
-    (rank,) = summarise(readers.read_folder(Path("out")), "out", Lens())
+    (rank,) = summarise(readers.read_folder(Path("out")), "out", SummaryOptions())
     assert (rank.kernels, rank.completeness) == (5, "complete")
 
 

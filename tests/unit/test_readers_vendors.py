@@ -6,10 +6,11 @@ from pathlib import Path
 import pytest
 
 import vendor_files as files
-from flagprof.analysis.steps import summarise
-from flagprof.analysis.summary import Lens
 from flagprof.errors import FlagprofError
+from flagprof.model.summary import SummaryOptions
 from flagprof.store import digest
+from flagprof.summarise.steps import summarise
+from flagprof.summarise.version import SUMMARY_VERSION
 from flagprof.traces import readers
 from flagprof.traces.readers import nsys_report
 from support import assert_refused, run
@@ -80,8 +81,8 @@ def test_a_summary_gives_totals_and_survives_a_digest(cli):
         ("c", 5),
     ]
     trace = readers.read(Path("s.csv"))
-    digest.write(Path("d.parquet"), trace, *summarise(trace, "s", Lens()))
-    assert summarise(digest.read(Path("d.parquet")), "s", Lens()) == summarise(trace, "s", Lens())
+    digest.write(Path("d.parquet"), trace, *summarise(trace, "s", SummaryOptions()), SUMMARY_VERSION)
+    assert summarise(digest.read(Path("d.parquet")), "s", SummaryOptions()) == summarise(trace, "s", SummaryOptions())
 
 
 @pytest.mark.parametrize(("name", "row"), [("renamed.csv", "hipMalloc"), ("p_marker_api_stats.csv", "step 10")])

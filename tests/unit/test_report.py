@@ -3,14 +3,14 @@ from pathlib import Path
 
 import pytest
 
-from flagprof.analysis.completeness import Finding, Level
-from flagprof.analysis.diff import Thresholds, diff
-from flagprof.analysis.summary import Rank, Run, Step, Usage
+from flagprof.analysis.diff.compare import Thresholds, diff
+from flagprof.model.summary import Rank, Run, Source, Step, Usage
+from flagprof.model.verdicts import Caveat, Level
 from flagprof.output.report import bars, heat
 from flagprof.output.report.page import Plot, render
 from flagprof.output.report.side import Side
 from support import assert_refused
-from synthetic import Kineto, steady
+from synthetic import Kineto, manifest, steady
 
 MS = 1_000_000
 
@@ -45,11 +45,11 @@ def large_job(names, watched, captured=4, late=777):
 
     usual = steps(40 * MS)
     ranks = [
-        Rank(f"rank-{n}", rank=n, kernels=1, names=names, steps=steps(5 * MS) if n == late else usual)
+        Rank(Source(f"rank-{n}"), rank=n, kernels=1, names=names, steps=steps(5 * MS) if n == late else usual)
         for n in range(1024)
     ]
     for rank in ranks:
-        rank.warnings, rank.manifest = [f"trouble {rank.rank} " * 200], {"command": [], "coordinates": {"pipeline": 0}}
+        rank.warnings, rank.manifest = [f"trouble {rank.rank} " * 200], manifest(coordinates={"pipeline": 0})
     return Run("job", ranks)
 
 
@@ -64,7 +64,7 @@ def test_a_diff_has_its_sections_in_order(cli):
 def test_the_waterfall_runs_from_zero_to_the_total():
     def run(**parts):
         steps = [Step(n, 0, sum(parts.values()), 1, 1, parts=parts) for n in range(2)]
-        return [Run("run", [Rank("rank", kernels=2, steps=steps)])]
+        return [Run("run", [Rank(Source("rank"), kernels=2, steps=steps)])]
 
     result = diff(run(gemm=100, idle=100), run(gemm=180, idle=80), Thresholds())
     falls = [(fall.name, fall.delta_ns, fall.left, fall.width) for fall in bars.waterfall(result, ()).falls]
@@ -72,11 +72,11 @@ def test_the_waterfall_runs_from_zero_to_the_total():
 
 
 def test_lost_kernels_do_not_read_as_a_speed_up():
-    def run(ns, *findings):
-        steps = [Step(n, ns, ns, 1, ns, findings=list(findings), parts={"gemm": ns}) for n in range(3)]
-        return Run("run", [Rank("rank", rank=0, kernels=3, steps=steps)])
+    def run(ns, *caveats):
+        steps = [Step(n, ns, ns, 1, ns, caveats=list(caveats), parts={"gemm": ns}) for n in range(3)]
+        return Run("run", [Rank(Source("rank"), rank=0, kernels=3, steps=steps)])
 
-    runs = [run(9 * MS), run(MS, Finding(Level.LOSSY, "launches have no kernel"))]
+    runs = [run(9 * MS), run(MS, Caveat(Level.LOSSY, "launches have no kernel"))]
     text = render(runs, [Plot(), Plot()], diff(runs[:1], runs[1:], Thresholds()))
     assert headline(text) == "Cannot tell: the new side is lossy"
     assert "Rank 0, step 0-2: launches have no kernel." in text
@@ -116,7 +116,7 @@ def test_a_baseline_of_repeats(cli):
 
 def test_a_job_that_was_only_watched():
     steps = [Step(n, 900 * MS if n == 1234 else 100 * MS) for n in range(3000)]
-    text = render([Run("job", [Rank("rank", rank=0, steps=steps)])], [Plot()], None)
+    text = render([Run("job", [Rank(Source("rank"), rank=0, steps=steps)])], [Plot()], None)
     assert headline(text) == "A step takes 100.00 ms on the host; no step has counts"
     assert "rank 0, step 1234: 900.00 ms" in text
     assert '<section id="answer" class="unknown">' in text
@@ -131,7 +131,9 @@ def test_one_late_rank_in_1024_stays_in_sight():
 def test_a_pipeline_stage_that_waits_less_is_not_late():
     def rank(number, stage):
         steps = [Step(n, 100 * MS, 100 * MS, 1, MS, collective_ns=(5 + 40 * stage) * MS) for n in range(3)]
-        return Rank("rank", rank=number, kernels=3, steps=steps, manifest={"coordinates": {"pipeline": stage}})
+        return Rank(
+            Source("rank"), rank=number, kernels=3, steps=steps, manifest=manifest(coordinates={"pipeline": stage})
+        )
 
     maps = heat.maps(Side.of("", Run("job", [rank(n, n // 2) for n in range(4)]), ()))
     (waits,) = (each for each in maps if each.title == "In collectives")

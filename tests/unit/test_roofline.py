@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 import pytest
 
 from flagprof.analysis.roofline import shapes
-from flagprof.analysis.summary import Launched, Rank
+from flagprof.model.summary import Launched, Rank, Source
 from support import DATA, assert_refused
 from synthetic import Kineto
 
@@ -158,7 +158,7 @@ def test_names_are_literal_and_nothing_is_overwritten(cli):
 
 
 def modelled(*launches, causal=False):
-    rank = Rank("built")
+    rank = Rank(Source("built"))
     for operator, dims, kernel, calls in launches:
         at = len(rank.names)
         rank.names += [operator, json.dumps([dims, [BF16] * len(dims)]), kernel]

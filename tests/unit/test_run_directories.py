@@ -11,7 +11,7 @@ import pytest
 
 import vendor_files as files
 from flagprof.config.identity import Identity, find_run_id
-from flagprof.store.tail import open_tails
+from flagprof.live.tail import open_tails
 from support import DATA, FLAGPROF, assert_refused, run
 from synthetic import steady
 
@@ -76,10 +76,10 @@ def test_a_live_run_is_followed_before_a_newer_one_that_has_ended(host):
     for path in killed.iterdir():
         os.utime(path, (0, 0))
     copy_run(run_id="ended", started_ns=3)
-    assert [tail.manifest["run_id"] for tail in open_tails(Path("run"), None)] == ["live"]
-    assert [tail.manifest["run_id"] for tail in open_tails(Path("run"), "ended")] == ["ended"]
+    assert [tail.manifest.run_id for tail in open_tails(Path("run"), None)] == ["live"]
+    assert [tail.manifest.run_id for tail in open_tails(Path("run"), "ended")] == ["ended"]
     shutil.rmtree(live)
-    assert [tail.manifest["run_id"] for tail in open_tails(Path("run"), None)] == ["ended"]
+    assert [tail.manifest.run_id for tail in open_tails(Path("run"), None)] == ["ended"]
 
 
 @pytest.mark.parametrize("job", ["PBS_JOBID", "LSB_JOBID", "SLURM_JOB_ID"])

@@ -4,9 +4,9 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from flagprof.analysis.intervals import self_times
-from flagprof.analysis.timeline import Mark, Timeline
-from flagprof.traces.model import Info, Trace, events
+from flagprof.model.events import Info, Trace, events
+from flagprof.model.intervals import self_times
+from flagprof.model.timeline import Mark, Timeline
 from synthetic import Kineto, steady
 
 

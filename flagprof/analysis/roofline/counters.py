@@ -7,8 +7,7 @@ import statistics
 from collections.abc import Mapping
 
 from flagprof.analysis.roofline.model import Point, total
-from flagprof.traces.counters import Dispatch
-from flagprof.traces.machines import Machine
+from flagprof.model.counters import Dispatch, Machine
 
 Weights = Mapping[str, float]
 """A figure is the sum of these counters, each times its weight."""

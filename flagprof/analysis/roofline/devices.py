@@ -6,7 +6,7 @@ import re
 
 from flagprof.analysis.roofline.model import LEVELS, Roofs
 from flagprof.errors import FlagprofError
-from flagprof.traces.machines import Machine
+from flagprof.model.counters import Machine
 
 _KINDS = "vector_fp64 vector_fp32 matrix_fp64 matrix_fp32 matrix_tf32 matrix_fp16 matrix_bf16 matrix_fp8 matrix_fp6"
 # In the order of _KINDS, with 0 where there is no such unit. NVIDIA's are TFLOP/s; AMD's are FLOPs per clock and CU.

@@ -9,9 +9,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from math import prod
 
-from flagprof.analysis.categories import categorise
 from flagprof.analysis.roofline.model import Point
-from flagprof.analysis.summary import Rank
+from flagprof.model.categories import categorise
+from flagprof.model.summary import Rank
 
 Shape = tuple[int, ...]
 

@@ -11,12 +11,12 @@ from typing import Any, ClassVar
 
 from flagprof.capture.disk import Disk
 from flagprof.capture.patching import after_import, observe
-from flagprof.config.plan import Plan
-from flagprof.store.manifest import Capture, Manifest
+from flagprof.model.manifest import Capture, CaptureState, Manifest
+from flagprof.model.records import StepRecord
 
 
 class Backend(ABC):
-    state_after_stop: ClassVar[str] = "saved"
+    state_after_stop: ClassVar[CaptureState] = CaptureState.SAVED
     """With anything but `saved`, another program writes one trace for all the windows."""
     writes_at_exit: ClassVar[bool] = False
     """The trace is written by this process's C exit handlers."""
@@ -27,9 +27,8 @@ class Backend(ABC):
 
     def __init__(self, manifest: Manifest, disk: Disk, make_way: Callable[[], None]) -> None:
         """Runs before the trainer's first line, so it imports nothing. `make_way` ends the window early."""
-        self.plan = Plan.from_json(manifest.plan)
+        self.plan = manifest.plan
         self.manifest = manifest
-        self.facts = manifest.tool
         self.disk = disk
         self.make_way = make_way
         self.driving_torch_profiler = False
@@ -62,7 +61,7 @@ class Backend(ABC):
     def training_begins(self, python: str) -> None:  # noqa: B027
         """The first step is about to run. `python` has flagprof's dependencies."""
 
-    def step_ended(self, record: dict[str, Any] | None) -> None:  # noqa: B027
+    def step_ended(self, record: StepRecord | None) -> None:  # noqa: B027
         """After the range of a traced step has closed. There is no record of one that did not finish."""
 
     def start_ring(self) -> None:

@@ -14,7 +14,9 @@ from typing import TYPE_CHECKING, Any
 
 from flagprof.capture import gpu
 from flagprof.capture.backends.base import Backend
-from flagprof.store.manifest import Capture
+from flagprof.model.manifest import Capture
+from flagprof.model.records import StepRecord
+from flagprof.store.records import to_stored
 
 if TYPE_CHECKING:
     import subprocess
@@ -61,11 +63,11 @@ class CuptiBackend(Backend):
     def close_range(self, handle: Any) -> None:
         self._ranges.append((*handle, *self._parts()[0].mark()))
 
-    def step_ended(self, record: dict[str, Any] | None) -> None:
+    def step_ended(self, record: StepRecord | None) -> None:
         ranges, self._ranges = self._ranges, []
         if record:
-            self._parts()[1].send(step=record, ranges=ranges)
-            self._flushes.put(record["step"])
+            self._parts()[1].send(step=to_stored(record), ranges=ranges)
+            self._flushes.put(record.step)
 
     def stop(self, capture: Capture, hurried: bool, final: bool) -> None:
         self._parts()[1].send(close=capture.name)

@@ -21,6 +21,7 @@ from flagprof.config.identity import Identity
 from flagprof.config.plan import Plan
 from flagprof.config.tools import BINARIES, Tool
 from flagprof.errors import FlagprofError
+from flagprof.model.manifest import CaptureState, ToolRun
 
 WINDOW_RANGE = "flagprof_window"
 HELP_TIMEOUT_S = 60
@@ -56,7 +57,7 @@ class Launch:
 
 
 class ExternalBackend(Backend):
-    state_after_stop = "finishing"
+    state_after_stop = CaptureState.FINISHING
     help_arguments: ClassVar[tuple[str, ...]] = ("--help",)
     required_options: ClassVar[tuple[str, ...]] = ()
     usual_folder: ClassVar[str]
@@ -73,7 +74,7 @@ class ExternalBackend(Backend):
         return run_bounded([binary, *cls.help_arguments], HELP_TIMEOUT_S, env)
 
     @staticmethod
-    def outer_session(identity: Identity, env: Mapping[str, str]) -> dict[str, Any] | None:
+    def outer_session(identity: Identity, env: Mapping[str, str]) -> ToolRun | None:
         """The manifest's facts about this profiler, if another launcher has already started it around the rank."""
         return None
 
@@ -129,14 +130,19 @@ class ExternalBackend(Backend):
             raise errors[0]
 
     @property
+    def tool_run(self) -> ToolRun:
+        assert self.manifest.tool
+        return self.manifest.tool
+
+    @property
     def timeout_s(self) -> float:
         return (self.plan.tool or Tool("")).control_timeout_s
 
     def leaving(self, number: int | None) -> None:
         """Tell the shim that this process now writes the report, and must get no more signals."""
-        if self.writes_at_exit:
+        if self.writes_at_exit and self.tool_run.leaving_file:
             with contextlib.suppress(OSError):
-                Path(self.facts["leaving"]).write_text(str(number or ""))
+                Path(self.tool_run.leaving_file).write_text(str(number or ""))
 
 
 def _listed_options(help_text: str) -> set[str]:

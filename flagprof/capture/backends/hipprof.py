@@ -14,7 +14,7 @@ from flagprof.capture import gpu
 from flagprof.capture.backends.external import ExternalBackend, Launch, Setting, run_bounded
 from flagprof.config.identity import Identity
 from flagprof.errors import FlagprofError
-from flagprof.store.manifest import Capture
+from flagprof.model.manifest import Capture, ToolRun
 
 _LATE_RECORDS_S = 0.2
 
@@ -47,7 +47,7 @@ class HipprofBackend(ExternalBackend):
         )
 
     @staticmethod
-    def outer_session(identity: Identity, env: Mapping[str, str]) -> dict[str, Any] | None:
+    def outer_session(identity: Identity, env: Mapping[str, str]) -> ToolRun | None:
         """The facts of the hipprof that FlagScale's wrapper has started around this rank, if it has."""
         session = env.get("HIPPROF_SESSION_ID", "")
         named = re.fullmatch(rf"(.+)_rank{identity.rank}_pid(\d+)", session)
@@ -56,19 +56,18 @@ class HipprofBackend(ExternalBackend):
         for output in Path(env["HIPPROF_OUTPUT_DIR"]).glob(f"*_global{identity.rank}_local*_pid{named[2]}"):
             if named[1].endswith("_" + output.name.rpartition("_global")[0]):  # Both have the host's name.
                 binary = env.get("HIPPROF_BIN_PATH") or "hipprof"
-                return {
-                    "binary": os.path.abspath(binary) if os.sep in binary else binary,
-                    "session": session,
-                    "output": os.path.abspath(output),
-                    "markers": False,
-                    "outer": True,
-                }
+                return ToolRun(
+                    binary=os.path.abspath(binary) if os.sep in binary else binary,
+                    output=os.path.abspath(output),
+                    is_outer=True,
+                    notes={"session": session, "markers": False},
+                )
         return None
 
     def start(self, capture: Capture, first_step: bool) -> None:
         from flagprof.capture.backends.roctx import Roctx
 
-        if self.facts["markers"] and not self._roctx:
+        if self.tool_run.notes["markers"] and not self._roctx:
             with contextlib.suppress(OSError):  # The recorded step times serve as well.
                 self._roctx = Roctx("libroctx64.so", "/opt/dtk/roctracer/lib/libroctx64.so")
         gpu.synchronize()
@@ -100,7 +99,7 @@ class HipprofBackend(ExternalBackend):
     def _client(self, action: str, hurried: bool = False) -> None:
         # The client must not itself be traced, so it does not get what hipprof preloaded into the trainer.
         env = {name: value for name, value in os.environ.items() if name != "LD_PRELOAD"}
-        command = [self.facts["binary"], "--session-client", self.facts["session"], action]
+        command = [self.tool_run.binary, "--session-client", self.tool_run.notes["session"], action]
         status, output = run_bounded(command, min(self.timeout_s, 5) if hurried else self.timeout_s, env)
         if status or "[ERROR]" in output:
             raise RuntimeError(f"hipprof {action} failed with status {status}: {output.strip()[-300:]}")

@@ -10,7 +10,7 @@ from typing import Any
 from flagprof.capture import gpu
 from flagprof.capture.backends.external import WINDOW_RANGE, ExternalBackend, Launch, Setting
 from flagprof.errors import FlagprofError
-from flagprof.store.manifest import Capture
+from flagprof.model.manifest import Capture, CaptureState
 
 # Each with its short form. The user's own argument takes its place.
 _DEFAULTS = {
@@ -79,7 +79,7 @@ class NsysBackend(ExternalBackend):
 class OuterNsysBackend(NsysBackend):
     """Megatron's meaning of `profile`: signal an nsys that the user put around the job with cudaProfilerApi."""
 
-    state_after_stop = "elsewhere"
+    state_after_stop = CaptureState.ELSEWHERE
 
     def _open_window(self) -> None:
         super()._open_window()

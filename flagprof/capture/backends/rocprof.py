@@ -20,7 +20,7 @@ from flagprof.capture.backends.external import (
 )
 from flagprof.config.tools import RERUNS
 from flagprof.errors import FlagprofError
-from flagprof.store.manifest import Capture
+from flagprof.model.manifest import Capture, CaptureState
 
 if TYPE_CHECKING:
     from flagprof.capture.backends.roctx import Roctx
@@ -48,7 +48,7 @@ class _RocprofBackend(ExternalBackend):
     def roctx(self) -> Roctx:
         from flagprof.capture.backends.roctx import Roctx
 
-        beside = os.path.join(os.path.dirname(os.path.realpath(self.facts["binary"])), "..", "lib", _LIBRARY)
+        beside = os.path.join(os.path.dirname(os.path.realpath(self.tool_run.binary)), "..", "lib", _LIBRARY)
         return Roctx(_LIBRARY, beside, needs=self.needs)
 
     def open_range(self, name: str) -> Any:
@@ -81,7 +81,7 @@ class Rocprofv3Backend(_RocprofBackend):
         return Launch(command, output, facts={"starts_paused": _is_on("--selected-regions", command)})
 
     def prepare(self) -> None:
-        self._paused = self.facts["starts_paused"]
+        self._paused = self.tool_run.notes["starts_paused"]
         self._pause()
 
     def start(self, capture: Capture, first_step: bool) -> None:
@@ -139,7 +139,7 @@ class RocprofSysBackend(_RocprofBackend):
 class RocprofComputeBackend(ExternalBackend):
     """Hardware counters of the whole job, in one pass. The tool has no window and no markers."""
 
-    state_after_stop = "counters"
+    state_after_stop = CaptureState.COUNTERS
     writes_at_exit = True
     help_arguments = ("profile", "--help")
     required_options = ("--set", "--no-roof")

@@ -16,7 +16,7 @@ from typing import Any
 
 from flagprof.capture import gpu
 from flagprof.capture.backends.base import Backend
-from flagprof.store.manifest import Capture
+from flagprof.model.manifest import Capture
 
 _TEARDOWN = "TEARDOWN_CUPTI"
 _MARGIN_S = 0.005  # Kineto drops records outside its window, and the GPU's clock is only close to the host's.
@@ -83,7 +83,7 @@ class TorchBackend(Backend):
                 reason = reason if final else _reason_to_keep_cupti()
             finally:
                 if capture.gpu and _kineto_stopped_early():
-                    capture.notes["stopped_early"] = True
+                    capture.stopped_early = True
                 session.profiler.use_device = None  # Or torch would synchronize again, with no bound.
                 until_saved.enter_context(_variable(_TEARDOWN, "0") if reason else _releasing_cupti())
                 with self._as_ours():

@@ -43,7 +43,9 @@ class Decoder:
         descriptors = {"pool": pool, "free": free[1], "filled": filled[0], "memory": memory}
         setup = json.dumps(descriptors | {"base": base, "buffers": BUFFERS})
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "pass_fds": list(descriptors.values())}
-        self._process = start_helper(python, "flagprof.store.live", [str(folder.path), setup], bufsize=0, **pipes)
+        self._process = start_helper(
+            python, "flagprof.sidecar.cupti.serve", [str(folder.path), setup], bufsize=0, **pipes
+        )
         assert self._process.stdin and self._process.stdout
         self._orders, self._answers = self._process.stdin, self._process.stdout
         os.close(pool)

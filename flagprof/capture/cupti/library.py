@@ -8,7 +8,7 @@ import re
 from pathlib import Path
 
 KNOWN_VERSIONS = range(130000, 130100)
-"""Those whose record layouts `flagprof.traces.cupti_records` has."""
+"""Those whose record layouts `flagprof.sidecar.cupti.records` has."""
 _KINDS = (10, 1, 22, 2)  # Kernels, copies, copies between devices, and fills.
 _DRIVER_API, _MARKER_CALL = 1, 296  # cuCtxGetApiVersion, which does next to nothing.
 _ANOTHER_SUBSCRIBER = 39

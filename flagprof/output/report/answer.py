@@ -7,10 +7,10 @@ from statistics import fmean
 
 import numpy as np
 
-from flagprof.analysis.categories import IDLE
-from flagprof.analysis.completeness import Finding
-from flagprof.analysis.diff import Diff
+from flagprof.analysis.diff.compare import Diff
 from flagprof.config.selection import compact
+from flagprof.model.categories import IDLE
+from flagprof.model.verdicts import Caveat
 from flagprof.output.diff import headline, metric_rows
 from flagprof.output.ranks import sentences
 from flagprof.output.report.side import Side
@@ -122,7 +122,7 @@ def trust(side: Side) -> Trust:
         "In no step": f"{side.profile.unassigned_calls:,} {side.profile.unit}" if captured else "",
         "Counted": "operators, as there is no GPU activity" if run.has_data and side.profile.unit != "kernels" else "",
     }
-    problems = [*_findings(side), *warnings(run), *(side.comparison.warnings if side.comparison else ())]
+    problems = [*_caveats(side), *warnings(run), *(side.comparison.warnings if side.comparison else ())]
     return Trust(
         [(name, shorten(value, 200)) for name, value in facts.items() if value],
         _first(problems, _MOST_PROBLEMS, "`flagprof steps --top 0`"),
@@ -130,20 +130,20 @@ def trust(side: Side) -> Trust:
     )
 
 
-def _findings(side: Side) -> list[str]:
-    """The worst first. Ranks that have the same finding share a line."""
-    where: dict[Finding, tuple[set[int], set[int]]] = {}
+def _caveats(side: Side) -> list[str]:
+    """The worst first. Ranks that have the same caveat share a line."""
+    where: dict[Caveat, tuple[set[int], set[int]]] = {}
     for rank in side.run.ranks:
-        for finding in rank.all_findings:
-            where.setdefault(finding, (set(), set()))[0].update([] if rank.rank is None else [rank.rank])
+        for caveat in rank.all_caveats:
+            where.setdefault(caveat, (set(), set()))[0].update([] if rank.rank is None else [rank.rank])
         for step in rank.steps:
-            for finding in step.findings:
-                where[finding][1].add(step.step)
+            for caveat in step.caveats:
+                where[caveat][1].add(step.step)
     lines = []
-    for finding in sorted(where, key=lambda each: -each.level):
-        named = zip(("rank", "step"), where[finding], strict=True)
+    for caveat in sorted(where, key=lambda each: -each.level):
+        named = zip(("rank", "step"), where[caveat], strict=True)
         place = ", ".join(f"{noun} {shorten(compact(numbers), 80)}" for noun, numbers in named if numbers)
-        line = f"{place}: {finding.reason}." if place else f"{finding.reason}."
+        line = f"{place}: {caveat.reason}." if place else f"{caveat.reason}."
         lines.append(line[0].upper() + line[1:])
     return lines
 

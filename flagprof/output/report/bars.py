@@ -7,8 +7,8 @@ from collections import defaultdict
 from dataclasses import dataclass
 from itertools import accumulate
 
-from flagprof.analysis.categories import COMMUNICATION, COPIES, IDLE, OTHER, Rules, categorise
-from flagprof.analysis.diff import Diff
+from flagprof.analysis.diff.compare import Diff
+from flagprof.model.categories import COMMUNICATION, COPIES, IDLE, OTHER, Rules, categorise
 from flagprof.output.report.side import Side
 
 _MOST_FALLS = 10

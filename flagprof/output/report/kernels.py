@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 from markupsafe import escape
 
-from flagprof.analysis.categories import Rules, categorise
-from flagprof.analysis.diff import Diff
+from flagprof.analysis.diff.compare import Diff
 from flagprof.errors import printable
+from flagprof.model.categories import Rules, categorise
 from flagprof.output.report.side import Side
 from flagprof.output.text import milliseconds, number, shorten
 

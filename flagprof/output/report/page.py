@@ -10,16 +10,16 @@ from importlib import resources
 import jinja2
 from markupsafe import Markup
 
-from flagprof import __version__
-from flagprof.analysis.categories import Rules
-from flagprof.analysis.diff import Diff
+from flagprof.analysis.diff.compare import Diff
 from flagprof.analysis.roofline.model import Roofline
-from flagprof.analysis.summary import Run
 from flagprof.errors import printable
+from flagprof.model.categories import Rules
+from flagprof.model.summary import Run
 from flagprof.output import diff as diff_text
 from flagprof.output import text
 from flagprof.output.report import answer, bars, heat, kernels, step_times
 from flagprof.output.report.side import Side
+from flagprof.version import __version__
 
 _DIFF_ROWS = 8
 _LARGEST_SVG = 500_000

@@ -9,11 +9,11 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from flagprof.analysis.categories import Rules
 from flagprof.analysis.flat import FlatProfile, flat_profile
-from flagprof.analysis.ranks import Comparison, compare_ranks
-from flagprof.analysis.summary import Rank, Run, Step
+from flagprof.analysis.job.ranks import Comparison, compare_ranks
 from flagprof.errors import FlagprofError
+from flagprof.model.categories import Rules
+from flagprof.model.summary import Rank, Run, Step
 
 
 @dataclass

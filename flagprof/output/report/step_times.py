@@ -46,7 +46,7 @@ def charts(sides: list[Side]) -> list[Chart]:
 def _chart(side: Side, ticks: list[tuple[float, str]], top: float, most_bars: int) -> Chart:
     grid = side.times
     captured = {step.step for step in side.counted}
-    lossy = {step.step for rank in grid.ranks for step in rank.steps if step.findings and step.completeness == "lossy"}
+    lossy = {step.step for rank in grid.ranks for step in rank.steps if step.caveats and step.completeness == "lossy"}
     columns = groups(len(grid.steps), most_bars)
     every = -(-len(columns) // _MOST_LABELS)
     bars = []

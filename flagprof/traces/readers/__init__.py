@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import os
 from pathlib import Path
 
 from flagprof.errors import FlagprofError
+from flagprof.model.events import Trace
+from flagprof.traces.io.folders import files_under
 from flagprof.traces.merge import merge
-from flagprof.traces.model import Trace
 from flagprof.traces.problems import NoDataError, OtherOutputError
 from flagprof.traces.readers.formats import read
 from flagprof.traces.readers.names import rank_in_name
@@ -18,12 +18,8 @@ __all__ = ["Recording", "rank_in_name", "read", "read_folder", "recording_of", "
 
 def read_folder(folder: Path, nsys: str | None = None) -> Trace:
     """Every recording under one tool's output folder, as one trace. `nsys` is the binary that exports reports."""
-    files = []
-    for parent, folders, names in os.walk(folder):
-        folders[:] = sorted(name for name in folders if not name.startswith("."))
-        files += [Path(parent, name) for name in sorted(names) if not name.startswith(".")]
     traces, empty, damaged = [], [], []
-    for recording in recordings(files):
+    for recording in recordings(files_under(folder)):
         try:
             path, trace = recording.read(nsys)
         except (NoDataError, OtherOutputError) as error:

@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Protocol
 
 from flagprof.errors import FlagprofError
-from flagprof.traces.model import Trace
+from flagprof.model.events import Trace
+from flagprof.traces.io.stream import Stream
 from flagprof.traces.problems import NoDataError
 from flagprof.traces.readers import packed
-from flagprof.traces.stream import Stream
 
 BAD_VALUES: tuple[type[Exception], ...] = (ValueError, ArithmeticError, RecursionError, struct.error)
 """What a corrupt file makes a reader raise."""
@@ -36,6 +36,8 @@ class Format:
     """Only files of one tool can be the same recording. Empty where only the file's name tells."""
     choice: int
     """Of one recording's files, the lowest is read."""
+    version: int = 1
+    """Raise it when the reader's result changes. Cached summaries and digests are then made again."""
 
     @property
     def reader(self) -> Reader:
@@ -62,6 +64,10 @@ FORMATS = (
 )
 
 
+def reader_versions() -> dict[str, int]:
+    return {each.module: each.version for each in FORMATS}
+
+
 def detect(path: Path) -> Format | None:
     head = Stream(path).head()
     return next((each for each in FORMATS if each.reader.recognises(path, head)), None)
@@ -75,7 +81,9 @@ def read(path: Path, nsys: str | None = None) -> Trace:
         if found is None:
             raise _why_unreadable(path)
         options = {"nsys": nsys} if found.module == "nsys_report" else {}
-        return found.reader.read(path, **options)
+        trace = found.reader.read(path, **options)
+        trace.info.read_by = {found.module: found.version}
+        return trace
     except OSError as error:
         raise FlagprofError(
             f"{error.filename or path} cannot be read: {error.strerror}. Check the path and its permissions."

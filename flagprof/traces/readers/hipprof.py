@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from flagprof.traces.links import add_stand_ins, enclosing, give_links, link, without_launch
-from flagprof.traces.model import NONE, PLACED_BY_RANGE, PLACED_BY_TIME, Events, Info, Trace, joined
+from flagprof.model.events import NONE, PLACED_BY_RANGE, PLACED_BY_TIME, Events, Info, Trace, joined
+from flagprof.model.links import add_stand_ins, enclosing, give_links, link, without_launch
 from flagprof.traces.rows import Rows
 
 RCCL_CALLS, RCCL_KERNELS = "rccl calls", "rccl kernels"

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from flagprof.errors import FlagprofError
-from flagprof.traces.database import Database, journals, table_names
-from flagprof.traces.links import link
-from flagprof.traces.model import NONE, Info, Trace
+from flagprof.model.events import NONE, Info, Trace
+from flagprof.model.links import link
+from flagprof.traces.io.database import Database, journals, table_names
 from flagprof.traces.problems import no_data
 from flagprof.traces.readers.hipprof import RCCL_CALLS, RCCL_KERNELS, Builder
 from flagprof.traces.readers.summary_csv import read_totals

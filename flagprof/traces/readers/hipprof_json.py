@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from flagprof.traces.json_events import LEGACY_ROCPROF, EventStream
-from flagprof.traces.model import Trace
+from flagprof.model.events import Trace
+from flagprof.traces.io.json_events import LEGACY_ROCPROF, EventStream
+from flagprof.traces.io.stream import Stream
 from flagprof.traces.problems import no_data
 from flagprof.traces.readers.hipprof import RCCL_CALLS, RCCL_KERNELS, Builder
-from flagprof.traces.stream import Stream
 
 _TABLE_OF = {"HIPOPS": "kernels", "HIP": "calls", "HIPCOPY": "copies", "RCCL": RCCL_CALLS, "RCCLOPS": RCCL_KERNELS}
 _SIGN = re.compile(rb'"BeginNs"\s*:|"\[\d+\] [^"]* IP:[^" ]* pid:\d+"')

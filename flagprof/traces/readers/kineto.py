@@ -15,13 +15,14 @@ import msgspec
 import numpy as np
 
 from flagprof.errors import FlagprofError
-from flagprof.traces import exported
-from flagprof.traces.json_events import LEGACY_ROCPROF, EventStream
-from flagprof.traces.model import NONE, TABLES, Events, Info, Integers, Strings, Trace, events, joined
+from flagprof.model.events import NONE, TABLES, Events, Info, Integers, Strings, Trace, events, joined
+from flagprof.model.exported import EXPORT_FORMAT, STEP_LANE, ExportInfo
+from flagprof.store import export as export_format
+from flagprof.traces.io.json_events import LEGACY_ROCPROF, EventStream
+from flagprof.traces.io.stream import Stream
 from flagprof.traces.problems import NoDataError, OtherOutputError, no_data, without_repeats
 from flagprof.traces.readers.kineto_kinds import Kinds, table_of
 from flagprof.traces.readers.names import rank_in_name
-from flagprof.traces.stream import Stream
 
 _VERSIONS = ("cuda_runtime", "cuda_driver", "cupti", "hip_runtime", "hip_driver", "roctracer", "rocprofiler-sdk")
 _DROPPED = re.compile(r"exceeded max gpu buffer|dropped|stopped early|terminating tracing", re.I)
@@ -55,7 +56,7 @@ class _Event(msgspec.Struct, Generic[Time], gc=False):
     args: _Args = _Args()
 
 
-_EXPORT = re.compile(rb'\A[^\[]{0,512}"%b"\s*:' % exported.KEY.encode())
+_EXPORT = re.compile(rb'\A[^\[]{0,512}"%b"\s*:' % export_format.KEY.encode())
 _LOOK_ALIKES = {
     LEGACY_ROCPROF.pattern: "the legacy rocprof, which flagprof does not read. Give the .stats.csv beside it",
     rb'"pid": "CPU functions"': "the legacy autograd profiler, which records no kernel. Record with torch.profiler",
@@ -78,7 +79,7 @@ def is_export(path: Path) -> bool:
 
 def read(path: Path) -> Trace:
     if is_export(path):
-        return _read(path, exported.ExportInfo(exported.EXPORT_FORMAT), _ExportBuilder())
+        return _read(path, ExportInfo(EXPORT_FORMAT), _ExportBuilder())
     return _read(path, Info("kineto"), _Builder())
 
 
@@ -91,8 +92,8 @@ def _read(path: Path, info: Info, builder: _Builder) -> Trace:
     trace = Trace(info, list(builder.strings), **tables)
     _describe(info, stream.metadata)
     _settle_times(trace, stream.metadata.get("baseTimeNanoseconds"))
-    if isinstance(info, exported.ExportInfo):
-        _describe_export(path, info, stream.metadata.get(exported.KEY))
+    if isinstance(info, ExportInfo):
+        _describe_export(path, info, stream.metadata.get(export_format.KEY))
         return trace
     builder.kinds.describe(trace)
     old_steps = trace.named(trace.operators, _OLD_STEP)  # Until 2022, annotations were written as operators.
@@ -214,15 +215,15 @@ class _ExportBuilder(_Builder):
     """Here a `pid` is a process."""
 
     def _table_of(self, category: str | None) -> str | None:
-        return "ranges" if category == exported.STEP_CATEGORY else super()._table_of(category)
+        return "ranges" if category == export_format.STEP_CATEGORY else super()._table_of(category)
 
     def _columns(self, table: str, found: list[Any]) -> Events:
         rows = super()._columns(table, found)
         rows["process"] = [event.pid or 0 for event in found]
         if table not in ("kernels", "copies"):
-            rows["lane"] //= exported.TRACKS_PER_LANE
+            rows["lane"] //= export_format.TRACKS_PER_LANE
         if table == "ranges":
-            rows["lane"][[event.cat == exported.STEP_CATEGORY for event in found]] = exported.STEP_LANE
+            rows["lane"][[event.cat == export_format.STEP_CATEGORY for event in found]] = STEP_LANE
         return rows
 
 
@@ -288,11 +289,11 @@ def _describe(info: Info, metadata: dict[str, Any]) -> None:
         info.losses += without_repeats(f"the profiler reported: {line[:200]}" for line in dropped)
 
 
-def _describe_export(path: Path, info: exported.ExportInfo, about: object) -> None:
-    if not isinstance(about, dict) or about.get("version") != exported.VERSION:
-        raise FlagprofError(f"{path} is damaged, or was exported by a newer flagprof. Export it again, or upgrade.")
-    info.ranks = msgspec.convert(about.get("ranks"), list[exported.ExportedRank])
-    info.process_ranks = {pid: each.rank for each in info.ranks if each.rank is not None for pid in each.pids}
+def _describe_export(path: Path, info: ExportInfo, about: object) -> None:
+    info.ranks = export_format.read_header(about, path)
+    for exported in info.ranks:
+        if exported.summary.rank is not None:
+            info.process_ranks |= dict.fromkeys(exported.pids, exported.summary.rank)
 
 
 def _count(value: object) -> int | None:

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from flagprof.traces.model import Trace
+from flagprof.model.events import Trace
 
 _TABLES = {
     "kernels": r"kernel",

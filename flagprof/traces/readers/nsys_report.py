@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 
 from flagprof.errors import FlagprofError
-from flagprof.traces.model import Trace
+from flagprof.model.events import Trace
 from flagprof.traces.problems import NoDataError
 from flagprof.traces.readers import nsys_sqlite
 

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from flagprof.errors import FlagprofError
-from flagprof.traces.database import Database, journals, table_names
-from flagprof.traces.model import NONE, OPAQUE_GRAPH, TABLES, Info, Trace
+from flagprof.model.events import NONE, OPAQUE_GRAPH, TABLES, Info, Trace
+from flagprof.traces.io.database import Database, journals, table_names
 from flagprof.traces.problems import no_data, without_repeats
 from flagprof.traces.rows import Rows
 

@@ -7,9 +7,9 @@ import re
 from pathlib import Path
 
 from flagprof.errors import FlagprofError
+from flagprof.traces.io.stream import Stream
 from flagprof.traces.problems import NoDataError, OtherOutputError
 from flagprof.traces.readers.names import is_named_like_a_trace, rank_in_name
-from flagprof.traces.stream import Stream
 
 _PACKINGS = {
     b"\x28\xb5\x2f\xfd": "zstd",

@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from flagprof.errors import FlagprofError
-from flagprof.traces.model import Trace
-from flagprof.traces.packets import Packets, looks_like_packets
+from flagprof.model.events import Trace
+from flagprof.traces.io.packets import Packets, looks_like_packets
+from flagprof.traces.io.stream import Stream
 from flagprof.traces.readers import rocm
-from flagprof.traces.stream import Stream
 
 _BEGIN, _END = 1, 2
 _STATE_CLEARED = 1

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from flagprof.errors import FlagprofError
-from flagprof.traces.model import Trace
+from flagprof.model.events import Trace
 from flagprof.traces.problems import NoDataError, OtherOutputError
 from flagprof.traces.readers import formats, packed
 from flagprof.traces.readers.formats import Format

@@ -5,11 +5,11 @@ from __future__ import annotations
 from pathlib import Path
 
 from flagprof.errors import FlagprofError
-from flagprof.traces.csv_table import header
-from flagprof.traces.database import MAGIC, require_finished, table_names
-from flagprof.traces.model import Trace
+from flagprof.model.events import Trace
+from flagprof.traces.io.csv_table import header
+from flagprof.traces.io.database import MAGIC, require_finished, table_names
+from flagprof.traces.io.stream import Stream
 from flagprof.traces.problems import NoDataError, OtherOutputError
-from flagprof.traces.stream import Stream
 
 _BARE_DATABASE = 8192  # The header page, and one that a rolled-back table leaves.
 

@@ -12,8 +12,8 @@ from pathlib import Path
 
 import numpy as np
 
-from flagprof.traces.links import add_stand_ins, enclosing, give_links, link, without_launch
-from flagprof.traces.model import NONE, PLACED_BY_RANGE, PLACED_BY_TIME, Events, Info, Trace, ends, joined
+from flagprof.model.events import NONE, PLACED_BY_RANGE, PLACED_BY_TIME, Clock, Events, Info, Trace, ends, joined
+from flagprof.model.links import add_stand_ins, enclosing, give_links, link, without_launch
 from flagprof.traces.problems import no_data
 from flagprof.traces.rows import Rows
 
@@ -36,7 +36,7 @@ def table_of(category: object) -> str | None:
 
 
 def builder() -> Rows:
-    return Rows(Info("rocprofv3", clock="boot"))
+    return Rows(Info("rocprofv3", clock=Clock.BOOT))
 
 
 def device_name(product: object, architecture: object) -> str | None:

@@ -6,8 +6,8 @@ import json
 from contextlib import closing
 from pathlib import Path
 
-from flagprof.traces.database import Database, journals, table_names
-from flagprof.traces.model import Trace
+from flagprof.model.events import Trace
+from flagprof.traces.io.database import Database, journals, table_names
 from flagprof.traces.readers import rocm
 from flagprof.traces.rows import Rows
 

@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from flagprof.errors import FlagprofError
-from flagprof.traces.csv_table import Table, header
-from flagprof.traces.links import link
-from flagprof.traces.model import NONE, Info, Trace, joined
+from flagprof.model.events import NONE, Info, Trace, joined
+from flagprof.model.links import link
+from flagprof.traces.io.csv_table import Table, header
+from flagprof.traces.io.stream import Stream
 from flagprof.traces.problems import OtherOutputError
 from flagprof.traces.readers import rocm
 from flagprof.traces.rows import Rows
-from flagprof.traces.stream import Stream
 
 _TIMES = ["Start_Timestamp", "End_Timestamp"]
 _KINDS = {

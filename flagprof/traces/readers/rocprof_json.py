@@ -7,10 +7,10 @@ from pathlib import Path
 import msgspec
 
 from flagprof.errors import FlagprofError
-from flagprof.traces.model import Trace
+from flagprof.model.events import Trace
+from flagprof.traces.io.stream import Stream
 from flagprof.traces.readers import rocm
 from flagprof.traces.rows import Rows
-from flagprof.traces.stream import Stream
 
 _ROOT = "rocprofiler-sdk-tool"
 _GPU = 2

@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from pathlib import Path
 
-from flagprof.traces.csv_table import Table, header
-from flagprof.traces.model import Info, Total, Trace
+from flagprof.model.events import Clock, Info, Total, Trace
+from flagprof.traces.io.csv_table import Table, header
 from flagprof.traces.problems import OtherOutputError, no_data
 
 # Summaries of calls have the very same columns. Their names give them away, and a marker's may be anything.
@@ -48,9 +48,9 @@ def read_totals(path: Path, info: Info) -> list[Total]:
     """One for each name, over all `# PID:` sections. The `Total` rows only check the others."""
     table = Table(path, info)
     if "MinNs" in table.columns:
-        info.format, info.clock = "rocprofv3", "boot"
+        info.format, info.clock = "rocprofv3", Clock.BOOT
     elif _LEGACY.search(path.name):
-        info.format, info.clock = "rocprof", "boot"
+        info.format, info.clock = "rocprof", Clock.BOOT
     totals: dict[str, Total] = {}
     stated = None
     for name, calls, time_ns in table.rows(["Name"], ["Calls", "TotalDurationNs"]):

@@ -1,0 +1,108 @@
+"""The events that an export holds: those of the chosen ranks and steps, on one clock."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from flagprof.analysis.job.clocks import Aligner, Landmarks
+from flagprof.errors import FlagprofError
+from flagprof.model.events import NONE, Total
+from flagprof.model.exported import ExportedRank
+from flagprof.model.summary import Rank, Run
+from flagprof.model.timeline import Timeline
+from flagprof.model.verdicts import Caveat, Level
+
+
+@dataclass
+class RankExtent:
+    """What must be known of every rank before the first event is written."""
+
+    rank: Rank
+    first_ns: int | None = None
+    """None where it has no event."""
+    helpers: list[int] = field(default_factory=list)
+    """Its processes other than the one that marks the steps."""
+    lag_ns: int = 0
+    totals: list[Total] = field(default_factory=list)
+    shift_ns: int = 0
+    """What is added to its times."""
+
+    def add(self, part: Timeline) -> None:
+        """Take in what is exported of one capture."""
+        tables = list(part.trace.tables.values())
+        self.totals += part.trace.info.totals
+        starts = np.concatenate([part.starts, *(table["start_ns"] for table in tables)])
+        if not len(starts):
+            return
+        first = int(starts[starts != NONE].min()) if (starts != NONE).any() else 0
+        if self.first_ns is None and part.marks:
+            start, end = (int(times[0]) for times in part.walls())
+            wall_ns = next((step.wall_ns for step in self.rank.steps if step.step == part.marks[0].step), None)
+            if wall_ns is not None and wall_ns < end - start:
+                self.lag_ns = end - wall_ns - part.marks[0].start_ns
+        self.first_ns = first if self.first_ns is None else min(first, self.first_ns)
+        processes = {int(process) for table in tables for process in np.unique(table["process"])}
+        self.helpers = sorted({*self.helpers, *processes - {main_process(part)}})
+
+
+def main_process(timeline: Timeline) -> int:
+    if timeline.marks:
+        return timeline.marks[0].process
+    tables = timeline.trace.tables.values()
+    return next((int(table["process"][0]) for table in tables if len(table)), 0)
+
+
+class Excerpt:
+    """Making one goes through every rank's events, for its extent and its clock."""
+
+    def __init__(self, run: Run, only_steps: bool) -> None:
+        """`run` may be narrowed. With `only_steps`, events outside the steps that it still has are left out."""
+        if run.is_baseline:
+            raise FlagprofError(
+                f"{run.path} is a baseline, which holds no events. Export the run that it was made from."
+            )
+        self.run = run
+        self._only_steps = only_steps
+        self.aligner = Aligner()
+        self.extents = [self._measure(rank) for rank in run.ranks]
+        if not self.aligner.shifts:
+            raise FlagprofError(
+                f"{run.path} has no events for these ranks and steps, only totals or step times. Choose captured "
+                "steps, or export --table steps or --table kernels to a .parquet or .csv file."
+            )
+
+    def timelines(self, rank: Rank) -> Iterator[Timeline]:
+        """One for each of the rank's captures."""
+        for whole in rank.timelines():
+            yield self._chosen_part(rank, whole)
+
+    def describe(self, extent: RankExtent, pids: list[int]) -> ExportedRank:
+        """What a timeline's header says about one rank, whose processes have these ids in it."""
+        caveats = list(extent.rank.caveats)
+        if self.run.unreadable or (self.run.missing_ranks and self.run.run_id):
+            caveats.append(Caveat(Level.LOSSY, "it was exported from a run in which ranks are missing"))
+        return ExportedRank(
+            summary=replace(extent.rank, caveats=caveats),
+            pids=pids,
+            has_data=extent.first_ns is not None or bool(extent.totals),
+            lag_ns=extent.lag_ns,
+            totals=extent.totals,
+        )
+
+    def _measure(self, rank: Rank) -> RankExtent:
+        extent = RankExtent(rank)
+        landmarks = Landmarks()
+        for whole in rank.timelines():
+            extent.add(self._chosen_part(rank, whole))
+            landmarks.add(whole, rank.attempt)
+        if extent.first_ns is not None:
+            extent.shift_ns = self.aligner.add(rank, landmarks, rank.source.path).shift_ns
+        return extent
+
+    def _chosen_part(self, rank: Rank, whole: Timeline) -> Timeline:
+        if not self._only_steps:
+            return whole
+        return whole.only_steps({step.step for step in rank.steps})

@@ -1,0 +1,1 @@
+"""A job that is running: following its records, and asking it for a capture."""

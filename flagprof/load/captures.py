@@ -1,0 +1,140 @@
+"""The files of one capture in a rank's folder: the profiler's own, and the digest that was made from them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from flagprof.errors import FlagprofError
+from flagprof.load import cache
+from flagprof.load.options import LoadOptions
+from flagprof.model.events import Trace
+from flagprof.model.manifest import Capture, Manifest
+from flagprof.model.records import Record, StepRecord
+from flagprof.model.summary import Rank, SummaryOptions
+from flagprof.store import digest
+from flagprof.summarise.recorded import summarise_capture
+from flagprof.summarise.version import SUMMARY_VERSION
+from flagprof.traces import readers
+from flagprof.traces.io.folders import files_under
+from flagprof.traces.readers.formats import reader_versions
+
+
+@dataclass
+class StoredCapture:
+    folder: Path
+    manifest: Manifest
+    capture: Capture
+    steps: list[StepRecord]
+    """The records of the steps that finished in it."""
+
+    @classmethod
+    def of(cls, folder: Path, manifest: Manifest, capture: Capture, records: list[Record]) -> StoredCapture:
+        steps = [each for each in records if isinstance(each, StepRecord) and each.capture == capture.name]
+        return cls(folder, manifest, capture, steps)
+
+    @property
+    def digest_path(self) -> Path:
+        return self.folder / f"{self.capture.name}.parquet"
+
+    @property
+    def uncompressed_path(self) -> Path:
+        """Where a profiler inside the trainer saves its trace. It is compressed once it has been counted."""
+        return self.folder / f"{self.capture.name}.pt.trace.json"
+
+    def raw_files(self) -> list[Path]:
+        """The profiler's own files. The `cupti` backend has none."""
+        if tool := self.manifest.tool:
+            return [file for file in files_under(self.folder / tool.output) if file.is_file()]
+        for path in (self.uncompressed_path.with_suffix(".json.gz"), self.uncompressed_path):
+            if path.exists():
+                return [path]
+        return []
+
+    def read_raw(self, binary: str | None = None) -> Trace:
+        """`binary` is the profiler's own program, for a format that only it can read."""
+        if tool := self.manifest.tool:
+            return readers.read_folder(self.folder / tool.output, binary)
+        files = self.raw_files()
+        if not files:
+            raise FlagprofError(f"The trace {self.capture.name} is not in {self.folder}. Copy the whole folder.")
+        try:
+            return readers.read(files[0])
+        except FlagprofError:
+            if files[0].exists():
+                raise
+            return self.read_raw()  # It was compressed just now.
+
+    def read(self) -> Trace:
+        """From the digest, unless that is damaged or a newer reader can make more of the profiler's own files."""
+        try:
+            digested = digest.read(self.digest_path)
+        except digest.DigestError:
+            if self.digest_path.exists() and not self.raw_files():
+                raise
+            return self.read_raw()
+        if not self._has_newer_reader(digested.info.read_by):
+            return digested
+        try:
+            reread = self.read_raw()
+        except FlagprofError:
+            return digested
+        return digested if _has_suffered(reread, digested) else reread
+
+    def trace(self, options: LoadOptions) -> Trace:
+        """As `read`, through the shelf where this rank's events are wanted."""
+        if options.shelf.wants(self.manifest.rank):
+            return options.shelf.fetch(self.digest_path, self.read)
+        return self.read()
+
+    def summarise(self, trace: Trace, options: SummaryOptions) -> Rank:
+        return summarise_capture(trace, self.capture, self.steps, options)
+
+    def summary(self, options: LoadOptions) -> Rank:
+        """From the digest's footer or the cache where either is up to date, and otherwise from the events."""
+        if stored := self._stored_summary(options.summary):
+            return stored
+        key = self._cache_key(options)
+        if key and (cached := cache.get(key)):
+            return cached[0]
+        rank = self.summarise(self.trace(options), options.summary)
+        if key:
+            cache.put(key, [rank])
+        return rank
+
+    def _stored_summary(self, options: SummaryOptions) -> Rank | None:
+        if options.categories:  # The stored one has the built-in categories.
+            return None
+        try:
+            stored = digest.read_summary(self.digest_path)
+        except digest.DigestError:
+            return None
+        if stored is None or stored.summary_version != SUMMARY_VERSION or self._has_newer_reader(stored.read_by):
+            return None
+        if not options.operators:
+            return replace(stored.rank, launched=[])
+        return stored.rank
+
+    def _cache_key(self, options: LoadOptions) -> str | None:
+        if not options.use_cache:
+            return None
+        files = self.raw_files()
+        if self.digest_path.exists():
+            files.append(self.digest_path)
+        try:
+            return cache.key(files, self.capture, self.steps, options.summary) if files else None
+        except OSError:  # The trace was compressed just now.
+            return None
+
+    def _has_newer_reader(self, read_by: dict[str, int]) -> bool:
+        """Whether the profiler's own files are here, and their reader has changed since the digest was made."""
+        current = reader_versions()
+        is_undated = not read_by
+        is_outdated = any(current.get(name, 0) > version for name, version in read_by.items())
+        return (is_undated or is_outdated) and bool(self.raw_files())
+
+
+def _has_suffered(reread: Trace, digested: Trace) -> bool:
+    """Whether the profiler's files have been damaged, or copied only in part, since the digest was made."""
+    has_new_losses = len(reread.info.losses) > len(digested.info.losses)
+    return has_new_losses or not digested.contents <= reread.contents

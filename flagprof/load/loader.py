@@ -1,0 +1,127 @@
+"""From a path to the summaries of its ranks."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
+
+from flagprof.errors import FlagprofError
+from flagprof.load import cache
+from flagprof.load.discover import discover
+from flagprof.load.options import LoadOptions
+from flagprof.load.recordings import RecordingEvents, cached_ranks, read_ranks
+from flagprof.load.runs import select_run
+from flagprof.load.workers import Progress, map_in_parallel
+from flagprof.model.exported import EXPORT_FORMAT
+from flagprof.model.summary import Rank, Run
+from flagprof.summarise.marks import compile_pattern
+from flagprof.traces import readers
+from flagprof.traces.problems import NoDataError, OtherOutputError
+from flagprof.traces.readers import Recording
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+def load(path: Path, options: LoadOptions, progress: Progress | None = None) -> Run:
+    """Raises FlagprofError only where nothing at all can be read. Single failures are listed in the result."""
+    if options.summary.step_pattern:
+        compile_pattern(options.summary.step_pattern)  # A bad one is refused before any file is read.
+    if options.scheduler:  # Its workers are in other folders.
+        path = path.absolute()
+    found = discover(path)
+    run = Run(str(path), [], unreadable=found.unreadable, step_pattern=options.summary.step_pattern)
+    if found.rank_folders:
+        _add_rank_folders(run, found.rank_folders, options, progress)
+    elif options.run:
+        raise FlagprofError(f"{path} is no run directory of flagprof's, so it has no runs. Leave out --run.")
+    else:
+        _add_recordings(run, found.recordings, options, progress)
+    if not run.ranks:
+        nothing = f"{path} holds no run directory and no trace that flagprof reads. Check the path."
+        raise FlagprofError("\n".join(run.unreadable or run.ignored) or nothing)
+    run.ranks.sort(key=lambda rank: (rank.rank is None, rank.rank or 0, rank.attempt, str(rank.source)))
+    return run
+
+
+def _add_rank_folders(run: Run, folders: list[Path], options: LoadOptions, progress: Progress | None) -> None:
+    from flagprof.load.rank_folder import FolderEvents, read_rank  # Arrow takes a tenth of a second to import.
+
+    path = Path(run.path)
+    selection = select_run(path, folders, options.run)
+    run.unreadable += selection.unreadable
+    if selection.run is None:
+        return
+    run.run_id = selection.run.run_id
+    run.other_runs = selection.other_ids
+    if folders != [path]:  # Where one rank's folder was asked for, the others are not missed.
+        run.missing_ranks = selection.run.missing_ranks()
+    for result in _read_each(read_rank, selection.run.ranks, options, progress):
+        if isinstance(result, FlagprofError):
+            run.unreadable.append(str(result))
+        else:
+            rank, captures = result
+            rank.events = FolderEvents(captures, options)
+            run.ranks.append(rank)
+
+
+def _add_recordings(run: Run, recordings: list[Recording], options: LoadOptions, progress: Progress | None) -> None:
+    def add(recording: Recording, ranks: list[Rank]) -> None:
+        for rank in ranks:
+            rank.events = RecordingEvents(recording, options)
+        run.ranks += ranks
+
+    run.files = [file for recording in recordings for file in recording.files]
+    unread = []
+    for recording in recordings:
+        if cached := cached_ranks(recording, options):
+            add(recording, cached)
+        else:
+            unread.append(recording)
+    failures = {}
+    for recording, result in zip(unread, _read_each(read_ranks, unread, options, progress), strict=True):
+        if isinstance(result, FlagprofError):
+            failures[recording] = result
+        else:
+            add(recording, result)
+    _pass_over_exports(run)
+    _note_failures(run, failures)
+
+
+def _pass_over_exports(run: Run) -> None:
+    """A slice that was saved beside its source would count twice."""
+    originals = {rank.rank for rank in run.ranks if rank.format != EXPORT_FORMAT}
+    copies = {rank.source for rank in run.ranks if rank.format == EXPORT_FORMAT and rank.rank in originals}
+    run.ranks = [rank for rank in run.ranks if rank.source not in copies]
+    for source in sorted(copies, key=str):
+        run.ignored.append(f"{source} is an export, and its rank's own trace is here too.")
+
+
+def _note_failures(run: Run, failures: dict[Recording, FlagprofError]) -> None:
+    """A file that could not be read is missed, unless it is no rank's trace."""
+    present = {rank.rank for rank in run.ranks if rank.rank is not None}
+    for recording, error in failures.items():
+        # A rank's helper processes leave empty recordings beside its own.
+        is_of_a_helper = isinstance(error, NoDataError) and readers.rank_in_name(recording.path) in present
+        if is_of_a_helper or isinstance(error, OtherOutputError):
+            run.ignored.append(str(error))
+        else:
+            run.unreadable.append(str(error))
+
+
+def _read_each(
+    read: Callable[[Item, LoadOptions], Result], items: Sequence[Item], options: LoadOptions, progress: Progress | None
+) -> list[Result | FlagprofError]:
+    results = map_in_parallel(partial(_attempt, read, options), items, progress, options.scheduler)
+    if items and options.use_cache:
+        cache.trim()
+    return results
+
+
+def _attempt(read: Callable[[Item, LoadOptions], Result], options: LoadOptions, item: Item) -> Result | FlagprofError:
+    try:
+        return read(item, options)
+    except FlagprofError as error:
+        return type(error)(str(error))  # Without its traceback, which holds on to what was read.

@@ -1,0 +1,78 @@
+"""Other people's traces: their summaries, and the way back to their events."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from flagprof.errors import FlagprofError
+from flagprof.load import cache
+from flagprof.load.options import LoadOptions
+from flagprof.model.events import Trace
+from flagprof.model.exported import ExportInfo
+from flagprof.model.summary import Rank
+from flagprof.model.timeline import Timeline
+from flagprof.summarise import exported
+from flagprof.summarise.marks import find_marks
+from flagprof.summarise.steps import summarise
+from flagprof.traces import readers
+from flagprof.traces.readers import Recording
+
+
+def read_ranks(recording: Recording, options: LoadOptions) -> list[Rank]:
+    """Read and summarise a recording, and cache the result."""
+    key = _cache_key(recording, options)  # Taken first, so that a file that changes meanwhile is read again.
+    path, trace = recording.read()
+    if trace.info.rank is None and not trace.info.process_ranks:
+        trace.info.rank = readers.rank_in_name(path)
+    if isinstance(trace.info, ExportInfo):
+        ranks = exported.summarise_export(trace, trace.info, options.summary)
+    else:
+        ranks = summarise(trace, str(path), options.summary)
+    if key:
+        cache.put(key, ranks)
+    if any(options.shelf.wants(rank.rank) for rank in ranks):
+        options.shelf.put(recording.path, trace)
+    return ranks
+
+
+def cached_ranks(recording: Recording, options: LoadOptions) -> list[Rank] | None:
+    key = _cache_key(recording, options)
+    return cache.get(key) if key else None
+
+
+@dataclass
+class RecordingEvents:
+    """Gives the events of the ranks of one recording."""
+
+    recording: Recording
+    options: LoadOptions
+
+    def timelines(self, rank: Rank) -> Iterator[Timeline]:
+        trace = self.options.shelf.fetch(self.recording.path, self._read)
+        step_pattern = self.options.summary.step_pattern
+        process = rank.source.process
+        if isinstance(trace.info, ExportInfo):
+            entry = next((each for each in trace.info.ranks if each.pids[0] == process), None)
+            if entry is None:
+                raise FlagprofError(f"{rank.source} went away while it was read. Try again.")
+            yield Timeline(*exported.events_of(trace, entry, step_pattern))
+        elif process is None:
+            yield Timeline(trace, find_marks(trace, step_pattern))
+        else:
+            own_marks = [mark for mark in find_marks(trace, step_pattern) if mark.process == process]
+            yield Timeline(trace.only(process), own_marks)
+
+    def _read(self) -> Trace:
+        _, trace = self.recording.read()
+        return trace
+
+
+def _cache_key(recording: Recording, options: LoadOptions) -> str | None:
+    if not options.use_cache:
+        return None
+    spellings = [str(path) for path in recording.choices]  # A summary names its file as the user gave it.
+    try:
+        return cache.key(recording.files, spellings, options.summary)
+    except OSError:  # Reading the file gives the message.
+        return None

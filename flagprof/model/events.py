@@ -1,0 +1,199 @@
+"""A trace as tables of events. Every format is read into this."""
+
+from __future__ import annotations
+
+import dataclasses
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from flagprof.enums import StrEnum
+
+Events = NDArray[Any]
+"""A structured array of EVENT."""
+Integers = NDArray[np.int64]
+Mask = NDArray[np.bool_]
+
+NONE = -1
+"""No link, no detail, and as `start_ns`, no timing."""
+
+EVENT = np.dtype(
+    [
+        ("start_ns", "i8"),
+        ("duration_ns", "i8"),
+        ("name", "i4"),  # An index into Trace.strings.
+        ("process", "i4"),
+        ("lane", "i8"),  # The thread of a host event, the stream of a GPU event.
+        ("link", "i8"),  # Shared, within a process, by a call and the GPU work that it launched.
+        ("graph", "i8"),  # The graph that a GPU event was replayed from, where the format tells.
+        ("detail", "i4"),  # An index into Trace.strings: an operator's input shapes and types.
+    ]
+)
+_DEFAULTS = {"link": NONE, "graph": NONE, "detail": NONE}
+TABLES = ("kernels", "copies", "calls", "ranges", "operators")
+
+OPAQUE_GRAPH = "[graph replay]"
+"""In `copies`: a replay that was recorded as one row, with no kernels."""
+PLACED_BY_RANGE = "[launch placed by range]"
+PLACED_BY_TIME = "[launch placed by time]"
+"""In `calls`: stand-ins, of no length, for launches that the file does not hold."""
+
+
+def events(count: int = 0, **columns: Any) -> Events:
+    """A table of `count` rows. Each column that is given is one value for all rows, or one for each."""
+    table = np.zeros(count, EVENT)
+    for name, values in (_DEFAULTS | columns).items():
+        table[name] = values
+    return table
+
+
+def ends(table: Events) -> Integers:
+    result: Integers = table["start_ns"] + table["duration_ns"]
+    return result
+
+
+class Strings(dict[str, int]):
+    """Gives each distinct text an index as it is looked up."""
+
+    def __missing__(self, text: str) -> int:
+        self[text] = index = len(self)
+        return index
+
+
+class Clock(StrEnum):
+    """What `start_ns` counts from."""
+
+    EPOCH = "epoch"
+    BOOT = "boot"
+
+
+class Content(StrEnum):
+    """A kind of record that a trace may hold."""
+
+    KERNELS = "kernels"
+    COPIES = "copies"
+    CALLS = "calls"
+    RANGES = "ranges"
+    OPERATORS = "operators"
+    SHAPES = "shapes"
+    """The input shapes and types of operators."""
+    TOTALS = "totals"
+    """Kernels' calls and times from a summary, with no timestamps."""
+
+
+@dataclass
+class Total:
+    """One name's row in a summary."""
+
+    name: str
+    calls: int
+    time_ns: int
+
+
+@dataclass
+class Info:
+    """What a file says about itself, and what its reader noticed."""
+
+    format: str
+    rank: int | None = None
+    world_size: int | None = None
+    device: str | None = None
+    versions: dict[str, str] = field(default_factory=dict)
+    clock: Clock = Clock.EPOCH
+    gpu_traced: bool = False
+    """A GPU tracer was on, so that finding no GPU activity is not simply a CPU run."""
+    losses: list[str] = field(default_factory=list)
+    """Signs that records are missing from the file as a whole."""
+    doubts: list[str] = field(default_factory=list)
+    """Reasons to suspect that, short of proof."""
+    repairs: list[str] = field(default_factory=list)
+    """What had to be mended to read it, with nothing left out."""
+    drops: list[tuple[int, int]] | None = None
+    """From a tracer that records no launches but counts what it drops: the times in which it dropped any."""
+    counter_mode: bool = False
+    warnings: list[str] = field(default_factory=list)
+    blind_spots: list[str] = field(default_factory=list)
+    """Why the file cannot show whether anything is missing."""
+    partial_by_design: bool = False
+    """The calls and the kernels were not recorded to match, so a launch with no kernel is no proof of loss."""
+    totals: list[Total] = field(default_factory=list)
+    """Kernels that are known from a summary alone, and so are in no table."""
+    process_ranks: dict[int, int] = field(default_factory=dict)
+    """Each process's rank, where a file holds several ranks."""
+    unread: list[str] = field(default_factory=list)
+    """What the reader did not understand, and what may be a device's work."""
+    is_mixed: bool = False
+    """Events of several devices or ranks stand as those of one."""
+    absent_tables: list[str] = field(default_factory=list)
+    """Tables that the file has no place for. Their being empty does not mean that nothing happened."""
+    read_by: dict[str, int] = field(default_factory=dict)
+    """The name and version of each reader that made the trace."""
+
+    def note_devices(self, count: int) -> None:
+        """`count` is the most devices on which one process ran kernels."""
+        if count > 1:
+            self.is_mixed = True
+            self.blind_spots.append(
+                f"one process ran kernels on {count} devices, which are added up, so one's work hides another's"
+            )
+
+
+@dataclass
+class Trace:
+    info: Info
+    strings: list[str]
+    kernels: Events = field(default_factory=events)
+    copies: Events = field(default_factory=events)
+    """GPU work other than kernels: copies, fills and opaque graph replays."""
+    calls: Events = field(default_factory=events)
+    """Runtime and driver calls, launches among them."""
+    ranges: Events = field(default_factory=events)
+    operators: Events = field(default_factory=events)
+
+    def named(self, table: Events, pattern: re.Pattern[str]) -> Mask:
+        """Which rows have a name in which the pattern is found."""
+        matching = np.zeros(len(self.strings), bool)
+        for index in self.name_indexes(table):
+            matching[index] = pattern.search(self.strings[index]) is not None
+        result: Mask = matching[table["name"]]
+        return result
+
+    def name_indexes(self, table: Events) -> list[int]:
+        return [int(index) for index in np.flatnonzero(np.bincount(table["name"]))]
+
+    def only(self, process: int) -> Trace:
+        """The events of one process."""
+        tables = {name: table[table["process"] == process] for name, table in self.tables.items()}
+        info = dataclasses.replace(self.info, rank=self.info.process_ranks.get(process, self.info.rank))
+        return Trace(info, self.strings, **tables)
+
+    @property
+    def tables(self) -> dict[str, Events]:
+        return {name: getattr(self, name) for name in TABLES}
+
+    @property
+    def contents(self) -> frozenset[Content]:
+        """The kinds of record of which it holds at least one."""
+        found = {Content(name) for name, table in self.tables.items() if len(table)}
+        if (self.operators["detail"] != NONE).any():
+            found.add(Content.SHAPES)
+        if self.info.totals:
+            found.add(Content.TOTALS)
+        return frozenset(found)
+
+    @property
+    def is_empty(self) -> bool:
+        return not self.contents
+
+    @property
+    def has_gpu_work(self) -> bool:
+        return bool(self.info.totals or len(self.kernels) or len(self.copies))
+
+
+def joined(parts: Iterable[Events]) -> Events:
+    """Joined as plain bytes, which is several times faster than field by field."""
+    return np.concatenate([np.ascontiguousarray(part).view(np.uint8) for part in (events(), *parts)]).view(EVENT)

@@ -1,0 +1,299 @@
+"""What every command works from: one small summary for each rank."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Protocol
+
+from flagprof.enums import StrEnum
+from flagprof.errors import FlagprofError
+from flagprof.model.events import Content
+from flagprof.model.manifest import Manifest
+from flagprof.model.timeline import Timeline
+from flagprof.model.verdicts import Caveat, CheckResult, Completeness, Level
+
+NO_OPERATOR = "(no operator)"
+"""Stands for the operator of a kernel that was launched outside of any."""
+STEPS_FROM_TRACE = "trace"
+"""The `step_source` of steps that were found by the names of a trace's ranges."""
+
+
+class Unit(StrEnum):
+    """What a rank's `Usage` lists."""
+
+    KERNELS = "kernels"
+    OPERATORS = "operators"
+    """With their self time. They stand in for kernels where there is no GPU."""
+
+
+@dataclass(frozen=True)
+class Source:
+    """Where a rank was read from."""
+
+    path: str
+    """Its trace file, or its folder in a run directory."""
+    process: int | None = None
+    """Its process, where one file holds several ranks."""
+
+    def __str__(self) -> str:
+        if self.process is None:
+            return self.path
+        return f"{self.path} (process {self.process})"
+
+
+class EventSource(Protocol):
+    """The way back from a summary to the events that it was made from."""
+
+    def timelines(self, rank: Rank) -> Iterator[Timeline]: ...
+
+
+@dataclass
+class Usage:
+    """Calls and time for each name, as parallel lists. `name` indexes `Rank.names`."""
+
+    name: list[int] = field(default_factory=list)
+    calls: list[int] = field(default_factory=list)
+    time_ns: list[int] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class SummaryOptions:
+    """How a trace is summarised."""
+
+    step_pattern: str | None = None
+    categories: tuple[tuple[str, str], ...] = ()
+    operators: bool = True
+    """Whether to fill in `Rank.launched`, which takes time."""
+
+
+Copies = dict[str, tuple[int, int]]
+"""Calls and time for each kind of copy or fill. Where it stands as None, copies were not recorded."""
+
+
+def add_copies(first: Copies, second: Copies) -> Copies:
+    result = dict(first)
+    for name, (calls, time_ns) in second.items():
+        calls_before, time_before_ns = result.get(name, (0, 0))
+        result[name] = calls_before + calls, time_before_ns + time_ns
+    return result
+
+
+@dataclass
+class Gap:
+    offset_ns: int
+    """From the start of the step's wall time."""
+    duration_ns: int
+    host: str | None
+    """What the host was doing, where the trace shows it."""
+
+
+@dataclass
+class Phase:
+    host_ns: int
+    kernels: int
+    kernel_ns: int
+
+
+@dataclass
+class Launched:
+    """One kernel as launched by one operator with one set of shapes, all three as indexes into `Rank.names`."""
+
+    operator: int
+    shapes: int
+    kernel: int
+    steps: dict[int, tuple[int, int]] = field(default_factory=dict)
+    """Calls and time by step number, and by -1 for what was launched in no step."""
+
+
+@dataclass
+class Step:
+    """The counts are None for a step that was not captured, or whose trace was lost."""
+
+    step: int
+    host_ns: int
+    wall_ns: int | None = None
+    kernels: int | None = None
+    kernel_ns: int | None = None
+    operators: int | None = None
+    launches: int | None = None
+    untimed_kernels: int | None = None
+    caveats: list[Caveat] = field(default_factory=list)
+    usage: Usage = field(default_factory=Usage)
+    parts: dict[str, int] = field(default_factory=dict)
+    """They add up to `wall_ns`."""
+    phases: dict[str, Phase] = field(default_factory=dict)
+    gaps: list[Gap] = field(default_factory=list)
+    collective_ns: int | None = None
+    """The time in which a collective was under way, hidden or not."""
+    input_ns: int | None = None
+    """The time spent loading data since the step before ended."""
+    before_ns: int | None = None
+    """On the host, from the end of the step before, where that was recorded too."""
+    between_ns: int | None = None
+    """From the end of the wall time of the step before, where that was captured too."""
+    computing_ns: int | None = None
+    """The time in `parts` that is computation. Set only under a user's categories, whose names do not tell."""
+    copies: Copies | None = None
+
+    @property
+    def only_watched(self) -> bool:
+        return self.kernels is None and not self.caveats
+
+    @property
+    def completeness(self) -> Completeness:
+        return Completeness.UNKNOWN if self.only_watched else Completeness.of(self.caveats)
+
+
+@dataclass
+class Rank:
+    source: Source
+    format: str | None = None
+    rank: int | None = None
+    attempt: int = 0
+    world_size: int | None = None
+    host: str | None = None
+    device: str | None = None
+    step_source: str | None = None
+    step_marker: str | None = None
+    """In other people's traces: the name of the ranges that are steps, as in `ProfilerStep#N`."""
+    unit: Unit = Unit.KERNELS
+    kernels: int | None = None
+    kernel_ns: int | None = None
+    unassigned_kernels: int | None = None
+    summary_only: bool = False
+    """Read from totals with no timestamps, which no pattern can cut into steps."""
+    steps: list[Step] = field(default_factory=list)
+    names: list[str] = field(default_factory=list)
+    unassigned: Usage = field(default_factory=Usage)
+    launched: list[Launched] = field(default_factory=list)
+    checks: list[str] = field(default_factory=list)
+    caveats: list[Caveat] = field(default_factory=list)
+    """About the rank as a whole, and about what lies outside its steps."""
+    warnings: list[str] = field(default_factory=list)
+    versions: dict[str, str] = field(default_factory=dict)
+    manifest: Manifest | None = None
+    """None for other people's traces, and in a baseline."""
+    unassigned_copies: Copies | None = None
+    check_results: dict[str, CheckResult] = field(default_factory=dict)
+    """For each of `checks`. Baselines and exports may lack it."""
+    settings: dict[str, bool] = field(default_factory=dict)
+    """Those settings of our own capture that change a step's time."""
+    contents: frozenset[Content] | None = None
+    """The kinds of record that its traces hold. None where no trace was read, as in a baseline."""
+    events: EventSource | None = field(default=None, compare=False, repr=False)
+
+    def timelines(self) -> Iterator[Timeline]:
+        """Its events with its steps, read when asked for: one timeline for each capture that has counted steps."""
+        if self.events is None:
+            raise FlagprofError(f"The events of {self.label} are not kept. Give the run that it was made from.")
+        return self.events.timelines(self)
+
+    @property
+    def pipeline_stage(self) -> int | None:
+        return self.manifest.coordinates.get("pipeline") if self.manifest else None
+
+    def note_check(self, check: str, result: CheckResult) -> None:
+        if check not in self.checks:
+            self.checks.append(check)
+        self.check_results[check] = CheckResult.worst(self.check_results.get(check, CheckResult.PASSED), result)
+
+    def result_of(self, check: str) -> CheckResult:
+        if check in self.check_results:
+            return self.check_results[check]
+        return CheckResult.PASSED if self.completeness is Completeness.COMPLETE else CheckResult.UNDECIDED
+
+    @property
+    def all_caveats(self) -> list[Caveat]:
+        return list(dict.fromkeys([*self.caveats, *(caveat for step in self.steps for caveat in step.caveats)]))
+
+    @property
+    def completeness(self) -> Completeness:
+        return Completeness.of(self.all_caveats)
+
+    @property
+    def counted_steps(self) -> list[Step]:
+        return [step for step in self.steps if step.kernels is not None]
+
+    @property
+    def label(self) -> str:
+        name = str(self.source) if self.rank is None else f"rank {self.rank}"
+        return f"{name} (attempt {self.attempt})" if self.attempt else name
+
+    def absorb(self, part: Rank) -> None:
+        """Add the summary of one of this rank's captures."""
+        if shift := len(self.names):  # The part's names go after ours, so its indexes move.
+            for usage in (part.unassigned, *(step.usage for step in part.steps)):
+                usage.name = [index + shift for index in usage.name]
+            for each in part.launched:
+                each.operator += shift
+                each.shapes += shift
+                each.kernel += shift
+        self.launched += part.launched
+        self.names += part.names
+        self.steps += part.steps
+        self.unassigned.name += part.unassigned.name
+        self.unassigned.calls += part.unassigned.calls
+        self.unassigned.time_ns += part.unassigned.time_ns
+        self.kernels = (self.kernels or 0) + (part.kernels or 0)
+        self.kernel_ns = (self.kernel_ns or 0) + (part.kernel_ns or 0)
+        self.unassigned_kernels = (self.unassigned_kernels or 0) + (part.unassigned_kernels or 0)
+        self.format = part.format
+        self.unit = part.unit
+        self.device = part.device or self.device
+        if part.contents is not None:
+            self.contents = part.contents.union(self.contents or ())
+        if part.unassigned_copies is not None:
+            self.unassigned_copies = add_copies(self.unassigned_copies or {}, part.unassigned_copies)
+        for check in part.checks:
+            self.note_check(check, part.result_of(check))
+        self.caveats += part.caveats
+        self.warnings += part.warnings
+        self.versions |= part.versions
+
+
+@dataclass
+class Run:
+    path: str
+    ranks: list[Rank]
+    run_id: str | None = None
+    other_runs: list[str] = field(default_factory=list)
+    missing_ranks: list[int] = field(default_factory=list)
+    unreadable: list[str] = field(default_factory=list)
+    """One message for each file that could not be read."""
+    ignored: list[str] = field(default_factory=list)
+    """One for each profiler's file that is no rank's trace, and so is not missed."""
+    step_pattern: str | None = None
+    """The user's, if the run was read with one."""
+    files: list[Path] = field(default_factory=list)
+    """Every file of other people's recordings that was found under the path, read or not."""
+    is_baseline: bool = False
+
+    @property
+    def absences(self) -> list[Caveat]:
+        if self.unreadable or self.missing_ranks:
+            return [Caveat(Level.LOSSY, "ranks are missing or unreadable")]
+        return []
+
+    @property
+    def completeness(self) -> Completeness:
+        return Completeness.of([caveat for rank in self.ranks for caveat in rank.all_caveats] + self.absences)
+
+    @property
+    def check_results(self) -> dict[str, CheckResult]:
+        """Each check that was made, with its worst result on any rank."""
+        results: dict[str, CheckResult] = {}
+        for rank in self.ranks:
+            for check in rank.checks:
+                results[check] = CheckResult.worst(results.get(check, CheckResult.PASSED), rank.result_of(check))
+        return results
+
+    @property
+    def has_watched_steps(self) -> bool:
+        """Their times are worth showing, even with no counts."""
+        return any(step.only_watched for rank in self.ranks for step in rank.steps)
+
+    @property
+    def has_data(self) -> bool:
+        return any(rank.kernels is not None for rank in self.ranks)

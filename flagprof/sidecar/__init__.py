@@ -1,0 +1,1 @@
+"""The processes beside a trainer that decode, count and compress its files."""

@@ -1,0 +1,1 @@
+"""One rank's events to its summary: steps, completeness and breakdown."""

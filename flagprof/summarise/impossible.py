@@ -1,0 +1,109 @@
+"""GPU records whose times cannot be true. One of them can outweigh all the rest of a step."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from flagprof.model.categories import COMMUNICATION, categorise
+from flagprof.model.events import NONE, Events, Integers, Mask, Trace, ends
+from flagprof.model.timeline import Timeline
+
+CLOCK_SLACK_NS = 5_000_000
+"""How far the GPU's clock may be from the host's in a healthy trace."""
+_HARMLESS_OVERRUN_NS = 500_000
+"""Tracers round, and some let a kernel's end run a little into the tiny kernels after it."""
+_MOST_ROUNDED_AWAY = 0.1
+
+
+@dataclass
+class ImpossibleTimes:
+    """Which rows of the two tables have them."""
+
+    kernels: Mask
+    copies: Mask
+
+    @classmethod
+    def find(cls, timeline: Timeline) -> ImpossibleTimes:
+        trace = timeline.trace
+        if trace.info.is_mixed:  # Ids and streams of different devices collide, so nothing follows from them.
+            return cls(np.zeros(len(trace.kernels), bool), np.zeros(len(trace.copies), bool))
+        kernels = _before_launch(trace.kernels, timeline.kernel_launch_ns) | _without_duration(trace.kernels)
+        copies = _before_launch(trace.copies, timeline.copy_launch_ns)
+        late_kernels, late_copies = _overtaken(timeline, kernels)
+        return cls(kernels | late_kernels, copies | late_copies)
+
+    def any(self) -> bool:
+        return bool(self.kernels.any() or self.copies.any())
+
+    def removed_from(self, trace: Trace) -> Trace:
+        """The same trace, in which these rows still count but have no timing."""
+        return replace(trace, kernels=_untimed(trace.kernels, self.kernels), copies=_untimed(trace.copies, self.copies))
+
+
+def _before_launch(table: Events, launch_ns: Integers) -> Mask:
+    known = (table["start_ns"] != NONE) & (launch_ns != NONE)
+    result: Mask = known & (table["start_ns"] < launch_ns - CLOCK_SLACK_NS)
+    return result
+
+
+def _without_duration(kernels: Events) -> Mask:
+    """No kernel takes no time. But a tracer that writes whole microseconds rounds a few of them down to none."""
+    zero: Mask = (kernels["start_ns"] != NONE) & (kernels["duration_ns"] == 0)
+    is_rounded = not (kernels["duration_ns"] % 1000).any() and zero.sum() <= _MOST_ROUNDED_AWAY * len(kernels)
+    return np.zeros_like(zero) if is_rounded else zero
+
+
+def _overtaken(timeline: Timeline, left_out: Mask) -> tuple[Mask, Mask]:
+    """The kernels and the copies that last beyond later kernels of their stream, which runs its work in order."""
+    trace = timeline.trace
+    kernels, copies = trace.kernels, trace.copies
+    launch_ns = timeline.kernel_launch_ns if len(trace.calls) else kernels["start_ns"]
+    usable = (kernels["start_ns"] != NONE) & (launch_ns != NONE) & ~left_out
+    # Collectives are taken apart, since a format that names no streams puts them on one lane with what they overlap.
+    collective_names = [i for i in trace.name_indexes(kernels) if categorise(trace.strings[i]) == COMMUNICATION]
+    is_collective = np.isin(kernels["name"], collective_names)
+    # A copy on lane 0 may be one whose stream is not known.
+    usable_copies = (copies["start_ns"] != NONE) & (timeline.copy_launch_ns != NONE) & (copies["lane"] > 0)
+
+    late_kernels, late_copies = np.zeros(len(kernels), bool), np.zeros(len(copies), bool)
+    for rows in _streams(kernels, np.flatnonzero(usable), launch_ns, is_collective):
+        stream = kernels[rows]
+        late_kernels[rows] = _outlasts(stream, launch_ns[rows], stream, launch_ns[rows])
+        own = usable_copies & (copies["process"] == stream["process"][0]) & (copies["lane"] == stream["lane"][0])
+        sound = rows[~late_kernels[rows]]
+        late_copies[own] |= _outlasts(copies[own], timeline.copy_launch_ns[own], kernels[sound], launch_ns[sound])
+    return late_kernels, late_copies
+
+
+def _streams(kernels: Events, rows: Integers, launch_ns: Integers, is_collective: Mask) -> list[Integers]:
+    """These rows, parted by stream and in the order of their launches."""
+    if not len(rows):
+        return []
+    keys = kernels["process"], kernels["lane"], is_collective
+    rows = rows[np.lexsort([column[rows] for column in (kernels["start_ns"], launch_ns, *keys)])]
+    changes = np.any([key[rows][1:] != key[rows][:-1] for key in keys], axis=0)
+    return np.split(rows, np.flatnonzero(changes) + 1)
+
+
+def _outlasts(work: Events, launch_ns: Integers, stream: Events, stream_launch_ns: Integers) -> Mask:
+    """Which of `work` end after the next two kernels of `stream` have ended, or long after the third has begun.
+
+    One is not enough, because a kernel may let the next begin early.
+    """
+    never = np.full(3, 2**62)
+    starts, stops = np.concatenate([stream["start_ns"], never]), np.concatenate([ends(stream), never])
+    first = np.searchsorted(stream_launch_ns, launch_ns, side="right")  # The kernels of one graph may run side by side.
+    overrun_ns = ends(work) - np.maximum(stops[first], stops[first + 1])
+    # One that began after them may only have lost a race, as two threads launched at once.
+    spans_both = work["start_ns"] <= np.minimum(starts[first], starts[first + 1])
+    after_two: Mask = overrun_ns > np.where(spans_both, _HARMLESS_OVERRUN_NS, CLOCK_SLACK_NS)
+    into_third: Mask = ends(work) - starts[first + 2] > CLOCK_SLACK_NS
+    return after_two | into_third
+
+
+def _untimed(table: Events, rows: Mask) -> Events:
+    table = table.copy()
+    table["start_ns"][rows], table["duration_ns"][rows] = NONE, 0
+    return table

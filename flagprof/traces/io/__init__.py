@@ -1,0 +1,1 @@
+"""Streams, CSV, SQLite, JSON and protobuf, as far as damaged files allow."""

@@ -1,0 +1,105 @@
+"""A vendor's SQLite file, opened so that nothing is written to it or beside it."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sqlite3
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+from flagprof.errors import FlagprofError
+from flagprof.model.events import Info
+
+MAGIC = b"SQLite format 3\0"
+_ERRORS = (sqlite3.Error, UnicodeError, MemoryError)  # A corrupt length makes SQLite ask for gigabytes.
+
+
+def quoted(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def journals(path: Path) -> list[Path]:
+    """The neighbours which show that the writer never closed the database."""
+    journal, log = (Path(f"{path.resolve()}-{ending}") for ending in ("journal", "wal"))
+    return [journal] * journal.exists() + [log] * (log.exists() and log.stat().st_size > 0)
+
+
+def table_names(path: Path, head: bytes) -> set[str]:
+    """Empty for anything but a database whose schema can be read."""
+    if head.startswith(MAGIC):
+        with contextlib.suppress(*_ERRORS), contextlib.closing(_connect(path)) as connection:
+            return _names(connection)
+    return set()
+
+
+def require_finished(path: Path) -> None:
+    if left := journals(path):
+        raise FlagprofError(
+            f"{path} holds no data yet: {left[0].name} lies beside it, so the profiler is still running or was killed "
+            "before it saved. Wait for it to exit, or record again and signal only the program, never the profiler."
+        )
+
+
+class Database:
+    """Where a table cannot be read to its end, the rows so far are kept and `info` gets a loss."""
+
+    def __init__(self, path: Path, info: Info) -> None:
+        require_finished(path)
+        self._info = info
+        try:
+            self._connection = _connect(path)
+            self.tables = _names(self._connection)
+        except _ERRORS as error:
+            raise FlagprofError(f"{path} is a corrupt database ({error}). Copy or export it again.") from None
+        if missing := _missing_bytes(path):
+            info.losses.append(f"the database is cut off, {missing:,} bytes before its end")
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def columns(self, table: str) -> set[str]:
+        if table not in self.tables:
+            return set()
+        return {str(row[1]) for row in self._query(table, f"PRAGMA table_info({quoted(table)})")}
+
+    def rows(self, table: str, required: str, optional: str = "") -> Iterator[tuple[Any, ...]]:
+        """The columns named in two lists of words. An absent table has no rows, and an absent optional is None."""
+        if not (present := {column.lower() for column in self.columns(table)}):
+            return
+        if absent := [column for column in required.split() if column.lower() not in present]:
+            self._info.losses.append(f"table {table} has no column {absent[0]}, and was left out")
+            return
+        wanted = [quoted(each) if each.lower() in present else "NULL" for each in f"{required} {optional}".split()]
+        yield from self._query(table, f"SELECT {', '.join(wanted)} FROM {quoted(table)}")
+
+    def _query(self, table: str, statement: str) -> Iterator[tuple[Any, ...]]:
+        try:
+            # Not `yield from`, which would close the cursor, perhaps after the connection, when a caller stops early.
+            for row in self._connection.execute(statement):  # noqa: UP028
+                yield row
+        except _ERRORS:  # SQLite's message may quote the corrupt bytes, and those may be an environment.
+            self._info.losses.append(f"table {table} is corrupt, and could not be read to its end")
+
+
+def _connect(path: Path) -> sqlite3.Connection:
+    connection = sqlite3.connect(f"file://{quote(os.fsencode(path.resolve()))}?mode=ro&immutable=1", uri=True)
+    connection.text_factory = lambda data: data.decode(errors="replace")
+    connection.execute("PRAGMA writable_schema = ON")  # Else SQLite refuses all of a file that is cut off.
+    return connection
+
+
+def _names(connection: sqlite3.Connection) -> set[str]:
+    return {str(name) for (name,) in connection.execute("SELECT name FROM sqlite_master WHERE type != 'index'")}
+
+
+def _missing_bytes(path: Path) -> int:
+    with open(path, "rb") as file:
+        header = file.read(100)
+    if header[24:28] != header[92:96]:  # Then the writer did not keep the page count up to date.
+        return 0
+    page_size = int.from_bytes(header[16:18], "big")
+    expected = int.from_bytes(header[28:32], "big") * (65536 if page_size == 1 else page_size)
+    return max(0, expected - path.stat().st_size)
