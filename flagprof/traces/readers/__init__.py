@@ -9,11 +9,12 @@ from flagprof.model.events import Trace
 from flagprof.traces.io.folders import files_under
 from flagprof.traces.merge import merge
 from flagprof.traces.problems import NoDataError, OtherOutputError
+from flagprof.traces.readers.declaration import Format, Tool
 from flagprof.traces.readers.formats import read
 from flagprof.traces.readers.names import rank_in_name
 from flagprof.traces.readers.recordings import Recording, recording_of, recordings
 
-__all__ = ["Recording", "rank_in_name", "read", "read_folder", "recording_of", "recordings"]
+__all__ = ["Format", "Recording", "Tool", "rank_in_name", "read", "read_folder", "recording_of", "recordings"]
 
 
 def read_folder(folder: Path, nsys: str | None = None) -> Trace:

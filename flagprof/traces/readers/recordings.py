@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import re
+import sys
 from collections.abc import Iterable
 from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,7 +15,7 @@ from flagprof.errors import FlagprofError
 from flagprof.model.events import Trace
 from flagprof.traces.problems import NoDataError, OtherOutputError
 from flagprof.traces.readers import formats, packed
-from flagprof.traces.readers.formats import Format
+from flagprof.traces.readers.declaration import Format
 from flagprof.traces.readers.names import is_named_like_a_trace
 
 _ENDINGS = {
@@ -110,7 +112,9 @@ def _detect(path: Path) -> Format | None:
 
 def _name(path: Path, found: Format | None) -> _Name:
     name = packed.unpacked_name(path).removesuffix(".gz")
-    tool = found.tool if found else ""
+    if found and found.tool and found not in formats.BUILT_IN:
+        return _Name(path.parent, f"plugin {found.tool.name}", found.tool.stem(name))
+    tool = found.tool.name if found and found.tool else ""
     if not tool:  # The content does not tell.
         by_name = (("rocm", r"_(trace|stats|results)\.(csv|db|pftrace)$|rocpd|perfetto"), ("hipprof", r"\.(csv|db)$"))
         tool = next(
@@ -129,7 +133,7 @@ def _recording(group: list[tuple[Path, Format | None]]) -> Recording:
     for path, found in sorted(group, key=lambda each: (_choice(*each), each[0].name)):
         members = [path]
         with contextlib.suppress(OSError, FlagprofError):  # Reading it will give the message.
-            members = found.members(path) if found else members
+            members = list(found.members(path)) if found else members
         if tuple(members) not in sets:
             sets.add(tuple(members))
             choices.append(members[0])
@@ -139,7 +143,7 @@ def _recording(group: list[tuple[Path, Format | None]]) -> Recording:
 
 def _choice(path: Path, found: Format | None) -> int:
     """An unrecognised file comes last, and a raw stream after the report that was made from it."""
-    return found.choice + (path.suffix == ".qdstrm") if found else len(formats.FORMATS)
+    return found.choice + (path.suffix == ".qdstrm") if found else sys.maxsize
 
 
 def _join_hipprof_exports(groups: _Groups) -> None:
@@ -147,16 +151,16 @@ def _join_hipprof_exports(groups: _Groups) -> None:
 
     def began_ns(name: _Name) -> int | None:
         for path, found in groups[name]:
-            if found and (origin := getattr(found.reader, "origin_ns", None)):
+            if found and found.name in ("hipprof_json", "hipprof_db"):
                 with contextlib.suppress(OSError, FlagprofError):
-                    result: int | None = origin(path)
+                    result: int | None = import_module(f"{__package__}.{found.name}").origin_ns(path)
                     return result
         return None
 
     hipprof = [name for name in groups if name.tool == "hipprof"]
     databases = {name: began_ns(name) for name in hipprof if any(path.suffix == ".db" for path, _ in groups[name])}
     for name in [name for name in groups if hipprof and name not in databases]:
-        kinds = {found.module if found else None for _, found in groups[name]}
+        kinds = {found.name if found else None for _, found in groups[name]}
         homes = []
         if kinds & {"hipprof_json", "pftrace"}:
             whole = name._replace(tool="hipprof", stem=_HIPPROF_PART.sub("", name.stem))
@@ -173,7 +177,7 @@ def _join_hipprof_exports(groups: _Groups) -> None:
 
 
 def _has(group: list[tuple[Path, Format | None]], module: str) -> bool:
-    return any(found and found.module == module for _, found in group)
+    return any(found and found.name == module for _, found in group)
 
 
 def _drop_second_timelines(groups: _Groups) -> None:

@@ -1,0 +1,80 @@
+"""The formats that other packages offer, guarded so that a fault in one costs only that format."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Collection, Sequence
+from pathlib import Path
+from typing import TypeVar
+
+from flagprof import plugins
+from flagprof.errors import FlagprofError, say
+from flagprof.model.events import Trace
+from flagprof.traces.readers.declaration import Format
+
+Result = TypeVar("Result")
+
+_FIX = "Upgrade or uninstall the package that offers it."
+
+
+def load_formats(built_in_names: Collection[str]) -> list[Format]:
+    """Every format that loads and has a name of its own. Each of the others gets a warning."""
+    taken = set(built_in_names)
+    formats = []
+    for declared in plugins.load_all(plugins.FORMATS, Format):
+        if declared.name in taken:
+            say(f"WARNING: A plugin's format is passed over, since another is named {declared.name} too. {_FIX}")
+            continue
+        taken.add(declared.name)
+        formats.append(_Guard(declared).guarded())
+    return formats
+
+
+class _Guard:
+    """Calls a plugin's functions, which are another package's code and may raise anything."""
+
+    def __init__(self, declared: Format) -> None:
+        self._declared = declared
+        self._has_warned = False
+
+    def guarded(self) -> Format:
+        return dataclasses.replace(
+            self._declared,
+            recognises=self._recognises,
+            read=self._read,
+            members=self._members,
+            read_with_program=self._read_with_program,
+        )
+
+    def _recognises(self, path: Path, head: bytes) -> bool:
+        """It is asked about every file, so a failure here must not keep the other formats from being read."""
+        try:
+            return bool(self._declared.recognises(path, head))
+        except Exception as error:
+            if not self._has_warned:
+                self._has_warned = True
+                say(f"WARNING: {self._failure(path, error)}")
+            return False
+
+    def _members(self, path: Path) -> Sequence[Path]:
+        return self._call(path, lambda: list(self._declared.members(path)) or [path])
+
+    def _read(self, path: Path) -> Trace:
+        return self._call(path, lambda: self._declared.read(path))
+
+    def _read_with_program(self, path: Path, program: str) -> Trace:
+        read_with_program = self._declared.read_with_program
+        if read_with_program is None:
+            return self._read(path)
+        return self._call(path, lambda: read_with_program(path, program))
+
+    def _call(self, path: Path, function: Callable[[], Result]) -> Result:
+        try:
+            return function()
+        except (FlagprofError, OSError, MemoryError):  # Each of these has its own message.
+            raise
+        except Exception as error:
+            raise FlagprofError(self._failure(path, error)) from error
+
+    def _failure(self, path: Path, error: Exception) -> str:
+        return f"The plugin's format {self._declared.name} failed on {path}: {error!r}. {_FIX}"
