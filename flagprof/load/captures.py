@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import glob
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -39,7 +40,7 @@ class StoredCapture:
 
     @property
     def uncompressed_path(self) -> Path:
-        """Where a profiler inside the trainer saves its trace. It is compressed once it has been counted."""
+        """Where torch.profiler saves its trace. It is compressed once it has been counted."""
         return self.folder / f"{self.capture.name}.pt.trace.json"
 
     def raw_files(self) -> list[Path]:
@@ -49,7 +50,9 @@ class StoredCapture:
         for path in (self.uncompressed_path.with_suffix(".json.gz"), self.uncompressed_path):
             if path.exists():
                 return [path]
-        return []
+        # A profiler from another package may save its own format, under the capture's name.
+        named_alike = sorted(self.folder.glob(f"{glob.escape(self.capture.name)}.*"))
+        return [path for path in named_alike if path != self.digest_path][:1]
 
     def read_raw(self, binary: str | None = None) -> Trace:
         """`binary` is the profiler's own program, for a format that only it can read."""

@@ -164,8 +164,8 @@ def _current_state(stored: StoredCapture, may_be_running: bool) -> CaptureState:
     state = stored.capture.state
     if state is CaptureState.RECORDING and (may_be_running or stored.manifest.tool):
         return CaptureState.FINISHING
-    if state is CaptureState.SAVED and may_be_running and stored.manifest.plan.profiler == "cupti":
-        return CaptureState.FINISHING  # Its only file is the digest, which follows shortly.
+    if state is CaptureState.SAVED and may_be_running and not stored.manifest.tool and not stored.raw_files():
+        return CaptureState.FINISHING  # The trace is being moved here, or its only file is the digest, which follows.
     return state
 
 

@@ -8,7 +8,11 @@ import re
 Rules = tuple[tuple[str, str], ...]
 """Pairs of a category and a regular expression, searched for in any case. The first match wins."""
 
-COMMUNICATION, COPIES, IDLE, OTHER = "communication", "copies", "idle", "other"
+# The categories that the code knows. They are no enum, since users add their own.
+COMMUNICATION = "communication"
+COPIES = "copies"
+IDLE = "idle"
+OTHER = "other"
 
 BUILT_IN: Rules = (
     # Most vendors name their library like NCCL. CCCL is NVIDIA's library of C++ templates.

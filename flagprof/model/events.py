@@ -20,6 +20,8 @@ Mask = NDArray[np.bool_]
 
 NONE = -1
 """No link, no detail, and as `start_ns`, no timing."""
+FAR_FUTURE_NS = 2**62
+"""Later than any event, yet far from overflowing when a time is added or subtracted."""
 
 EVENT = np.dtype(
     [
@@ -163,7 +165,12 @@ class Trace:
         return result
 
     def name_indexes(self, table: Events) -> list[int]:
+        """The distinct names in a table, as indexes into `strings`."""
         return [int(index) for index in np.flatnonzero(np.bincount(table["name"]))]
+
+    def opaque_replays(self) -> Mask:
+        """Which copies stand for a graph's replay."""
+        return self.named(self.copies, re.compile(re.escape(OPAQUE_GRAPH)))
 
     def only(self, process: int) -> Trace:
         """The events of one process."""

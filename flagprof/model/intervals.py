@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from flagprof.model.events import NONE, Events, Integers, Mask, ends
+from flagprof.model.events import FAR_FUTURE_NS, NONE, Events, Integers, Mask, ends
 
 
 def parents(table: Events) -> Integers:
@@ -13,13 +13,13 @@ def parents(table: Events) -> Integers:
     ordered = table[order]
     end = ends(ordered)
     same_thread = np.zeros(len(table), bool)
-    same_thread[1:] = (ordered["lane"][1:] == ordered["lane"][:-1]) & (
-        ordered["process"][1:] == ordered["process"][:-1]
-    )
+    same_thread[1:] = (np.diff(ordered["lane"]) == 0) & (np.diff(ordered["process"]) == 0)
     # Begin with the event before, and jump to that one's candidate until one is found that ends late enough.
     parent = np.where(same_thread, np.arange(len(table)) - 1, NONE)
     rows = np.flatnonzero(parent != NONE)
-    while len(rows := rows[(parent[rows] != NONE) & (end[parent[rows]] < end[rows])]):
+    while len(rows):
+        ends_too_early = (parent[rows] != NONE) & (end[parent[rows]] < end[rows])
+        rows = rows[ends_too_early]
         parent[rows] = parent[parent[rows]]
     result = np.empty(len(table), np.int64)
     result[order] = np.where(parent == NONE, NONE, order[parent])
@@ -28,8 +28,9 @@ def parents(table: Events) -> Integers:
 
 def self_times(table: Events, times: Integers | None = None) -> Integers:
     """Each host event's duration, or its entry in `times`, less that of the events directly inside it."""
-    times = table["duration_ns"] if times is None else times
-    inside = np.zeros(len(table) + 1, np.int64)
+    if times is None:
+        times = table["duration_ns"]
+    inside = np.zeros(len(table) + 1, np.int64)  # The extra entry takes the events that have no parent.
     np.add.at(inside, parents(table), times)
     result: Integers = np.maximum(times - inside[:-1], 0)
     return result
@@ -52,8 +53,10 @@ class IntervalSet:
         order = np.flatnonzero(stops > starts)
         order = order[np.argsort(starts[order], kind="stable")]
         # An empty piece before all time spares every question a special case.
-        self._starts, self._stops = (np.concatenate([[-(2**62)], each[order]]) for each in (starts, stops))
-        self._before = np.cumsum(self._stops - self._starts) - (self._stops - self._starts)
+        self._starts = np.append(-FAR_FUTURE_NS, starts[order])
+        self._stops = np.append(-FAR_FUTURE_NS, stops[order])
+        lengths = self._stops - self._starts
+        self._covered_before = np.cumsum(lengths) - lengths
 
     @classmethod
     def of(cls, table: Events) -> IntervalSet:
@@ -63,6 +66,7 @@ class IntervalSet:
         return IntervalSet(np.append(self._starts, other._starts), np.append(self._stops, other._stops))
 
     def holds(self, times: Integers) -> Mask:
+        """Which of the times are covered."""
         result: Mask = times < self._stops[np.searchsorted(self._starts, times, side="right") - 1]
         return result
 
@@ -73,10 +77,13 @@ class IntervalSet:
     def holes(self, start: int, stop: int) -> tuple[Integers, Integers]:
         """The parts of one interval that are not covered."""
         rows = slice(np.searchsorted(self._stops, start, side="right"), np.searchsorted(self._starts, stop))
-        begins, stops = np.append(start, self._stops[rows]), np.append(self._starts[rows], stop)
-        return begins[stops > begins], stops[stops > begins]
+        hole_starts = np.append(start, self._stops[rows])
+        hole_stops = np.append(self._starts[rows], stop)
+        has_length = hole_stops > hole_starts
+        return hole_starts[has_length], hole_stops[has_length]
 
     def _until(self, times: Integers) -> Integers:
+        """How much is covered before each time."""
         piece = np.searchsorted(self._starts, times, side="right") - 1
-        result: Integers = self._before[piece] + np.minimum(times, self._stops[piece]) - self._starts[piece]
+        result: Integers = self._covered_before[piece] + np.minimum(times, self._stops[piece]) - self._starts[piece]
         return result

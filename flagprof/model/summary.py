@@ -9,6 +9,7 @@ from typing import Protocol
 
 from flagprof.enums import StrEnum
 from flagprof.errors import FlagprofError
+from flagprof.model.categories import Rules
 from flagprof.model.events import Content
 from flagprof.model.manifest import Manifest
 from flagprof.model.timeline import Timeline
@@ -57,13 +58,23 @@ class Usage:
     calls: list[int] = field(default_factory=list)
     time_ns: list[int] = field(default_factory=list)
 
+    def add(self, name: int, calls: int, time_ns: int) -> None:
+        self.name.append(name)
+        self.calls.append(calls)
+        self.time_ns.append(time_ns)
+
+    def rows(self) -> Iterator[tuple[int, int, int]]:
+        """Each name with its calls and its time."""
+        return zip(self.name, self.calls, self.time_ns, strict=True)
+
 
 @dataclass(frozen=True)
 class SummaryOptions:
     """How a trace is summarised."""
 
     step_pattern: str | None = None
-    categories: tuple[tuple[str, str], ...] = ()
+    categories: Rules = ()
+    """The user's own, which come before the built-in ones."""
     operators: bool = True
     """Whether to fill in `Rank.launched`, which takes time."""
 
@@ -82,6 +93,8 @@ def add_copies(first: Copies, second: Copies) -> Copies:
 
 @dataclass
 class Gap:
+    """A time in which the GPU had nothing to do."""
+
     offset_ns: int
     """From the start of the step's wall time."""
     duration_ns: int
@@ -91,6 +104,8 @@ class Gap:
 
 @dataclass
 class Phase:
+    """A part of a step, such as the forward pass, with the kernels that it launched."""
+
     host_ns: int
     kernels: int
     kernel_ns: int
@@ -122,7 +137,7 @@ class Step:
     caveats: list[Caveat] = field(default_factory=list)
     usage: Usage = field(default_factory=Usage)
     parts: dict[str, int] = field(default_factory=dict)
-    """They add up to `wall_ns`."""
+    """The time of each category of kernel, of communication, copies and idling. They add up to `wall_ns`."""
     phases: dict[str, Phase] = field(default_factory=dict)
     gaps: list[Gap] = field(default_factory=list)
     collective_ns: int | None = None
@@ -130,15 +145,16 @@ class Step:
     input_ns: int | None = None
     """The time spent loading data since the step before ended."""
     before_ns: int | None = None
-    """On the host, from the end of the step before, where that was recorded too."""
+    """The time on the host since the step before ended, where that step was recorded too."""
     between_ns: int | None = None
-    """From the end of the wall time of the step before, where that was captured too."""
+    """The time since the wall time of the step before ended, where that step was captured too."""
     computing_ns: int | None = None
     """The time in `parts` that is computation. Set only under a user's categories, whose names do not tell."""
     copies: Copies | None = None
 
     @property
     def only_watched(self) -> bool:
+        """Whether it was timed, and never meant to be captured."""
         return self.kernels is None and not self.caveats
 
     @property
@@ -148,6 +164,8 @@ class Step:
 
 @dataclass
 class Rank:
+    """The summary of one attempt of one rank. Its counts are None where it has no trace that could be read."""
+
     source: Source
     format: str | None = None
     rank: int | None = None
@@ -170,14 +188,14 @@ class Rank:
     launched: list[Launched] = field(default_factory=list)
     checks: list[str] = field(default_factory=list)
     caveats: list[Caveat] = field(default_factory=list)
-    """About the rank as a whole, and about what lies outside its steps."""
+    """Those about the rank as a whole, and about what lies outside its steps."""
     warnings: list[str] = field(default_factory=list)
     versions: dict[str, str] = field(default_factory=dict)
     manifest: Manifest | None = None
     """None for other people's traces, and in a baseline."""
     unassigned_copies: Copies | None = None
     check_results: dict[str, CheckResult] = field(default_factory=dict)
-    """For each of `checks`. Baselines and exports may lack it."""
+    """The result of each of `checks`. Old baselines and exports lack them."""
     settings: dict[str, bool] = field(default_factory=dict)
     """Those settings of our own capture that change a step's time."""
     contents: frozenset[Content] | None = None
@@ -255,6 +273,8 @@ class Rank:
 
 @dataclass
 class Run:
+    """The ranks that were found under one path."""
+
     path: str
     ranks: list[Rank]
     run_id: str | None = None
@@ -263,15 +283,16 @@ class Run:
     unreadable: list[str] = field(default_factory=list)
     """One message for each file that could not be read."""
     ignored: list[str] = field(default_factory=list)
-    """One for each profiler's file that is no rank's trace, and so is not missed."""
+    """One message for each profiler's file that is no rank's trace, and so is not missed."""
     step_pattern: str | None = None
-    """The user's, if the run was read with one."""
+    """The pattern that cut the steps, if the user gave one."""
     files: list[Path] = field(default_factory=list)
     """Every file of other people's recordings that was found under the path, read or not."""
     is_baseline: bool = False
 
     @property
     def absences(self) -> list[Caveat]:
+        """The caveat of a run that lacks ranks, or none."""
         if self.unreadable or self.missing_ranks:
             return [Caveat(Level.LOSSY, "ranks are missing or unreadable")]
         return []
@@ -291,7 +312,7 @@ class Run:
 
     @property
     def has_watched_steps(self) -> bool:
-        """Their times are worth showing, even with no counts."""
+        """Whether any step was only timed. Such times are worth showing, even with no counts."""
         return any(step.only_watched for rank in self.ranks for step in rank.steps)
 
     @property

@@ -24,10 +24,15 @@ class Mark:
 
 
 class Timeline:
-    """A trace with its steps. Each `*_step` array gives a row's index into `marks`, or NONE."""
+    """A trace with its steps.
+
+    For each row of its table, a `*_step` array has an index into `marks`, a `*_call` array the row of the launching
+    call, and a `*_launch_ns` array that call's start. Each has NONE where there is none.
+    """
 
     def __init__(self, trace: Trace, marks: list[Mark]) -> None:
-        self.trace, self.marks = trace, marks
+        self.trace = trace
+        self.marks = marks
         self.starts = np.array([mark.start_ns for mark in marks], np.int64)
         self.ends = np.array([mark.end_ns for mark in marks], np.int64)
         self.call_step = self.step_at(trace.calls["start_ns"], trace.calls["process"])
@@ -44,18 +49,21 @@ class Timeline:
         steps = np.full(len(times), NONE, np.int64)
         if not self.marks:
             return steps
-        index = np.searchsorted(self.starts, times, side="right") - 1
-        latest_end = np.maximum.accumulate(self.ends)
-        rows = np.flatnonzero((index >= 0) & (times != NONE) & (processes == self.marks[0].process))
-        while len(rows := rows[(index[rows] >= 0) & (times[rows] < latest_end[index[rows]])]):
-            inside = times[rows] < self.ends[index[rows]]
-            steps[rows[inside]] = index[rows[inside]]
-            rows = rows[~inside]
-            index[rows] -= 1
+        # Begin with the last step to start before each time, and go back while an earlier one may still be open.
+        candidate = np.searchsorted(self.starts, times, side="right") - 1
+        latest_end_so_far = np.maximum.accumulate(self.ends)
+        rows = np.flatnonzero((times != NONE) & (processes == self.marks[0].process))
+        while len(rows):
+            may_be_inside = (candidate[rows] >= 0) & (times[rows] < latest_end_so_far[candidate[rows]])
+            rows = rows[may_be_inside]
+            is_inside = times[rows] < self.ends[candidate[rows]]
+            steps[rows[is_inside]] = candidate[rows[is_inside]]
+            rows = rows[~is_inside]
+            candidate[rows] -= 1
         return steps
 
     def per_step(self, steps: Integers, values: Integers | int = 1) -> Integers:
-        """Exact sums for each step, and last for what belongs to none."""
+        """The sum of the values in each step, and last that of the values in none, which NONE indexes."""
         sums = np.zeros(len(self.marks) + 1, np.int64)
         np.add.at(sums, steps, values)
         return sums
@@ -86,22 +94,27 @@ class Timeline:
 
     def walls(self) -> tuple[Integers, Integers]:
         """Each step's start and end with the GPU's lag counted in."""
-        last_end = np.full(len(self.marks) + 1, NONE, np.int64)
-        carried = NONE
-        trace = self.trace
-        for table, steps, launched in (
-            (trace.kernels, self.kernel_step, self.kernel_launch_ns),
-            (trace.copies, self.copy_step, self.copy_launch_ns),
-        ):
-            np.maximum.at(last_end, steps, ends(table))
-            if self.marks:  # What was launched before the first step is the work of the step before it.
-                first_link = trace.calls["link"][self.call_step != NONE].min(initial=2**62)
-                earlier = np.where(launched == NONE, table["link"] < first_link, launched < self.starts[0])
-                earlier &= (table["process"] == self.marks[0].process) & (table["link"] != NONE)
-                carried = max(carried, ends(table[earlier]).max(initial=NONE))
-        before = np.maximum.accumulate(np.concatenate([[carried], last_end[:-1]]))
-        start = np.maximum(self.starts, before[:-1])
-        return start, np.maximum(start, np.maximum(self.ends, last_end[:-1]))
+        gpu_ends = np.full(len(self.marks) + 1, NONE, np.int64)  # The extra entry takes the work of no step.
+        np.maximum.at(gpu_ends, self.kernel_step, ends(self.trace.kernels))
+        np.maximum.at(gpu_ends, self.copy_step, ends(self.trace.copies))
+        gpu_ends = gpu_ends[:-1]
+        before_first_step = max(
+            self._end_of_earlier_work(self.trace.kernels, self.kernel_launch_ns),
+            self._end_of_earlier_work(self.trace.copies, self.copy_launch_ns),
+        )
+        earlier_gpu_ends = np.maximum.accumulate(np.append(before_first_step, gpu_ends))[:-1]
+        starts = np.maximum(self.starts, earlier_gpu_ends)
+        return starts, np.maximum(starts, np.maximum(self.ends, gpu_ends))
+
+    def _end_of_earlier_work(self, work: Events, launch_ns: Integers) -> int:
+        """When the last of the work ended that was launched before the first step, or NONE."""
+        if not self.marks:
+            return NONE
+        # Ids rise in launch order, which tells where the launch itself was not recorded.
+        first_link = self.trace.calls["link"][self.call_step != NONE].min(initial=np.iinfo(np.int64).max)
+        is_earlier = np.where(launch_ns == NONE, work["link"] < first_link, launch_ns < self.starts[0])
+        is_earlier &= (work["process"] == self.marks[0].process) & (work["link"] != NONE)
+        return int(ends(work[is_earlier]).max(initial=NONE))
 
     def _launch_times(self, table: Events, call: Integers) -> Integers:
         times = np.full(len(table), NONE, np.int64)

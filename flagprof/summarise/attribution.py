@@ -7,77 +7,103 @@ import re
 import numpy as np
 
 from flagprof.config.selection import PHASE_PREFIX
-from flagprof.model.events import NONE, Integers, Strings, joined
+from flagprof.model.events import NONE, Events, Integers, Strings, Trace, events, joined
 from flagprof.model.intervals import IntervalSet, parents
 from flagprof.model.summary import NO_OPERATOR, Launched, Phase
 from flagprof.model.timeline import Timeline
 
-# A later phase wins inside an earlier one: Megatron loads its batch inside the forward step.
-_RANGES = {
-    name: re.compile(f"^{PHASE_PREFIX}{name}$|{usual}")
-    for name, usual in {
-        "forward_backward": "(?!)",
-        "forward": r"^DistributedDataParallel\.forward$",
-        "backward": "^autograd::engine::evaluate_function",
-        "optimizer": r"^Optimizer\.step#",
-        "data": r"^enumerate\(DataLoader\)",
-    }.items()
+# Each phase, with the name that PyTorch gives its ranges. A later phase wins inside an earlier one, since Megatron
+# loads its batch inside the forward step.
+_PHASES = {
+    "forward_backward": None,
+    "forward": r"^DistributedDataParallel\.forward$",
+    "backward": "^autograd::engine::evaluate_function",
+    "optimizer": r"^Optimizer\.step#",
+    "data": r"^enumerate\(DataLoader\)",
 }
 
 
-def phases(timeline: Timeline) -> tuple[list[dict[str, Phase]], Integers]:
-    """Each step's phases, and the time spent loading data since the step before it ended."""
-    trace, count = timeline.trace, len(timeline.marks)
-    found: list[dict[str, Phase]] = [{} for _ in range(count)]
-    covers = {}
-    for name, pattern in _RANGES.items():
-        table = trace.ranges[trace.named(trace.ranges, pattern)]
-        if not len(table) and name == "backward":
-            table = trace.operators[trace.named(trace.operators, pattern)]
-        if len(table):
-            covers[name] = IntervalSet.of(table)
-    claimed, later = np.zeros(len(trace.kernels), bool), IntervalSet.of(trace.ranges[:0])
-    for name, cover in reversed(covers.items()):
-        mine = cover.holds(timeline.kernel_launch_ns) & ~claimed
-        claimed |= mine
-        both = cover.union(later)
-        host_ns = both.between(timeline.starts, timeline.ends) - later.between(timeline.starts, timeline.ends)
-        later = both
-        kernels = timeline.per_step(timeline.kernel_step[mine])
-        kernel_ns = timeline.per_step(timeline.kernel_step[mine], trace.kernels["duration_ns"][mine])
+def phases_by_step(timeline: Timeline) -> list[dict[str, Phase]]:
+    trace = timeline.trace
+    by_step: list[dict[str, Phase]] = [{} for _ in timeline.marks]
+    is_claimed = np.zeros(len(trace.kernels), bool)
+    claimed_time = IntervalSet.of(events())
+    for name in reversed(_PHASES):
+        ranges = _ranges_of(trace, name)
+        if not len(ranges):
+            continue
+        intervals = IntervalSet.of(ranges)
+        own = intervals.holds(timeline.kernel_launch_ns) & ~is_claimed
+        is_claimed |= own
+        claimed_before_ns = claimed_time.between(timeline.starts, timeline.ends)
+        claimed_time = intervals.union(claimed_time)
+        host_ns = claimed_time.between(timeline.starts, timeline.ends) - claimed_before_ns
+        kernels = timeline.per_step(timeline.kernel_step[own])
+        kernel_ns = timeline.per_step(timeline.kernel_step[own], trace.kernels["duration_ns"][own])
         for index in np.flatnonzero(host_ns):
-            found[index] = {name: Phase(int(host_ns[index]), int(kernels[index]), int(kernel_ns[index]))} | found[index]
-    if "data" not in covers or not count:
-        return found, np.zeros(count, np.int64)
-    since = np.minimum(np.append(timeline.starts[0], timeline.ends[:-1]), timeline.starts)
-    return found, covers["data"].between(since, timeline.ends)
+            by_step[index][name] = Phase(int(host_ns[index]), int(kernels[index]), int(kernel_ns[index]))
+    return [dict(reversed(phases.items())) for phases in by_step]
 
 
-def by_operator(timeline: Timeline, names: Strings) -> list[Launched]:
-    """Every kernel, by the innermost operator around their launch."""
+def loading_times(timeline: Timeline) -> list[int]:
+    """For each step, the time spent loading data since the step before it ended."""
+    if not timeline.marks:
+        return []
+    previous_ends = np.append(timeline.starts[0], timeline.ends[:-1])
+    since = np.minimum(previous_ends, timeline.starts)
+    loading = IntervalSet.of(_ranges_of(timeline.trace, "data"))
+    return [int(time_ns) for time_ns in loading.between(since, timeline.ends)]
+
+
+def launched_by_operator(timeline: Timeline, names: Strings) -> list[Launched]:
+    """Every kernel, by the innermost operator around its launch. The indexes are into `names`."""
     trace = timeline.trace
     if not len(trace.operators) or not len(trace.kernels):
         return []
-    calls = timeline.kernel_call
-    launches = trace.calls[np.maximum(calls, 0)] if len(trace.calls) else trace.kernels.copy()
-    launches["duration_ns"] = 0
-    parent = parents(joined([trace.operators, launches]))
-    holder = parent[len(trace.operators) :]
-    while (among_launches := holder >= len(trace.operators)).any():  # A graph's kernels share one launch.
-        holder = np.where(among_launches, parent[holder], holder)
-    known = (holder != NONE) & (calls != NONE)
-    operator, detail = (np.where(known, trace.operators[key][holder], NONE) for key in ("name", "detail"))
+    operator_row = _launching_operators(timeline)
+    has_operator = operator_row != NONE
+    operator_name = np.where(has_operator, trace.operators["name"][operator_row], NONE)
+    operator_shapes = np.where(has_operator, trace.operators["detail"][operator_row], NONE)
     step_numbers = np.array([*(mark.step for mark in timeline.marks), NONE], np.int64)  # Ranges may share a number.
-    steps = step_numbers[timeline.kernel_step]
-    keys = np.stack([operator, detail, trace.kernels["name"], steps], axis=1)
-    distinct, inverse, counts = np.unique(keys, axis=0, return_inverse=True, return_counts=True)
-    sums = np.zeros(len(distinct), np.int64)
-    np.add.at(sums, inverse.ravel(), trace.kernels["duration_ns"])
-    found: dict[tuple[int, int, int], Launched] = {}
-    for (name, shapes, kernel, step), count, total in zip(
-        distinct.tolist(), counts.tolist(), sums.tolist(), strict=True
-    ):
-        texts = NO_OPERATOR if name == NONE else trace.strings[name], trace.strings[shapes] * (shapes != NONE)
-        key = names[texts[0]], names[texts[1]], names[trace.strings[kernel]]
-        found.setdefault(key, Launched(*key)).steps[step] = count, total
-    return list(found.values())
+    keys = np.stack([operator_name, operator_shapes, trace.kernels["name"], step_numbers[timeline.kernel_step]], axis=1)
+
+    distinct, key_of_kernel, calls = np.unique(keys, axis=0, return_inverse=True, return_counts=True)
+    totals_ns = np.zeros(len(distinct), np.int64)
+    np.add.at(totals_ns, key_of_kernel.ravel(), trace.kernels["duration_ns"])
+    rows: dict[tuple[int, int, int], Launched] = {}
+    for key, count, total_ns in zip(distinct.tolist(), calls.tolist(), totals_ns.tolist(), strict=True):
+        operator, shapes, kernel, step = key
+        operator_text = NO_OPERATOR if operator == NONE else trace.strings[operator]
+        shapes_text = "" if shapes == NONE else trace.strings[shapes]
+        indexes = names[operator_text], names[shapes_text], names[trace.strings[kernel]]
+        rows.setdefault(indexes, Launched(*indexes)).steps[step] = count, total_ns
+    return list(rows.values())
+
+
+def _ranges_of(trace: Trace, phase: str) -> Events:
+    """The ranges that mark a phase, under our name or PyTorch's."""
+    names = [f"^{PHASE_PREFIX}{phase}$"]
+    if usual_name := _PHASES[phase]:
+        names.append(usual_name)
+    pattern = re.compile("|".join(names))
+    ranges: Events = trace.ranges[trace.named(trace.ranges, pattern)]
+    if not len(ranges) and phase == "backward":  # Autograd's functions are recorded as operators.
+        ranges = trace.operators[trace.named(trace.operators, pattern)]
+    return ranges
+
+
+def _launching_operators(timeline: Timeline) -> Integers:
+    """For each kernel, the row of the innermost operator around its launch, or NONE."""
+    trace = timeline.trace
+    if not len(trace.calls):
+        return np.full(len(trace.kernels), NONE, np.int64)
+    has_launch = timeline.kernel_call != NONE
+    launches = trace.calls[np.where(has_launch, timeline.kernel_call, 0)]
+    launches["duration_ns"] = 0
+    first_launch_row = len(trace.operators)
+    parent = parents(joined([trace.operators, launches]))
+    holder = parent[first_launch_row:]
+    # A graph's kernels share one launch, whose copies here hold each other.
+    while (holder >= first_launch_row).any():
+        holder = np.where(holder >= first_launch_row, parent[holder], holder)
+    return np.where(has_launch, holder, NONE)

@@ -7,125 +7,112 @@ import re
 import numpy as np
 
 from flagprof.model.categories import COMMUNICATION, COPIES, IDLE, OTHER, Rules, categorise
-from flagprof.model.events import NONE, OPAQUE_GRAPH, Events, Integers, Strings, Trace, ends, joined
+from flagprof.model.events import NONE, Events, Integers, Strings, Trace, ends, joined
 from flagprof.model.intervals import IntervalSet, first_claims, self_times
-from flagprof.model.summary import Gap
+from flagprof.model.summary import Unit
 from flagprof.model.timeline import Timeline
 
-_GAPS = 3
 _HOST_COLLECTIVE = re.compile(r"^(?:gloo|mpi):")
-_OPAQUE = re.compile(re.escape(OPAQUE_GRAPH))
+_OPAQUE_GRAPHS = "graphs"
+
+_Times = dict[str, Integers]
+"""For each part, its time in each step."""
 
 
 class Breakdown:
     """Overlap is counted once: compute hides communication, both hide copies, and of two kernels the earlier counts."""
 
-    def __init__(self, timeline: Timeline, rules: Rules, on_gpu: bool) -> None:
-        self._timeline, self._rules = timeline, rules
+    def __init__(self, timeline: Timeline, rules: Rules, unit: Unit) -> None:
+        self.trace = _of_stepping_process(timeline)
         self.starts, self.ends = timeline.walls()
+        self.gpu_busy: IntervalSet | None = None
+        """When the GPU worked, or waited for a collective on the host. None where there is no GPU."""
+        self._timeline = timeline
+        self._rules = rules
         self._categories = Strings({COMMUNICATION: 0, COPIES: 1})
-        trace = timeline.trace
-        others = timeline.marks and (trace.kernels["process"] != timeline.marks[0].process).any()
-        self._own = trace.only(timeline.marks[0].process) if others else trace
-        self._busy: IntervalSet | None = None
-        self._communication = self._own.ranges[self._own.named(self._own.ranges, _HOST_COLLECTIVE)]
-        sums = self._of_gpu() if on_gpu else self._of_host()
-        sums[IDLE] = sums.get(IDLE, 0) + self.ends - self.starts - np.sum([*sums.values()], axis=0, dtype=np.int64)
-        self.parts = [{name: int(ns[i]) for name, ns in sums.items() if ns[i]} for i in range(len(timeline.marks))]
-        self.collective_ns = IntervalSet.of(self._communication).between(self.starts, self.ends)
+        self._collectives = self.trace.ranges[self.trace.named(self.trace.ranges, _HOST_COLLECTIVE)]
+
+        times = self._gpu_times() if unit is Unit.KERNELS else self._host_times()
+        accounted_ns = np.sum(list(times.values()), axis=0, dtype=np.int64)
+        times[IDLE] = times.get(IDLE, 0) + (self.ends - self.starts) - accounted_ns
+        self.parts = [_parts_of_step(times, index) for index in range(len(timeline.marks))]
+        self.collective_ns = self._in_each_step(IntervalSet.of(self._collectives))
         """The time in which a collective was under way, hidden or not."""
 
-    def _sort(self, table: Events) -> Integers:
-        trace = self._own
-        categories = np.zeros(len(trace.strings), np.int64)
-        for index in trace.name_indexes(table):
-            categories[index] = self._categories[categorise(trace.strings[index], self._rules)]
-        result: Integers = categories[table["name"]]
+    def _in_each_step(self, intervals: IntervalSet) -> Integers:
+        return intervals.between(self.starts, self.ends)
+
+    def _category_of(self, table: Events) -> Integers:
+        """For each row, an index into `_categories`."""
+        by_name = np.zeros(len(self.trace.strings), np.int64)
+        for index in self.trace.name_indexes(table):
+            by_name[index] = self._categories[categorise(self.trace.strings[index], self._rules)]
+        result: Integers = by_name[table["name"]]
         return result
 
-    def _of_gpu(self) -> dict[str, Integers]:
-        trace = self._own
-        copies = np.where(trace.named(trace.copies, _OPAQUE), self._categories["graphs"], self._categories[COPIES])
-        work, category = joined([trace.kernels, trace.copies]), np.concatenate([self._sort(trace.kernels), copies])
-        timed = work["start_ns"] != NONE
-        work, category = work[timed], category[timed]
-        communicating = category == self._categories[COMMUNICATION]
-        computing = ~communicating & (category != self._categories[COPIES])
+    def _gpu_times(self) -> _Times:
+        trace = self.trace
+        of_copies = np.where(trace.opaque_replays(), self._categories[_OPAQUE_GRAPHS], self._categories[COPIES])
+        category = np.concatenate([self._category_of(trace.kernels), of_copies])
+        work = joined([trace.kernels, trace.copies])
+        is_timed = work["start_ns"] != NONE
+        work = work[is_timed]
+        category = category[is_timed]
+        is_collective = category == self._categories[COMMUNICATION]
+        is_compute = ~is_collective & (category != self._categories[COPIES])
         # gloo works on the host. The GPU's wait for it is exposed communication all the same.
-        self._communication = joined([self._communication, work[communicating]])
-        starts, stops = first_claims(work["start_ns"][computing], ends(work)[computing])
-        sums = {
-            name: IntervalSet(starts[mine], stops[mine]).between(self.starts, self.ends)
-            for name, index in self._categories.items()
-            if (mine := category[computing] == index).any()
-        }
-        self._busy = IntervalSet.of(joined([work, self._communication]))
-        exposed = IntervalSet.of(joined([work[computing], self._communication])).between(self.starts, self.ends)
-        sums[COMMUNICATION] = exposed - sum(sums.values())
-        sums[COPIES] = self._busy.between(self.starts, self.ends) - exposed
-        return sums
+        self._collectives = joined([self._collectives, work[is_collective]])
 
-    def _of_host(self) -> dict[str, Integers]:
+        compute = work[is_compute]
+        compute_category = category[is_compute]
+        starts, stops = first_claims(compute["start_ns"], ends(compute))
+        times = {}
+        for name, index in self._categories.items():
+            own = compute_category == index
+            if own.any():
+                times[name] = self._in_each_step(IntervalSet(starts[own], stops[own]))
+
+        self.gpu_busy = IntervalSet.of(joined([work, self._collectives]))
+        compute_or_collective_ns = self._in_each_step(IntervalSet.of(joined([compute, self._collectives])))
+        times[COMMUNICATION] = compute_or_collective_ns - sum(times.values())
+        times[COPIES] = self._in_each_step(self.gpu_busy) - compute_or_collective_ns
+        return times
+
+    def _host_times(self) -> _Times:
         """With no GPU, the parts are the operators of the busiest thread. A wait for gloo is communication."""
-        operators = self._own.operators
+        operators = self.trace.operators
         if not len(operators):
             return {}
-        lanes, counts = np.unique(operators["lane"], return_counts=True)
-        operators = operators[operators["lane"] == lanes[counts.argmax()]]
-        category, own_ns = self._sort(operators), self_times(operators)
+        threads, counts = np.unique(operators["lane"], return_counts=True)
+        operators = operators[operators["lane"] == threads[counts.argmax()]]
+        category = self._category_of(operators)
+        self_ns = self_times(operators)
         step = self._timeline.step_at(operators["start_ns"], operators["process"])
-        inside = (step != NONE) & (ends(operators) <= np.append(self.ends, 0)[step])
-        sums = {
-            name: self._timeline.per_step(step[mine], own_ns[mine])[:-1]
-            for name, index in self._categories.items()
-            if (mine := inside & (category == index)).any()
-        }
-        if OTHER in sums:  # The thread waits for gloo inside whichever function asked for the result.
-            overlap = self_times(
-                operators, IntervalSet.of(self._communication).between(operators["start_ns"], ends(operators))
-            )
-            mine = inside & (category == self._categories[OTHER])
-            waited = self._timeline.per_step(step[mine], np.minimum(overlap, own_ns)[mine])[:-1]
-            sums[OTHER], sums[COMMUNICATION] = sums[OTHER] - waited, sums.get(COMMUNICATION, 0) + waited
-        return sums
+        end_of_its_step = np.append(self.ends, 0)[step]
+        is_inside = (step != NONE) & (ends(operators) <= end_of_its_step)
 
-    def gaps(self) -> list[list[Gap]]:
-        """For each step, the longest times in which the GPU had nothing to do."""
-        if self._busy is None:
-            return [[] for _ in self._timeline.marks]
-        host = _HostActivity(self._own, self._timeline)
-        found = []
-        for mark, start, end in zip(self._timeline.marks, self.starts, self.ends, strict=True):
-            begins, stops = self._busy.holes(start, end)
-            longest = np.argsort(begins - stops, kind="stable")[:_GAPS]
-            found.append(
-                [
-                    Gap(
-                        int(begins[i] - start),
-                        int(stops[i] - begins[i]),
-                        host.during(mark.start_ns, begins[i], stops[i]),
-                    )
-                    for i in longest
-                ]
-            )
-        return found
+        times = {}
+        for name, index in self._categories.items():
+            own = is_inside & (category == index)
+            if own.any():
+                times[name] = self._timeline.per_step(step[own], self_ns[own])[:-1]
+        if OTHER in times:  # The thread waits for gloo inside whichever function asked for the result.
+            overlap_ns = IntervalSet.of(self._collectives).between(operators["start_ns"], ends(operators))
+            waiting_ns = np.minimum(self_times(operators, overlap_ns), self_ns)
+            own = is_inside & (category == self._categories[OTHER])
+            waited_ns = self._timeline.per_step(step[own], waiting_ns[own])[:-1]
+            times[OTHER] = times[OTHER] - waited_ns
+            times[COMMUNICATION] = times.get(COMMUNICATION, 0) + waited_ns
+        return times
 
 
-class _HostActivity:
-    def __init__(self, trace: Trace, timeline: Timeline) -> None:
-        self._strings = trace.strings
-        marked = np.isin(trace.ranges["start_ns"], timeline.starts) & np.isin(ends(trace.ranges), timeline.ends)
-        tables = (trace.operators, trace.calls, trace.ranges[~marked])
-        starts = np.concatenate([table["start_ns"] for table in tables])
-        order = np.argsort(starts, kind="stable")
-        self._starts = starts[order]
-        self._durations, self._names = (
-            np.concatenate([t[key] for t in tables])[order] for key in ("duration_ns", "name")
-        )
+def _of_stepping_process(timeline: Timeline) -> Trace:
+    """The trace, without the work of processes other than the one that marks the steps."""
+    trace = timeline.trace
+    if timeline.marks and (trace.kernels["process"] != timeline.marks[0].process).any():
+        return trace.only(timeline.marks[0].process)
+    return trace
 
-    def during(self, since: int, start: int, end: int) -> str | None:
-        """The shortest host event that covers at least half of a gap."""
-        rows = slice(*np.searchsorted(self._starts, [since, end]))
-        starts, durations = self._starts[rows], self._durations[rows]
-        covering = np.flatnonzero(2 * (np.minimum(starts + durations, end) - np.maximum(starts, start)) >= end - start)
-        return self._strings[self._names[rows][covering[durations[covering].argmin()]]] if len(covering) else None
+
+def _parts_of_step(times: _Times, index: int) -> dict[str, int]:
+    return {part: int(by_step[index]) for part, by_step in times.items() if by_step[index]}

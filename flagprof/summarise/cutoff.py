@@ -22,10 +22,10 @@ def steps_after_cutoff(timeline: Timeline, is_launch: Mask) -> Integers:
     if not len(open_steps):
         return nothing
     if len(timeline.trace.operators):
-        cut = _launching_operators_follow(timeline, np.sort(calls["start_ns"][is_launch]), last_ns)
+        is_cut = _launching_operators_follow(timeline, np.sort(calls["start_ns"][is_launch]), last_ns)
     else:
-        cut = _falls_silent(timeline, is_launch, open_steps)
-    return open_steps if cut else nothing
+        is_cut = _falls_silent(timeline, is_launch, open_steps)
+    return open_steps if is_cut else nothing
 
 
 def _launching_operators_follow(timeline: Timeline, launches_ns: Integers, last_ns: int) -> bool:
@@ -36,20 +36,28 @@ def _launching_operators_follow(timeline: Timeline, launches_ns: Integers, last_
     if not len(names):
         return False
     before = operators[(ends(operators) < last_ns) & np.isin(operators["name"], names)]
-    launched = np.searchsorted(launches_ns, ends(before), "right") > np.searchsorted(launches_ns, before["start_ns"])
-    return bool(len(np.setdiff1d(before["name"][launched], before["name"][~launched])))
+    launches_by_end = np.searchsorted(launches_ns, ends(before), "right")
+    has_launched = launches_by_end > np.searchsorted(launches_ns, before["start_ns"])
+    always_launching = np.setdiff1d(before["name"][has_launched], before["name"][~has_launched])
+    return len(always_launching) > 0
 
 
 def _falls_silent(timeline: Timeline, is_launch: Mask, open_steps: Integers) -> bool:
     """Whether a step launches less than any before it, and ends with a far longer time without calls."""
-    last_call = np.append(timeline.starts, 0)
-    np.maximum.at(last_call, timeline.call_step, ends(timeline.trace.calls))
-    quiet_ns = np.maximum(timeline.ends - last_call[:-1], 0)
-    launches = timeline.per_step(timeline.call_step[is_launch])
-    first = max(int(open_steps[0]), 1)
-    if launches[first - 1] == 0 or first == len(timeline.marks):
+    last_call_ns = np.append(timeline.starts, 0)  # The extra entry takes the calls of no step.
+    np.maximum.at(last_call_ns, timeline.call_step, ends(timeline.trace.calls))
+    quiet_ns = np.maximum(timeline.ends - last_call_ns[:-1], 0)
+    launches = timeline.per_step(timeline.call_step[is_launch])[:-1]
+    lengths_ns = timeline.ends - timeline.starts
+
+    first_suspect = max(int(open_steps[0]), 1)
+    if launches[first_suspect - 1] == 0 or first_suspect == len(timeline.marks):
         return False
-    usual_ns = 2 * quiet_ns[:first].max() + _SLACK * np.median((timeline.ends - timeline.starts)[:first])
+    earlier = slice(None, first_suspect)
+    suspects = slice(first_suspect, None)
     if open_steps[0] == 0:  # The first step may be the one that was cut, so its quiet is no measure.
-        usual_ns = (timeline.ends[0] - timeline.starts[0]) / 2
-    return bool(((launches[first:-1] < launches[:first].min()) & (quiet_ns[first:] > usual_ns)).any())
+        usual_quiet_ns = lengths_ns[0] / 2
+    else:
+        usual_quiet_ns = 2 * quiet_ns[earlier].max() + _SLACK * np.median(lengths_ns[earlier])
+    launches_less = launches[suspects] < launches[earlier].min()
+    return bool((launches_less & (quiet_ns[suspects] > usual_quiet_ns)).any())

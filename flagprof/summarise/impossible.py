@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from flagprof.model.categories import COMMUNICATION, categorise
-from flagprof.model.events import NONE, Events, Integers, Mask, Trace, ends
+from flagprof.model.events import FAR_FUTURE_NS, NONE, Events, Integers, Mask, Trace, ends
 from flagprof.model.timeline import Timeline
 
 CLOCK_SLACK_NS = 5_000_000
@@ -15,11 +15,12 @@ CLOCK_SLACK_NS = 5_000_000
 _HARMLESS_OVERRUN_NS = 500_000
 """Tracers round, and some let a kernel's end run a little into the tiny kernels after it."""
 _MOST_ROUNDED_AWAY = 0.1
+"""The largest share of kernels that rounding to microseconds can leave with no duration."""
 
 
 @dataclass
 class ImpossibleTimes:
-    """Which rows of the two tables have them."""
+    """Which kernels and which copies have a time that cannot be true."""
 
     kernels: Mask
     copies: Mask
@@ -51,14 +52,16 @@ def _before_launch(table: Events, launch_ns: Integers) -> Mask:
 def _without_duration(kernels: Events) -> Mask:
     """No kernel takes no time. But a tracer that writes whole microseconds rounds a few of them down to none."""
     zero: Mask = (kernels["start_ns"] != NONE) & (kernels["duration_ns"] == 0)
-    is_rounded = not (kernels["duration_ns"] % 1000).any() and zero.sum() <= _MOST_ROUNDED_AWAY * len(kernels)
+    has_whole_microseconds = not (kernels["duration_ns"] % 1000).any()
+    is_rounded = has_whole_microseconds and zero.sum() <= _MOST_ROUNDED_AWAY * len(kernels)
     return np.zeros_like(zero) if is_rounded else zero
 
 
 def _overtaken(timeline: Timeline, left_out: Mask) -> tuple[Mask, Mask]:
     """The kernels and the copies that last beyond later kernels of their stream, which runs its work in order."""
     trace = timeline.trace
-    kernels, copies = trace.kernels, trace.copies
+    kernels = trace.kernels
+    copies = trace.copies
     launch_ns = timeline.kernel_launch_ns if len(trace.calls) else kernels["start_ns"]
     usable = (kernels["start_ns"] != NONE) & (launch_ns != NONE) & ~left_out
     # Collectives are taken apart, since a format that names no streams puts them on one lane with what they overlap.
@@ -67,7 +70,8 @@ def _overtaken(timeline: Timeline, left_out: Mask) -> tuple[Mask, Mask]:
     # A copy on lane 0 may be one whose stream is not known.
     usable_copies = (copies["start_ns"] != NONE) & (timeline.copy_launch_ns != NONE) & (copies["lane"] > 0)
 
-    late_kernels, late_copies = np.zeros(len(kernels), bool), np.zeros(len(copies), bool)
+    late_kernels = np.zeros(len(kernels), bool)
+    late_copies = np.zeros(len(copies), bool)
     for rows in _streams(kernels, np.flatnonzero(usable), launch_ns, is_collective):
         stream = kernels[rows]
         late_kernels[rows] = _outlasts(stream, launch_ns[rows], stream, launch_ns[rows])
@@ -92,8 +96,9 @@ def _outlasts(work: Events, launch_ns: Integers, stream: Events, stream_launch_n
 
     One is not enough, because a kernel may let the next begin early.
     """
-    never = np.full(3, 2**62)
-    starts, stops = np.concatenate([stream["start_ns"], never]), np.concatenate([ends(stream), never])
+    never = np.full(3, FAR_FUTURE_NS)  # Stands for the three kernels that the stream's last ones have no more of.
+    starts = np.concatenate([stream["start_ns"], never])
+    stops = np.concatenate([ends(stream), never])
     first = np.searchsorted(stream_launch_ns, launch_ns, side="right")  # The kernels of one graph may run side by side.
     overrun_ns = ends(work) - np.maximum(stops[first], stops[first + 1])
     # One that began after them may only have lost a race, as two threads launched at once.
@@ -105,5 +110,6 @@ def _outlasts(work: Events, launch_ns: Integers, stream: Events, stream_launch_n
 
 def _untimed(table: Events, rows: Mask) -> Events:
     table = table.copy()
-    table["start_ns"][rows], table["duration_ns"][rows] = NONE, 0
+    table["start_ns"][rows] = NONE
+    table["duration_ns"][rows] = 0
     return table

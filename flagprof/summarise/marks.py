@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import re
+from collections import defaultdict
 from dataclasses import replace
 
 import numpy as np
 
 from flagprof.errors import FlagprofError
-from flagprof.model.events import Trace
+from flagprof.model.events import Events, Trace
 from flagprof.model.timeline import Mark
 
 _USUAL_NAMES = [
@@ -32,24 +33,41 @@ def find_marks(trace: Trace, pattern: str | None = None) -> list[Mark]:
     """The step ranges in time order. A pattern's first group is the number; without one, matches count from 0."""
     ranges = trace.ranges[trace.ranges["duration_ns"] > 0]
     ranges = ranges[np.argsort(ranges["start_ns"], kind="stable")]
-    names = trace.name_indexes(ranges)
-    for candidate in [compile_pattern(pattern)] if pattern else _USUAL_NAMES:
-        matches = {index: match for index in names if (match := candidate.search(trace.strings[index].strip()))}
-        marks: list[Mark] = []
-        latest: dict[int, int] = {}
-        counts: dict[int, int] = {}
-        for row in ranges[np.isin(ranges["name"], list(matches))]:
-            start, process = int(row["start_ns"]), int(row["process"])
-            end = start + int(row["duration_ns"])
-            digits = matches[int(row["name"])][1] if candidate.groups else None
-            numbered = digits is not None and re.fullmatch("[0-9]{1,18}", digits)
-            step = int(digits or 0) if numbered else counts.get(process, 0)
-            before = marks[latest[process]] if process in latest else None
-            if before and start < before.end_ns and (before.step == step or not numbered):  # Marked on two threads.
-                marks[latest[process]] = replace(before, end_ns=max(end, before.end_ns))
-            else:
-                latest[process], counts[process] = len(marks), counts.get(process, 0) + 1
-                marks.append(Mark(step, start, end, process, re.sub(r"\d+", "N", matches[int(row["name"])].string)))
-        if marks:
+    candidates = [compile_pattern(pattern)] if pattern else _USUAL_NAMES
+    for candidate in candidates:
+        if marks := _marks_named(trace, ranges, candidate):
             return marks
     return []
+
+
+def _marks_named(trace: Trace, ranges: Events, pattern: re.Pattern[str]) -> list[Mark]:
+    matches = {}
+    for index in trace.name_indexes(ranges):
+        if match := pattern.search(trace.strings[index].strip()):
+            matches[index] = match
+
+    marks: list[Mark] = []
+    positions: defaultdict[int, list[int]] = defaultdict(list)  # Of each process's marks, in `marks`.
+    for row in ranges[np.isin(ranges["name"], list(matches))]:
+        match = matches[int(row["name"])]
+        number = _step_number(match)
+        process = int(row["process"])
+        start_ns = int(row["start_ns"])
+        end_ns = start_ns + int(row["duration_ns"])
+        own = positions[process]
+        if own:
+            previous = marks[own[-1]]
+            if start_ns < previous.end_ns and number in (None, previous.step):  # One step, marked on two threads.
+                marks[own[-1]] = replace(previous, end_ns=max(end_ns, previous.end_ns))
+                continue
+        step = len(own) if number is None else number
+        own.append(len(marks))
+        marks.append(Mark(step, start_ns, end_ns, process, kind=re.sub(r"\d+", "N", match.string)))
+    return marks
+
+
+def _step_number(match: re.Match[str]) -> int | None:
+    digits = match[1] if match.re.groups else None
+    if digits is None or not re.fullmatch("[0-9]{1,18}", digits):
+        return None
+    return int(digits)
