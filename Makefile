@@ -1,13 +1,21 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint nsys
+# One more than CI's two cores, since many tests wait for a signal or a time-out.
+WORKERS ?= 3
+PYTEST := $(BIN)/pytest -q -n $(WORKERS) --dist worksteal
+
+.PHONY: demo test test-fast lint nsys
 
 demo: .venv/installed
 	@$(BIN)/flagprof demo
 
 test: lint nsys
-	$(BIN)/pytest -q -n 2
+	$(PYTEST)
+
+# The tests that start no trainer. tests/support.py skips the others.
+test-fast: .venv/installed nsys
+	$(PYTEST) --no-trainers
 
 lint: .venv/installed
 	$(BIN)/ruff check .

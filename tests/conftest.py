@@ -1,3 +1,4 @@
+import compileall
 import json
 import os
 import shutil
@@ -8,6 +9,7 @@ import sys
 import pytest
 from hypothesis import settings
 
+import support
 from flagprof.cli import main
 from flagprof.traces.readers import formats
 from support import ROOT, TESTS
@@ -19,6 +21,18 @@ settings.load_profile("seeded")
 
 # A shell starts a background job with SIGINT ignored, and the jobs that tests interrupt would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--no-trainers", action="store_true", help="skip each test as it is about to start a trainer")
+
+
+def pytest_configure(config):
+    support.trainers_allowed = not config.getoption("--no-trainers")
+    is_xdist_worker = hasattr(config, "workerinput")
+    if not is_xdist_worker:
+        # Containers often set PYTHONDONTWRITEBYTECODE, and each process of each test would compile flagprof again.
+        compileall.compile_dir(ROOT / "flagprof", quiet=2)
 
 
 @pytest.fixture(autouse=True)

@@ -1,5 +1,7 @@
 """Run flagprof, torchrun and the wrapper as users do."""
 
+import contextlib
+import io
 import json
 import os
 import subprocess
@@ -9,22 +11,55 @@ from pathlib import Path
 
 import pytest
 
+from flagprof.cli import main
+
 TESTS = Path(__file__).parent
 ROOT = TESTS.parent
 DATA = TESTS / "data"
-LOOP = TESTS / "scripts" / "loop.py"
+SCRIPTS = TESTS / "scripts"
+LOOP = SCRIPTS / "loop.py"
+BARE_LOOP = SCRIPTS / "bare_loop.py"
 SHARED = ROOT.parent / "shared" / "traces"
 INSTALLED_WRAPPER = Path(sys.executable).with_name("flagprof-python")
 WRAPPER = str(INSTALLED_WRAPPER if INSTALLED_WRAPPER.exists() else ROOT / "launch" / "flagprof-python")
 FLAGPROF = [sys.executable, "-m", "flagprof"]
+TORCHRUN = [sys.executable, SCRIPTS / "quick_torchrun.py"]
+STANDALONE = ("--standalone", "--local-addr=127.0.0.1")
+
+# The first lines of a test's own trainer, in place of `import torch`. See scripts/quick_start.py.
+IMPORT_TORCH = f"""
+import sys
+sys.path.append({str(SCRIPTS)!r})
+import quick_start
+torch = quick_start.torch_without_compiler()
+"""
+
+trainers_allowed = True
+"""False under `pytest --no-trainers`."""
 
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="the public traces are not in ../shared/traces")
 
 
+def may_start_a_trainer(command):
+    """Any command may, except flagprof's other verbs, a dry run, and a `python -c` that makes no mention of torch."""
+    if command[: len(FLAGPROF)] == FLAGPROF:
+        words = command[len(FLAGPROF) :]
+        return words[:1] in (["run"], ["demo"]) and "--dry-run" not in words
+    if command[:2] == [sys.executable, "-c"]:
+        return "torch" in command[2]
+    return True
+
+
 def start(*command, env=None, **options):
-    env = os.environ | {"OMP_NUM_THREADS": "1"} | {name: str(value) for name, value in (env or {}).items()}
+    """Start a process. Tests start every trainer through here, so `--no-trainers` needs no list of them."""
+    command = [str(word) for word in command]
+    if not trainers_allowed and may_start_a_trainer(command):
+        pytest.skip("it starts a trainer; `make test` runs it")
+    variables = os.environ | {"OMP_NUM_THREADS": "1"}
+    for name, value in (env or {}).items():
+        variables[name] = str(value)
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, "errors": "replace"}
-    return subprocess.Popen([str(word) for word in command], env=env, **pipes | options)
+    return subprocess.Popen(command, env=variables, **(pipes | options))
 
 
 def finish(process):
@@ -48,8 +83,8 @@ def wrapped(*words, **options):
     return run(WRAPPER, "-u", *words, **options)
 
 
-def start_torchrun(*words, ranks=2, env=None, options=("--standalone", "--local-addr=127.0.0.1")):
-    launcher = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}", *options]
+def start_torchrun(*words, ranks=2, env=None, options=STANDALONE):
+    launcher = [*TORCHRUN, f"--nproc-per-node={ranks}", *options]
     return start(*launcher, *words, env={"PYTHON_EXEC": WRAPPER} | (env or {}))
 
 
@@ -61,8 +96,18 @@ def window(first, end, *more):
     return ["--profile", f"--profile-step-start={first}", f"--profile-step-end={end}", *more]
 
 
+def at(step, code, rank=0):
+    """The words that have a loop script run `code` in the middle of a step."""
+    return ["--at", rank, step, code]
+
+
 def ask(*words):
-    return json.loads(flagprof(*words, "--json").stdout)
+    """A command's JSON. It runs in this process, which has imported NumPy and Arrow already."""
+    stdout, stderr = io.StringIO(), io.StringIO()
+    with contextlib.redirect_stdout(stdout), contextlib.redirect_stderr(stderr):
+        main([*map(str, words), "--json"])
+    assert stdout.getvalue(), stderr.getvalue()
+    return json.loads(stdout.getvalue())
 
 
 def only_rank(path="profile"):
