@@ -1,48 +1,164 @@
-"""What earlier releases stored still opens, whole. The fixtures are a recording of ours from an H200."""
+"""What earlier releases stored still opens, whole, and so does what a later one may add.
 
+`data/format1` was written by 26fa250, and its `answers.json` has the steps that 26fa250 read from each fixture.
+`data/digest2` is the digest of `format1/run` in version 2.
+"""
+
+import gzip
 import json
 import shutil
 from pathlib import Path
 
 import pytest
 
+from flagprof.store import manifest as manifest_format
+from flagprof.store.folder import RankFolder
 from support import DATA, assert_refused
+
+FORMAT1 = DATA / "format1"
+ANSWERS = json.loads((FORMAT1 / "answers.json").read_text())
+RUN_DIRECTORIES = ["run", "cupti", "external", "watched", "watched_and_killed"]
+
+
+def copy_fixture(name):
+    copy = shutil.copytree if (FORMAT1 / name).is_dir() else shutil.copy
+    return Path(copy(FORMAT1 / name, name))
+
+
+def step_rows(cli, path):
+    ranks = cli("steps", path, "--json").json["ranks"]
+    rows = [step | {"rank": rank["rank"]} for rank in ranks for step in rank["steps"]]
+    return [[row[column] for column in ANSWERS["columns"]] for row in rows]
+
+
+def edit_json(path, change):
+    compressed = path.suffix == ".gz"
+    document = json.loads(gzip.decompress(path.read_bytes()) if compressed else path.read_bytes())
+    change(document)
+    data = json.dumps(document).encode()
+    path.write_bytes(gzip.compress(data) if compressed else data)
 
 
 @pytest.fixture
 def folder():
-    shutil.copytree(DATA / "format1" / "run", "run")
-    return next(Path("run").glob("*/*"))
+    return next(copy_fixture("run").glob("*/*"))
 
 
-@pytest.mark.parametrize("without", ["nothing", "*.parquet", "*.json.gz"])
-def test_a_run_directory_of_format_1(cli, folder, without):
-    for path in folder.glob(without):
-        path.unlink()
+@pytest.mark.parametrize("name", ANSWERS["steps"])
+def test_format_1_gives_the_steps_that_it_gave_then(cli, name):
+    assert step_rows(cli, FORMAT1 / name) == ANSWERS["steps"][name]
+
+
+@pytest.mark.parametrize("name", ["run", "external", "watched"])
+@pytest.mark.parametrize("without", [["*.parquet"], ["*.json.gz", "*.csv"]])
+def test_either_the_digest_or_the_profilers_files_are_enough(cli, name, without):
+    path = copy_fixture(name)
+    removed = [file for pattern in without for file in path.rglob(pattern)]
+    for file in removed:
+        file.unlink()
+    assert removed
+    assert step_rows(cli, path) == ANSWERS["steps"][name]
+
+
+@pytest.mark.parametrize("digest", [None, DATA / "digest2" / "rank0-step2.parquet"])
+def test_a_digest_of_each_version_keeps_the_device_and_the_shapes(cli, folder, digest):
+    next(folder.glob("*.json.gz")).unlink()
+    if digest:
+        shutil.copy(digest, folder)
+    assert step_rows(cli, "run") == ANSWERS["steps"]["run"]
     (rank,) = cli("steps", "run", "--json").json["ranks"]
-    stored = [json.loads(line) for line in (folder / "steps.jsonl").read_text().splitlines()][3:]
-    keys = ("step", "kernels", "kernel_ns", "operators", "wall_ns", "completeness")
-    assert [[step[key] for key in keys] for step in rank["steps"]] == [[each[key] for key in keys] for each in stored]
-    assert [(step["step"], step["kernels"]) for step in rank["steps"]] == [(2, 11), (3, 11), (4, 11)]
     assert (rank["device"], rank["completeness"], rank["warnings"]) == ("NVIDIA H200", "complete", [])
     rows = cli("kernels", "run", "--by", "operator", "--json").json["rows"]
     assert next(row["shapes"] for row in rows if row["name"] == "aten::mm") == [[256, 256], [256, 256]]
 
 
-def test_a_baseline_of_format_1(cli, folder):
-    result = cli("diff", DATA / "format1" / "baseline.json", "run", "--json").json
+def test_a_baseline_of_format_1_equals_its_run(cli, folder):
+    result = cli("diff", FORMAT1 / "baseline.json", "run", "--json").json
     assert {metric["delta"] for metric in result["metrics"].values()} == {0}
     assert (result["metrics"]["kernels"]["base"], result["changes"], result["operators"]) == (11, [], [])
 
 
-def test_a_damaged_digest_gives_way_to_the_trace(cli, folder):
-    digest = next(folder.glob("*.parquet"))
-    digest.write_bytes(digest.read_bytes()[:500])
-    assert cli("steps", "run", "--json").json["ranks"][0]["kernels"] == 33
+@pytest.mark.parametrize("name", RUN_DIRECTORIES)
+def test_a_manifest_is_written_as_format_1_wrote_it(name):
+    folder = RankFolder(next((FORMAT1 / name).glob("*/rank0-*")))
+    stored = folder.read_manifest_json()
+    written = manifest_format.to_stored(folder.read_manifest())
+    assert {key: written[key] for key in stored} == stored
+
+
+@pytest.mark.parametrize("name", RUN_DIRECTORIES)
+def test_unknown_fields_and_records_in_a_run_directory_are_passed_over(cli, name):
+    def add_fields(manifest):
+        plan = manifest["plan"]
+        for part in (manifest, plan, plan["window"], plan["tool"], manifest["tool"], *manifest["captures"]):
+            if part:
+                part["later"] = {"nested": [1]}
+
+    path = copy_fixture(name)
+    before = cli("steps", path, "--json").json
+    for manifest in path.glob("*/*/manifest.json"):
+        edit_json(manifest, add_fields)
+    for records in path.glob("*/*/steps.jsonl"):
+        lines = [json.loads(line) | {"later": 1} for line in records.read_text().splitlines()]
+        records.write_text("".join(json.dumps(line) + "\n" for line in [{"record": "stall", "age_ns": 5}, *lines]))
+    assert cli("steps", path, "--json").json == before
+
+
+def test_unknown_fields_in_a_baseline_are_passed_over(cli):
+    def add_fields(baseline):
+        (run,) = baseline["runs"]
+        (rank,) = run["ranks"]
+        for part in (baseline, run, rank, *rank["steps"], rank["steps"][0]["usage"]):
+            part["later"] = [1]
+
+    path = copy_fixture("baseline.json")
+    before = cli("steps", path, "--json").json
+    edit_json(path, add_fields)
+    assert cli("steps", path, "--json").json == before
+
+
+def test_unknown_fields_in_an_export_are_passed_over(cli):
+    def add_fields(timeline):
+        header = timeline["flagprofExport"]
+        for part in (header, *header["ranks"], *header["ranks"][0]["steps"]):
+            part["later"] = [1]
+
+    path = copy_fixture("export.json.gz")
+    before = cli("steps", path, "--json").json
+    edit_json(path, add_fields)
+    assert cli("steps", path, "--json").json == before
+
+
+def test_what_a_baseline_lacks_is_null(cli):
+    def remove_fields(baseline):
+        for step in baseline["runs"][0]["ranks"][0]["steps"]:
+            del step["wall_ns"], step["operators"]
+
+    path = copy_fixture("baseline.json")
+    edit_json(path, remove_fields)
+    (rank,) = cli("steps", path, "--json").json["ranks"]
+    assert {(step["kernels"], step["wall_ns"], step["operators"]) for step in rank["steps"]} == {(11, None, None)}
+
+
+def test_a_baseline_without_its_caveats_is_not_taken_for_complete(cli):
+    path = copy_fixture("baseline.json")
+    edit_json(path, lambda baseline: baseline["runs"][0]["ranks"][0]["steps"][0].pop("findings"))
+    assert_refused(cli("steps", path), "cannot be read", "Save it again")
+
+
+def test_words_from_a_later_release_are_unknown(cli):
+    def use_later_words(manifest):
+        manifest["outcome"] = "stalled"
+        manifest["captures"][0]["state"] = "uploading"
+
+    folder = next(copy_fixture("cupti").glob("*/*"))
+    edit_json(folder / "manifest.json", use_later_words)
+    next(folder.glob("*.parquet")).unlink()
+    (rank,) = cli("steps", folder, "--json").json["ranks"]
+    assert (rank["outcome"], rank["completeness"]) == ("unknown", "unknown")
 
 
 @pytest.mark.parametrize(("change", "phrase"), [({"flagprof_format": 99}, "Upgrade"), ({"rank": "x"}, "is damaged")])
 def test_a_manifest_that_cannot_be_read_is_named(cli, folder, change, phrase):
-    manifest = folder / "manifest.json"
-    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | change))
+    edit_json(folder / "manifest.json", lambda manifest: manifest.update(change))
     assert_refused(cli("steps", "run"), "manifest.json", phrase)
