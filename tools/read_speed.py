@@ -21,6 +21,7 @@ import tempfile
 import time
 from pathlib import Path
 from statistics import median
+from typing import NamedTuple
 
 FLAGPROF = [sys.executable, "-m", "flagprof"]
 HTA = """import sys
@@ -29,36 +30,58 @@ TraceAnalysis(trace_dir=sys.argv[1]).get_temporal_breakdown(visualize=False)"""
 RUNS = 5
 
 
-def measure(command: list[str]) -> tuple[float, float]:
-    """Seconds, and the peak MiB of the process or of its largest child."""
+class Cost(NamedTuple):
+    seconds: float
+    peak_mib: float
+    """Of the process, or of its largest child."""
+
+
+def measure(command: list[str]) -> Cost:
     started = time.perf_counter()
     process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
     if status:
         sys.exit(f"{' '.join(command)} failed")
-    return time.perf_counter() - started, usage.ru_maxrss / 1024
+    return Cost(time.perf_counter() - started, usage.ru_maxrss / 1024)
 
 
 def compare(commands: dict[str, list[str]]) -> None:
-    results = [[measure(command) for command in commands.values()] for _ in range(RUNS)]
-    first = median(row[0][0] for row in results)
-    for column, name in enumerate(commands):
-        seconds, peak = (median(row[column][part] for row in results) for part in (0, 1))
-        print(f"{name:28} {seconds:6.2f} s {peak:6.0f} MiB   {seconds / first:5.1f} times the first", flush=True)
+    """Run the commands in turns, and print each one's medians."""
+    costs: dict[str, list[Cost]] = {name: [] for name in commands}
+    for _ in range(RUNS):
+        for name, command in commands.items():
+            costs[name].append(measure(command))
+    first_seconds = None
+    for name, runs in costs.items():
+        seconds = median(run.seconds for run in runs)
+        peak_mib = median(run.peak_mib for run in runs)
+        first_seconds = first_seconds or seconds
+        ratio = seconds / first_seconds
+        print(f"{name:28} {seconds:6.2f} s {peak_mib:6.0f} MiB   {ratio:5.1f} times the first", flush=True)
+
+
+def shifted(events: bytes, copy: int) -> bytes:
+    """Each copy comes 100 s after the one before, with ids and step numbers of its own."""
+    shifts = {b'"ts": ': 10**8, b'"correlation": ': 10**8, b"ProfilerStep#": 1000}
+
+    def shift(match: re.Match[bytes]) -> bytes:
+        prefix, number = match.groups()
+        return b"%b%d" % (prefix, int(number) + copy * shifts[prefix])
+
+    return re.sub(rb'("ts": |"correlation": |ProfilerStep#)(\d+)', shift, events)
 
 
 def write_repeated(source: Path, target: Path, times: int) -> None:
-    """Each copy comes 100 s after the one before, with ids and step numbers of its own."""
     text = gzip.decompress(source.read_bytes())
-    first, last = text.index(b"[", text.index(b'"traceEvents"')) + 1, text.rindex(b"]")
-    numbers = re.compile(rb'("ts": |"correlation": |ProfilerStep#)(\d+)')
-    shifts = {b'"ts": ': 10**8, b'"correlation": ': 10**8, b"ProfilerStep#": 1000}
+    events_start = text.index(b"[", text.index(b'"traceEvents"')) + 1
+    events_end = text.rindex(b"]")
     with gzip.open(target, "wb", compresslevel=1) as file:
-        file.write(text[:first])
+        file.write(text[:events_start])
         for copy in range(times):
-            shifted = numbers.sub(lambda m: b"%b%d" % (m[1], int(m[2]) + copy * shifts[m[1]]), text[first:last])  # noqa: B023
-            file.write(b"," * bool(copy) + shifted)
-        file.write(text[last:])
+            if copy > 0:
+                file.write(b",")
+            file.write(shifted(text[events_start:events_end], copy))
+        file.write(text[events_end:])
 
 
 def write_run(source: Path, directory: Path, ranks: int) -> None:
@@ -78,7 +101,8 @@ def write_run(source: Path, directory: Path, ranks: int) -> None:
     first = None
     for rank in range(ranks):
         folder, manifest = open_rank(plan, Identity(rank, ranks, rank % 8, 8), ["train.py"])
-        manifest.outcome, manifest.captures = Outcome.CAPTURED, [Capture("capture", CaptureState.SAVED, gpu=True)]
+        manifest.outcome = Outcome.CAPTURED
+        manifest.captures = [Capture("capture", CaptureState.SAVED, gpu=True)]
         folder.write_manifest(manifest)
         for mark in marks:
             folder.append(StepRecord(mark.step, mark.start_ns, None, mark.end_ns - mark.start_ns, "capture"))
@@ -98,7 +122,9 @@ def prepared(function: str, *arguments: object) -> None:
 def main() -> None:
     if sys.argv[1:2] == ["--prepare"]:
         function, source, target, size = json.loads(sys.argv[2])
-        return {"large": write_repeated, "ranks": write_run}[function](Path(source), Path(target), int(size))
+        write = {"large": write_repeated, "ranks": write_run}[function]
+        write(Path(source), Path(target), int(size))
+        return
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--hta")
@@ -122,7 +148,6 @@ def main() -> None:
             compare(
                 {f"{' '.join(verb)}, 1,024 ranks": [*FLAGPROF, *verb, "--no-cache", f"{work}/run"] for verb in verbs}
             )
-    return None
 
 
 if __name__ == "__main__":
