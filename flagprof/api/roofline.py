@@ -18,8 +18,8 @@ from flagprof.load.runs import select_run
 from flagprof.load.workloads import counter_files, read_workloads
 from flagprof.model.counters import Machine
 from flagprof.model.events import Info
-from flagprof.traces.counters import read_durations
-from flagprof.traces.machines import read_benchmarks
+from flagprof.traces.readers.rocm.counters import read_durations
+from flagprof.traces.readers.rocm.machines import read_benchmarks
 
 
 @dataclass(frozen=True)

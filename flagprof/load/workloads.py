@@ -11,9 +11,10 @@ from pathlib import Path
 
 from flagprof.model.counters import Dispatch, Key, Machine
 from flagprof.model.events import Info
-from flagprof.traces import machines, readers
-from flagprof.traces.counters import holds_counters, read_counters
+from flagprof.traces import readers
 from flagprof.traces.io.folders import walk
+from flagprof.traces.readers.rocm import machines
+from flagprof.traces.readers.rocm.counters import holds_counters, read_counters
 
 _PASS_FOLDER = re.compile(r"(?:pmc|pass)_?\d+")
 _SUFFIXES = ".csv", ".csv.gz", ".txt"

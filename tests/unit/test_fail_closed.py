@@ -13,7 +13,7 @@ import pytest
 import vendor_files as files
 from flagprof.model.categories import categorise
 from flagprof.traces import readers
-from flagprof.traces.readers import kineto
+from flagprof.traces.readers.kineto import reader as kineto
 from support import SHARED, assert_refused, needs_shared
 from synthetic import Kineto, steady
 from vendor_files import Work, only

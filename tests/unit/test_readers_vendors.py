@@ -12,7 +12,7 @@ from flagprof.store import digest
 from flagprof.summarise.steps import summarise
 from flagprof.summarise.version import SUMMARY_VERSION
 from flagprof.traces import readers
-from flagprof.traces.readers import nsys_report
+from flagprof.traces.readers.nsys import report as nsys_report
 from support import assert_refused, run
 from vendor_files import HEALTHY, T0, Work, counts, only
 

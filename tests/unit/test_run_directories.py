@@ -105,7 +105,7 @@ def test_a_closed_stream_leaves_the_exit_code_alone(closing):
 def test_running_out_of_memory_is_no_regression():
     program = """
 import resource, sys
-import flagprof.api, flagprof.cli, flagprof.output.diff, flagprof.traces.readers.kineto
+import flagprof.api, flagprof.cli, flagprof.output.diff, flagprof.traces.readers.kineto.reader
 used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
 resource.setrlimit(resource.RLIMIT_AS, (used + (8 << 20), -1))
 sys.exit(flagprof.cli.main(sys.argv[1:]))

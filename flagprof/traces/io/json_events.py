@@ -22,8 +22,6 @@ MAX_EVENT = 64 << 20
 MAX_DAMAGED = 100_000
 
 T = TypeVar("T")
-LEGACY_ROCPROF = re.compile(rb'"traceEvents":\[\{\}\s*,')
-"""How the legacy rocprof's timeline begins. Its events have `BeginNs`, as hipprof's do."""
 _OPENING = re.compile(rb'"traceEvents"\s*:\s*\[|\A\s*\[')
 _EVENT_START = r'\{\s*"(?:ph|name|cat|pid|tid|ts|args|dur|id|bp)"\s*:'
 _BOUNDARY = re.compile(rb"\}\s*(,)\s*" + _EVENT_START.encode())

@@ -1,4 +1,4 @@
-"""One reader for each format. The format is told from the content."""
+"""One reader for each format, in one folder for each vendor. The format is told from the content."""
 
 from __future__ import annotations
 
@@ -9,20 +9,35 @@ from flagprof.model.events import Trace
 from flagprof.traces.io.folders import files_under
 from flagprof.traces.merge import merge
 from flagprof.traces.problems import NoDataError, OtherOutputError
-from flagprof.traces.readers.declaration import Format, Tool
+from flagprof.traces.readers.declaration import Format, LazyReader, Tool
 from flagprof.traces.readers.formats import read
 from flagprof.traces.readers.names import rank_in_name
 from flagprof.traces.readers.recordings import Recording, recording_of, recordings
 
-__all__ = ["Format", "Recording", "Tool", "rank_in_name", "read", "read_folder", "recording_of", "recordings"]
+__all__ = [
+    "Format",
+    "LazyReader",
+    "Recording",
+    "Tool",
+    "rank_in_name",
+    "read",
+    "read_folder",
+    "recording_of",
+    "recordings",
+]
+
+_MAX_REASONS_SHOWN = 3
+_NOTHING_WRITTEN = "The profiler wrote no trace: it was probably killed before it finished, or never began to record."
 
 
-def read_folder(folder: Path, nsys: str | None = None) -> Trace:
-    """Every recording under one tool's output folder, as one trace. `nsys` is the binary that exports reports."""
-    traces, empty, damaged = [], [], []
+def read_folder(folder: Path, program: str | None = None) -> Trace:
+    """Every recording under one profiler's output folder, as one trace. `program` is that profiler."""
+    traces: list[Trace] = []
+    empty: list[str] = []
+    damaged: list[str] = []
     for recording in recordings(files_under(folder)):
         try:
-            path, trace = recording.read(nsys)
+            path, trace = recording.read(program)
         except (NoDataError, OtherOutputError) as error:
             empty.append(str(error))
         except FlagprofError as error:
@@ -33,8 +48,8 @@ def read_folder(folder: Path, nsys: str | None = None) -> Trace:
             else:
                 traces.append(trace)
     if not traces:
-        nothing = "The profiler wrote no trace: it was probably killed before it finished, or never began to record."
-        raise FlagprofError(f"{folder} holds no data. {' '.join([*damaged, *empty][:3]) or nothing}")
+        reasons = " ".join([*damaged, *empty][:_MAX_REASONS_SHOWN])
+        raise FlagprofError(f"{folder} holds no data. {reasons or _NOTHING_WRITTEN}")
     merged = merge(traces)
     merged.info.losses += [f"a recording was left out: {message.rstrip('.')}" for message in damaged]
     return merged

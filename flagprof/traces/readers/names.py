@@ -1,4 +1,4 @@
-"""What a file's path says about it."""
+"""The rank that a file's path names."""
 
 from __future__ import annotations
 
@@ -6,19 +6,13 @@ import re
 from pathlib import Path
 
 _RANK_IN_NAME = re.compile(r"(?<![a-z])(?<!local_)(?<!local-)(?:rank|global)[-_=]?(\d{1,7})(?!\d)", re.I)
+"""Finds `rank3`, `rank-3` and `global3`, and passes over `local_rank3`."""
 _RANK_FOLDER = re.compile(r"(?:^rank[-_=]?|_global(?=\d+_local))(\d{1,7})(?:$|_local)", re.I)
-_TRACE_NAME = re.compile(
-    r"(?i)(?:\.json\.gz|(?:trace|rank|worker).*\.(?:json|db|sqlite)|\.pftrace|perfetto-trace.*\.proto|\.hipkernel\.csv"
-    r"|kernel_trace\.csv|(?:results?|rocpd[-\d]*)\.db|report[.\d]*\.sqlite)$"
-)
-
-
-def is_named_like_a_trace(name: str) -> bool:
-    return _TRACE_NAME.search(name) is not None
+"""Is stricter: it finds only folders such as `rank3` and `host_global3_local0_pid9`."""
 
 
 def rank_in_name(path: Path) -> int | None:
-    """The ROCm tools add a folder, named after the host or the time, under the one that they are given."""
+    """It looks two folders up, since some profilers add one, named after the host or the time, to the given one."""
     match = (
         _RANK_IN_NAME.search(path.name)
         or _RANK_IN_NAME.search(path.parent.name)

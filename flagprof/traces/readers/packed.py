@@ -9,7 +9,8 @@ from pathlib import Path
 from flagprof.errors import FlagprofError
 from flagprof.traces.io.stream import Stream
 from flagprof.traces.problems import NoDataError, OtherOutputError
-from flagprof.traces.readers.names import is_named_like_a_trace, rank_in_name
+from flagprof.traces.readers.catalogue import is_named_like_a_trace
+from flagprof.traces.readers.names import rank_in_name
 
 _PACKINGS = {
     b"\x28\xb5\x2f\xfd": "zstd",

@@ -2,42 +2,18 @@
 
 from __future__ import annotations
 
-import contextlib
-import re
-import sys
+import math
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
-from importlib import import_module
 from pathlib import Path
-from typing import NamedTuple
 
 from flagprof.errors import FlagprofError
 from flagprof.model.events import Trace
 from flagprof.traces.problems import NoDataError, OtherOutputError
-from flagprof.traces.readers import formats, packed
+from flagprof.traces.readers import catalogue, formats, packed
 from flagprof.traces.readers.declaration import Format
-from flagprof.traces.readers.names import is_named_like_a_trace
-
-_ENDINGS = {
-    "hipprof": re.compile(r"(?:_stream)?\.json$|(?:\.\w+)?\.csv$|\.db$"),
-    "nsys": re.compile(r"\.(?:nsys-rep|qdrep|qdstrm|sqlite3?|db)$"),
-    "rocm": re.compile(
-        r"_?(?:kernel|(?:hip|hsa|marker|rccl|rocdecode|rocjpeg)(?:_api)?|memory_copy|memory_allocation|scratch_memory"
-        r"|regions|domain)_(?:trace|stats)\.csv$|_?(?:agent_info|counter_collection)\.csv$|(?:_?results)?\.\w+$"
-    ),
-}
-_SYSTEMS = re.compile(r"rocpd|perfetto-trace")
-_HIPPROF_PART = re.compile(r"(?:_stream)?(?:_\d+)?$")
-_SAME_INSTANT_NS = 1000
-
-
-class _Name(NamedTuple):
-    folder: Path
-    tool: str
-    stem: str
-
-
-_Groups = dict[_Name, list[tuple[Path, Format | None]]]
+from flagprof.traces.readers.vendor import Candidate, GroupName, Groups
 
 
 @dataclass(frozen=True)
@@ -51,56 +27,62 @@ class Recording:
     def path(self) -> Path:
         return self.choices[0]
 
-    def read(self, nsys: str | None = None) -> tuple[Path, Trace]:
-        """The best format that can be read, and its file."""
+    def read(self, program: str | None = None) -> tuple[Path, Trace]:
+        """The file of the best format that can be read, and its trace. `program` is the profiler that made it."""
         errors: list[FlagprofError] = []
-        without_kernels = None
+        without_kernels = []
         for path in self.choices:
             try:
-                trace = formats.read(path, nsys)
+                trace = formats.read(path, program)
             except FlagprofError as error:
                 errors.append(error)
                 continue
-            # The other file may be what an earlier run left under the same name.
+            # This file may be what an earlier run left under the same name.
             trace.info.doubts += [
                 f"{path.name} was read in place of a better file: {str(error).rstrip('.')}"
                 for error in errors
                 if not isinstance(error, OtherOutputError)
             ]
-            if trace.has_gpu_work or ".csv" not in path.suffixes:  # A set of CSVs may lack just its kernels' file.
+            if trace.has_gpu_work or ".csv" not in path.suffixes:
                 return path, trace
-            without_kernels = without_kernels or (path, trace)
+            without_kernels.append((path, trace))  # A set of CSVs may lack just its kernels' file, so try the next.
         if without_kernels:
-            return without_kernels
-        raise min(errors, key=lambda error: (isinstance(error, OtherOutputError), isinstance(error, NoDataError)))
+            return without_kernels[0]
+        raise _most_serious(errors)
 
 
 def recording_of(path: Path) -> Recording:
     """A file that was asked for by name is read in its own format."""
-    return _recording([(path, _detect(path))])
+    return _recording([Candidate(path, _detect(path))])
 
 
 def recordings(files: Iterable[Path]) -> list[Recording]:
-    """A file that is named like a trace counts even if it cannot be read, so that it gets reported."""
-    groups: _Groups = {}
+    """The recordings that these files make up. Files in different folders are different recordings."""
+    folders: defaultdict[Path, Groups] = defaultdict(dict)
     for path in files:
-        if packed.may_stand_for_a_trace(path):
-            groups.setdefault(_name(path, None), []).append((path, None))
-        elif path.is_file() and ((found := _detect(path)) or is_named_like_a_trace(path.name)):
-            groups.setdefault(_name(path, found), []).append((path, found))
-    folders: dict[Path, _Groups] = {}
-    for name, group in groups.items():
-        folders.setdefault(name.folder, {})[name] = group
-    result = []
-    for folder in folders.values():
-        _join_hipprof_exports(folder)
-        _drop_second_timelines(folder)
-        taken: set[Path] = set()
-        for recording in sorted(map(_recording, folder.values()), key=lambda each: -len(each.files)):
-            if recording.path not in taken:  # Else it is a segment or a sibling of another.
-                result.append(recording)
-                taken.update(recording.files)
-    return sorted(result, key=lambda recording: recording.path)
+        if candidate := _candidate(path):
+            folders[path.parent].setdefault(_group_name(candidate), []).append(candidate)
+    found = [recording for groups in folders.values() for recording in _recordings_in_folder(groups)]
+    return sorted(found, key=lambda recording: recording.path)
+
+
+def _most_serious(errors: list[FlagprofError]) -> FlagprofError:
+    """Damage explains the most, then an empty recording, and a file of another kind the least."""
+    damaged = [error for error in errors if not isinstance(error, (NoDataError, OtherOutputError))]
+    empty = [error for error in errors if isinstance(error, NoDataError)]
+    return (damaged or empty or errors)[0]
+
+
+def _candidate(path: Path) -> Candidate | None:
+    """A file that is named like a trace counts even if it cannot be read, so that it gets reported."""
+    if packed.may_stand_for_a_trace(path):
+        return Candidate(path, None)
+    if not path.is_file():
+        return None
+    found = _detect(path)
+    if found or catalogue.is_named_like_a_trace(path.name):
+        return Candidate(path, found)
+    return None
 
 
 def _detect(path: Path) -> Format | None:
@@ -110,83 +92,52 @@ def _detect(path: Path) -> Format | None:
         return None
 
 
-def _name(path: Path, found: Format | None) -> _Name:
-    name = packed.unpacked_name(path).removesuffix(".gz")
-    if found and found.tool and found not in formats.BUILT_IN:
-        return _Name(path.parent, f"plugin {found.tool.name}", found.tool.stem(name))
-    tool = found.tool.name if found and found.tool else ""
-    if not tool:  # The content does not tell.
-        by_name = (("rocm", r"_(trace|stats|results)\.(csv|db|pftrace)$|rocpd|perfetto"), ("hipprof", r"\.(csv|db)$"))
-        tool = next(
-            (tool for tool, pattern in (*by_name, ("nsys", r"\.sqlite$")) if re.search(pattern, name)), "kineto"
-        )
-    stem = _ENDINGS[tool].sub("", name) if tool in _ENDINGS else name
-    if tool == "hipprof":  # With no -o, the database and the exports are named differently.
-        stem = re.sub(r"^hip-prof-(?=\d+$)", "result_", stem)
-    return _Name(path.parent, tool, _SYSTEMS.sub("rocpd", stem) if tool == "rocm" else stem)
+def _group_name(candidate: Candidate) -> GroupName:
+    file_name = packed.unpacked_name(candidate.path).removesuffix(".gz")
+    tool = candidate.format.tool if candidate.format else None
+    if tool is None:
+        tool = catalogue.tool_by_name(file_name)
+    return GroupName(tool.name, tool.stem(file_name))
 
 
-def _recording(group: list[tuple[Path, Format | None]]) -> Recording:
+def _recordings_in_folder(groups: Groups) -> list[Recording]:
+    for vendor in reversed(catalogue.VENDORS):  # hipprof takes its Perfetto files before ROCm's copies are dropped.
+        if vendor.regroup:
+            vendor.regroup(groups)
+    largest_first = sorted(map(_recording, groups.values()), key=lambda recording: -len(recording.files))
+    kept = []
+    taken: set[Path] = set()
+    for recording in largest_first:
+        if recording.path not in taken:  # Else it is a segment or a sibling of another.
+            kept.append(recording)
+            taken.update(recording.files)
+    return kept
+
+
+def _recording(group: list[Candidate]) -> Recording:
     choices: list[Path] = []
-    files: dict[Path, None] = {}
-    sets: set[tuple[Path, ...]] = set()
-    for path, found in sorted(group, key=lambda each: (_choice(*each), each[0].name)):
-        members = [path]
-        with contextlib.suppress(OSError, FlagprofError):  # Reading it will give the message.
-            members = list(found.members(path)) if found else members
-        if tuple(members) not in sets:
-            sets.add(tuple(members))
+    files: list[Path] = []
+    known_sets: set[tuple[Path, ...]] = set()
+    for candidate in sorted(group, key=_order_of_choice):
+        members = _members(candidate)
+        if members not in known_sets:
+            known_sets.add(members)
             choices.append(members[0])
-        files |= dict.fromkeys([*members, path])
-    return Recording(tuple(choices), tuple(files))
+            files += members
+        files.append(candidate.path)
+    return Recording(tuple(choices), tuple(dict.fromkeys(files)))
 
 
-def _choice(path: Path, found: Format | None) -> int:
-    """An unrecognised file comes last, and a raw stream after the report that was made from it."""
-    return found.choice + (path.suffix == ".qdstrm") if found else sys.maxsize
+def _order_of_choice(candidate: Candidate) -> tuple[float, str]:
+    """A file that no format recognises comes last."""
+    choice = candidate.format.choice if candidate.format else math.inf
+    return choice, candidate.path.name
 
 
-def _join_hipprof_exports(groups: _Groups) -> None:
-    """hipprof exports one database under any name, in segments, and as Perfetto files."""
-
-    def began_ns(name: _Name) -> int | None:
-        for path, found in groups[name]:
-            if found and found.name in ("hipprof_json", "hipprof_db"):
-                with contextlib.suppress(OSError, FlagprofError):
-                    result: int | None = import_module(f"{__package__}.{found.name}").origin_ns(path)
-                    return result
-        return None
-
-    hipprof = [name for name in groups if name.tool == "hipprof"]
-    databases = {name: began_ns(name) for name in hipprof if any(path.suffix == ".db" for path, _ in groups[name])}
-    for name in [name for name in groups if hipprof and name not in databases]:
-        kinds = {found.name if found else None for _, found in groups[name]}
-        homes = []
-        if kinds & {"hipprof_json", "pftrace"}:
-            whole = name._replace(tool="hipprof", stem=_HIPPROF_PART.sub("", name.stem))
-            if (began := began_ns(name)) is not None:
-                origins = databases | ({whole: began_ns(whole)} if whole in groups and whole != name else {})
-                homes = [each for each, at in origins.items() if at and abs(at - began) < _SAME_INSTANT_NS]
-            if "pftrace" in kinds or (whole not in databases and not _has(groups.get(whole, []), "hipprof_json")):
-                homes += [each for each in (name._replace(tool="hipprof"), whole) if each in groups and each != name]
-        elif name.tool == "hipprof" and name.stem.endswith(".db"):  # `--db X.db -o Q` writes Q-X.db.hipkernel.csv.
-            homes = [each for each in databases if name.stem.endswith(f"-{each.stem}.db")]
-            homes += [each for each in hipprof if each in groups and name.stem.startswith(f"{each.stem}-")]
-        if homes:
-            groups[homes[0]] += groups.pop(name)
-
-
-def _has(group: list[tuple[Path, Format | None]], module: str) -> bool:
-    return any(found and found.name == module for _, found in group)
-
-
-def _drop_second_timelines(groups: _Groups) -> None:
-    """rocprof-sys may number its Perfetto files by rank and its databases by pid, and adds a merged copy."""
-    systems = [name for name in groups if name.tool == "rocm" and "rocpd" in name.stem]
-    databases = [name for name in systems if _has(groups[name], "rocpd")]
-    timelines = [name for name in systems if _has(groups[name], "pftrace")]
-    copies = [name for name in groups if timelines and name.stem == "merged" and _has(groups[name], "pftrace")]
-    if len(timelines) <= len(databases):
-        copies += [name for name in timelines if name not in databases]
-    for name in copies:
-        del groups[name]
+def _members(candidate: Candidate) -> tuple[Path, ...]:
+    if candidate.format is None:
+        return (candidate.path,)
+    try:
+        return tuple(candidate.format.members(candidate.path))
+    except (OSError, FlagprofError):  # Reading it will give the message.
+        return (candidate.path,)

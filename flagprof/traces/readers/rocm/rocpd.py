@@ -8,7 +8,7 @@ from pathlib import Path
 
 from flagprof.model.events import Trace
 from flagprof.traces.io.database import Database, journals, table_names
-from flagprof.traces.readers import rocm
+from flagprof.traces.readers.rocm import common
 from flagprof.traces.rows import Rows
 
 # `stack_id` is the correlation id of the other formats. `corr_id` is the external one, and usually 0.
@@ -26,7 +26,7 @@ def members(path: Path) -> list[Path]:
 
 
 def read(path: Path) -> Trace:
-    rows = rocm.builder()
+    rows = common.builder()
     info = rows.info
     with closing(Database(path, info)) as database:
         categories = _read_regions(database, rows) | _read_work(database, rows, "kernels", "kernels")
@@ -34,10 +34,10 @@ def read(path: Path) -> Trace:
         if not len(rows.table("kernels")):
             _read_counted_kernels(database, rows)
         agents = database.rows("rocpd_info_agent", "", "type product_name name")
-        info.device = next((rocm.device_name(*names) for kind, *names in agents if kind == "GPU"), None)
+        info.device = next((common.device_name(*names) for kind, *names in agents if kind == "GPU"), None)
     if any(str(category).islower() for category in categories - {None}):  # rocprofv3's are in capitals.
         info.format = "rocprof-sys"
-    return rocm.finish(rows, path)
+    return common.finish(rows, path)
 
 
 def _read_regions(database: Database, rows: Rows) -> set[object]:
@@ -46,7 +46,7 @@ def _read_regions(database: Database, rows: Rows) -> set[object]:
         "regions", "start end name category", f"{_IDS} tid extdata"
     ):
         categories.add(category)
-        if table := rocm.table_of(category):
+        if table := common.table_of(category):
             label = _message(extra) if table == "ranges" else None
             rows.add(table, start, end, label or name, rows.processes[guid, pid or 0], thread, stack or external)
     return categories
@@ -73,7 +73,7 @@ def _read_counted_kernels(database: Database, rows: Rows) -> None:
     for _, start, end, name, guid, pid, stack, queue in dispatches:
         rows.add("kernels", start, end, name, rows.processes[guid, pid or 0], queue, stack)
     if dispatches:
-        rocm.note_counters(rows.info)
+        common.note_counters(rows.info)
 
 
 def _message(extra: object) -> str | None:

@@ -13,7 +13,7 @@ from flagprof.errors import FlagprofError
 from flagprof.model.events import Trace
 from flagprof.traces.io.packets import Packets, looks_like_packets
 from flagprof.traces.io.stream import Stream
-from flagprof.traces.readers import rocm
+from flagprof.traces.readers.rocm import common
 
 _BEGIN, _END = 1, 2
 _STATE_CLEARED = 1
@@ -56,14 +56,14 @@ def read(path: Path) -> Trace:
         info.losses.append("the file is cut off")
     elif packets.tail:
         info.warnings.append("Stray bytes after the end of the trace were ignored.")
-    if slices.categories and not any(rocm.table_of(each) or each == _OMNITRACE_GPU for each in slices.categories):
+    if slices.categories and not any(common.table_of(each) or each == _OMNITRACE_GPU for each in slices.categories):
         raise FlagprofError(
             f"{path} is a Perfetto trace, but not one of rocprofv3's or rocprof-sys's. "
             "If hipprof wrote it, give the .db that it wrote too."
         )
     if not any(map(_ROCPROFV3.fullmatch, slices.categories)):
         info.format = "rocprof-sys"
-    return rocm.finish(slices.rows, path)
+    return common.finish(slices.rows, path)
 
 
 @dataclass
@@ -91,7 +91,7 @@ class _Slice:
 
 class _Slices:
     def __init__(self) -> None:
-        self.rows = rocm.builder()
+        self.rows = common.builder()
         self.categories: set[str] = set()
         self.session: str | None = None
         """The tracing service opens a session with its configuration, and closes it with its statistics."""
@@ -131,10 +131,10 @@ class _Slices:
         for each in (each for stack in self._open.values() for each in stack):
             if "end_ns" in each.values:
                 self._add(each, each.values["end_ns"])
-            elif rocm.table_of(each.category) == "kernels":
+            elif common.table_of(each.category) == "kernels":
                 self._add(each, 0)
             else:
-                unfinished += rocm.table_of(each.category) is not None
+                unfinished += common.table_of(each.category) is not None
         if unfinished:
             self.rows.info.warnings.append(f"{unfinished} slice(s) never ended, and are left out.")
         self._open.clear()
@@ -205,7 +205,7 @@ class _Slices:
 
     def _add(self, each: _Slice, end_ns: int) -> None:
         """The annotations have the true times: the writer moves slices that would overlap on their track."""
-        table, values = rocm.table_of(each.category), each.values
+        table, values = common.table_of(each.category), each.values
         if each.category == _OMNITRACE_GPU:
             table = "copies" if _OMNITRACE_COPY.fullmatch(each.name) else "kernels"
         if table:

@@ -15,7 +15,7 @@ from flagprof.model.events import NONE, Info, Trace
 from flagprof.model.links import link
 from flagprof.traces.io.database import Database, journals, table_names
 from flagprof.traces.problems import no_data
-from flagprof.traces.readers.hipprof import RCCL_CALLS, RCCL_KERNELS, Builder
+from flagprof.traces.readers.hipprof.builder import RCCL_CALLS, RCCL_KERNELS, Builder
 from flagprof.traces.readers.summary_csv import read_totals
 
 _KERNEL_NAME = 6  # STR_TABLE.TYPE

@@ -9,7 +9,7 @@ import msgspec
 from flagprof.errors import FlagprofError
 from flagprof.model.events import Trace
 from flagprof.traces.io.stream import Stream
-from flagprof.traces.readers import rocm
+from flagprof.traces.readers.rocm import common
 from flagprof.traces.rows import Rows
 
 _ROOT = "rocprofiler-sdk-tool"
@@ -107,10 +107,10 @@ def recognises(path: Path, head: bytes) -> bool:
 
 
 def read(path: Path) -> Trace:
-    rows = rocm.builder()
+    rows = common.builder()
     for number, process in enumerate(_decode(path, rows).processes):
         _add(rows, process, rows.processes[number, process.metadata.pid])
-    return rocm.finish(rows, path)
+    return common.finish(rows, path)
 
 
 def _decode(path: Path, rows: Rows) -> _File:
@@ -135,7 +135,7 @@ def _decode(path: Path, rows: Rows) -> _File:
 
 def _add(rows: Rows, source: _Process, process: int) -> None:
     buffers, strings = source.buffer_records, source.strings
-    gpus = (rocm.device_name(each.product_name, each.name) for each in source.agents if each.type in (_GPU, "GPU"))
+    gpus = (common.device_name(each.product_name, each.name) for each in source.agents if each.type in (_GPU, "GPU"))
     rows.info.device = rows.info.device or next(gpus, None)
 
     def add(table: str, record: _Record, name: str, lane: int) -> None:
@@ -147,7 +147,7 @@ def _add(rows: Rows, source: _Process, process: int) -> None:
     if not kernels:
         counted = (each.dispatch_data for each in source.callback_records.counter_collection)
         if kernels := [record for record in counted if record and record.end_timestamp]:
-            rocm.note_counters(rows.info)
+            common.note_counters(rows.info)
     symbols = {each.kernel_id: each.formatted_kernel_name or each.kernel_name for each in source.kernel_symbols}
     for record in kernels:
         dispatch = record.dispatch_info
@@ -167,7 +167,7 @@ def _add(rows: Rows, source: _Process, process: int) -> None:
             operations.get((record.kind, record.operation), "Copy"),
             (record.stream_id or _Handle()).handle,
         )
-    for table, records in (("calls", buffers.hip_api + buffers.rccl_api), (rocm.HSA_CALLS, buffers.hsa_api)):
+    for table, records in (("calls", buffers.hip_api + buffers.rccl_api), (common.HSA_CALLS, buffers.hsa_api)):
         for record in records:
             add(table, record, operations.get((record.kind, record.operation), "unnamed call"), record.thread_id)
     labels = strings.marker_api

@@ -12,7 +12,7 @@ from flagprof.model.links import link
 from flagprof.traces.io.csv_table import Table, header
 from flagprof.traces.io.stream import Stream
 from flagprof.traces.problems import OtherOutputError
-from flagprof.traces.readers import rocm
+from flagprof.traces.readers.rocm import common
 from flagprof.traces.rows import Rows
 
 _TIMES = ["Start_Timestamp", "End_Timestamp"]
@@ -47,7 +47,7 @@ def members(path: Path) -> list[Path]:
 
 
 def read(path: Path) -> Trace:
-    rows = rocm.builder()
+    rows = common.builder()
     info = rows.info
     tables: dict[str, list[Table]] = {kind: [] for kind in _KINDS}
     for file in members(path):
@@ -76,7 +76,7 @@ def read(path: Path) -> Trace:
     for table in tables["copies"]:
         _read_work(table, rows, owners, "copies", "Direction")
     if timed and not tables["kernels"]:
-        rocm.note_counters(info)
+        common.note_counters(info)
     for table in hsa if _unmatched(rows) or not len(rows.table("kernels")) else ():  # They run to gigabytes.
         _read_calls(table, rows, owners)
     info.device = next(filter(None, map(_device, tables["agents"])), None)
@@ -84,7 +84,7 @@ def read(path: Path) -> Trace:
     if len(rows.table("calls")) and 2 * _unmatched(rows) > len(rows.table("kernels")):
         info.partial_by_design = True
         info.doubts.append("most kernels match no call: the files were filtered, or are not from one run")
-    trace = rocm.finish(rows, path)
+    trace = common.finish(rows, path)
     if tables["kernels"] and not len(trace.kernels):
         info.partial_by_design = False  # Kernel tracing was on.
     return trace
@@ -120,7 +120,7 @@ def _read_calls(table: Table, rows: Rows, owners: _Owners) -> None:
     ):
         if end < start and len(str(end)) < len(str(start)) and end:  # The last cell of a file that is cut off.
             rows.unreadable += 1
-        elif target := rocm.table_of(domain):
+        elif target := common.table_of(domain):
             rows.add(target, start, end, name, owners.of(guid, pid, thread), thread, link_id)
 
 
@@ -142,7 +142,7 @@ def _read_work(table: Table, rows: Rows, owners: _Owners, target: str, name_colu
 
 
 def _unmatched(rows: Rows) -> int:
-    sources = joined(rows.table(name) for name in ("calls", "ranges", rocm.HSA_CALLS))
+    sources = joined(rows.table(name) for name in ("calls", "ranges", common.HSA_CALLS))
     return int((link(rows.table("kernels"), sources) == NONE).sum())
 
 
@@ -150,6 +150,6 @@ def _device(table: Table) -> str | None:
     """Damage to this file costs only the name."""
     try:
         agents = Table(table.path, Info("")).rows(["Agent_Type", "Product_Name", "Name"], [])
-        return next((rocm.device_name(*names) for kind, *names in agents if kind == "GPU"), None)
+        return next((common.device_name(*names) for kind, *names in agents if kind == "GPU"), None)
     except FlagprofError:
         return None

@@ -18,11 +18,12 @@ from flagprof.errors import FlagprofError
 from flagprof.model.events import NONE, TABLES, Events, Info, Integers, Strings, Trace, events, joined
 from flagprof.model.exported import EXPORT_FORMAT, STEP_LANE, ExportInfo
 from flagprof.store import export as export_format
-from flagprof.traces.io.json_events import LEGACY_ROCPROF, EventStream
+from flagprof.traces.io.json_events import EventStream
 from flagprof.traces.io.stream import Stream
 from flagprof.traces.problems import NoDataError, OtherOutputError, no_data, without_repeats
-from flagprof.traces.readers.kineto_kinds import Kinds, table_of
+from flagprof.traces.readers.kineto.categories import Kinds, table_of
 from flagprof.traces.readers.names import rank_in_name
+from flagprof.traces.readers.rocm.refusals import LEGACY_TIMELINE
 
 _VERSIONS = ("cuda_runtime", "cuda_driver", "cupti", "hip_runtime", "hip_driver", "roctracer", "rocprofiler-sdk")
 _DROPPED = re.compile(r"exceeded max gpu buffer|dropped|stopped early|terminating tracing", re.I)
@@ -58,7 +59,7 @@ class _Event(msgspec.Struct, Generic[Time], gc=False):
 
 _EXPORT = re.compile(rb'\A[^\[]{0,512}"%b"\s*:' % export_format.KEY.encode())
 _LOOK_ALIKES = {
-    LEGACY_ROCPROF.pattern: "the legacy rocprof, which flagprof does not read. Give the .stats.csv beside it",
+    LEGACY_TIMELINE.pattern: "the legacy rocprof, which flagprof does not read. Give the .stats.csv beside it",
     rb'"pid": "CPU functions"': "the legacy autograd profiler, which records no kernel. Record with torch.profiler",
 }
 _OTHER_SPANS = frozenset("BbS")

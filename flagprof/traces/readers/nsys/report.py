@@ -10,7 +10,7 @@ from pathlib import Path
 from flagprof.errors import FlagprofError
 from flagprof.model.events import Trace
 from flagprof.traces.problems import NoDataError
-from flagprof.traces.readers import nsys_sqlite
+from flagprof.traces.readers.nsys import database
 
 EXPORT_TIME_LIMIT_S = 1800
 _MAGIC = b"NVIDIA Tegra Profiler Report"
@@ -51,4 +51,4 @@ def read(path: Path, nsys: str | None = None) -> Trace:
                 f"nsys could not export {path} (status {status}: {lines[-1][-200:] if lines else 'no message'}). "
                 f"The report is damaged, or from a newer nsys. {by_hand}"
             )
-        return nsys_sqlite.read(exported, shown_as=path)
+        return database.read(exported, shown_as=path)

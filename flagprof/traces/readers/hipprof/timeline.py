@@ -11,10 +11,11 @@ from typing import Any, NamedTuple
 import msgspec
 
 from flagprof.model.events import Trace
-from flagprof.traces.io.json_events import LEGACY_ROCPROF, EventStream
+from flagprof.traces.io.json_events import EventStream
 from flagprof.traces.io.stream import Stream
 from flagprof.traces.problems import no_data
-from flagprof.traces.readers.hipprof import RCCL_CALLS, RCCL_KERNELS, Builder
+from flagprof.traces.readers.hipprof.builder import RCCL_CALLS, RCCL_KERNELS, Builder
+from flagprof.traces.readers.rocm.refusals import LEGACY_TIMELINE
 
 _TABLE_OF = {"HIPOPS": "kernels", "HIP": "calls", "HIPCOPY": "copies", "RCCL": RCCL_CALLS, "RCCLOPS": RCCL_KERNELS}
 _SIGN = re.compile(rb'"BeginNs"\s*:|"\[\d+\] [^"]* IP:[^" ]* pid:\d+"')
@@ -57,13 +58,17 @@ _DECODER = msgspec.json.Decoder(list[_Event], strict=False)  # The times are str
 
 
 def recognises(path: Path, head: bytes) -> bool:
-    return b'"traceEvents"' in head and _SIGN.search(head) is not None and not LEGACY_ROCPROF.search(head)
+    return b'"traceEvents"' in head and _SIGN.search(head) is not None and not LEGACY_TIMELINE.search(head)
 
 
 def origin_ns(path: Path) -> int | None:
     """The instant from which `ts` counts, which all exports of one database share."""
     opening = _opening(path)
     return opening.origin_ns if opening else None
+
+
+def is_same_instant(one_ns: int, other_ns: int) -> bool:
+    return abs(one_ns - other_ns) < 1000
 
 
 def members(path: Path) -> list[Path]:
