@@ -9,38 +9,53 @@ __all__ = [
     "ProfileConfig",
     "StepProfiler",
     "__version__",
+    "baseline",
     "diff",
+    "export",
     "kernels",
     "ranks",
     "register_config",
+    "report",
+    "roofline",
     "steps",
 ]
 
-TYPE_CHECKING = False
+TYPE_CHECKING = False  # Not taken from `typing`, which is slow to import.
 if TYPE_CHECKING:
-    from flagprof.api import diff, kernels, ranks, steps
+    from flagprof.api.baseline import baseline
+    from flagprof.api.diff import diff
+    from flagprof.api.export import export
+    from flagprof.api.kernels import kernels
+    from flagprof.api.ranks import ranks
+    from flagprof.api.report import report
+    from flagprof.api.roofline import roofline
+    from flagprof.api.steps import steps
     from flagprof.capture.profiler import StepProfiler
     from flagprof.config.compose import register_config
     from flagprof.config.schema import ProfileConfig
     from flagprof.errors import FlagprofError
     from flagprof.version import __version__
 
-_HOMES = {
+_MODULES = {
     "FlagprofError": "flagprof.errors",
     "ProfileConfig": "flagprof.config.schema",
     "StepProfiler": "flagprof.capture.profiler",
     "__version__": "flagprof.version",
-    "diff": "flagprof.api",
-    "kernels": "flagprof.api",
-    "ranks": "flagprof.api",
+    "baseline": "flagprof.api.baseline",
+    "diff": "flagprof.api.diff",
+    "export": "flagprof.api.export",
+    "kernels": "flagprof.api.kernels",
+    "ranks": "flagprof.api.ranks",
     "register_config": "flagprof.config.compose",
-    "steps": "flagprof.api",
+    "report": "flagprof.api.report",
+    "roofline": "flagprof.api.roofline",
+    "steps": "flagprof.api.steps",
 }
 
 
 def __getattr__(name: str) -> object:
-    if name not in _HOMES:
+    if name not in _MODULES:
         raise AttributeError(f"module 'flagprof' has no attribute {name!r}")
     from importlib import import_module
 
-    return getattr(import_module(_HOMES[name]), name)
+    return getattr(import_module(_MODULES[name]), name)

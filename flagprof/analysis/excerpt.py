@@ -26,6 +26,7 @@ class RankExtent:
     helpers: list[int] = field(default_factory=list)
     """Its processes other than the one that marks the steps."""
     lag_ns: int = 0
+    """How long into its first step the GPU was still busy with earlier work that the export leaves out."""
     totals: list[Total] = field(default_factory=list)
     shift_ns: int = 0
     """What is added to its times."""
@@ -37,18 +38,32 @@ class RankExtent:
         starts = np.concatenate([part.starts, *(table["start_ns"] for table in tables)])
         if not len(starts):
             return
-        first = int(starts[starts != NONE].min()) if (starts != NONE).any() else 0
-        if self.first_ns is None and part.marks:
-            start, end = (int(times[0]) for times in part.walls())
-            wall_ns = next((step.wall_ns for step in self.rank.steps if step.step == part.marks[0].step), None)
-            if wall_ns is not None and wall_ns < end - start:
-                self.lag_ns = end - wall_ns - part.marks[0].start_ns
-        self.first_ns = first if self.first_ns is None else min(first, self.first_ns)
+        timed = starts[starts != NONE]
+        first_ns = int(timed.min()) if len(timed) else 0
+        if self.first_ns is None:
+            self.first_ns = first_ns
+            self.lag_ns = self._lag_at_first_step(part)
+        else:
+            self.first_ns = min(self.first_ns, first_ns)
         processes = {int(process) for table in tables for process in np.unique(table["process"])}
-        self.helpers = sorted({*self.helpers, *processes - {main_process(part)}})
+        processes.discard(main_process(part))
+        self.helpers = sorted(processes.union(self.helpers))
+
+    def _lag_at_first_step(self, part: Timeline) -> int:
+        if not part.marks:
+            return 0
+        mark = part.marks[0]
+        wall_starts, wall_ends = part.walls()
+        start_ns = int(wall_starts[0])
+        end_ns = int(wall_ends[0])
+        true_wall_ns = next((step.wall_ns for step in self.rank.steps if step.step == mark.step), None)
+        if true_wall_ns is None or true_wall_ns >= end_ns - start_ns:
+            return 0
+        return end_ns - true_wall_ns - mark.start_ns
 
 
 def main_process(timeline: Timeline) -> int:
+    """The process that marks the steps, or with no steps that of the first event."""
     if timeline.marks:
         return timeline.marks[0].process
     tables = timeline.trace.tables.values()
@@ -56,7 +71,7 @@ def main_process(timeline: Timeline) -> int:
 
 
 class Excerpt:
-    """Making one goes through every rank's events, for its extent and its clock."""
+    """The chosen events of a run. Making one goes through every rank's events, to find its extent and its clock."""
 
     def __init__(self, run: Run, only_steps: bool) -> None:
         """`run` may be narrowed. With `only_steps`, events outside the steps that it still has are left out."""

@@ -2,24 +2,72 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from flagprof.config.selection import Ranks, compact
+from flagprof.enums import StrEnum
 from flagprof.errors import FlagprofError
-from flagprof.model.summary import Rank, Run, Usage
+from flagprof.model.summary import Launched, Rank, Run, Usage
+
+
+class _Noun(StrEnum):
+    """What is being chosen, as messages name it."""
+
+    RANK = "rank"
+    STEP = "step"
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Chosen ranks and steps, each written like `0-7,56`. None is all."""
+
+    ranks: str | None
+    steps: str | None
 
 
 def narrow(run: Run, ranks: str | None, steps: str | None) -> Run:
     """Both are written like `0-7,56`. With steps chosen, what lies in no step is left out too."""
-    kept = run.ranks
     if ranks is not None:
-        wanted = _numbers(ranks, {rank.rank for rank in kept if rank.rank is not None}, "rank", run.path)
-        kept = [rank for rank in kept if rank.rank in wanted]
-        run = replace(run, missing_ranks=[], unreadable=[])
+        wanted = _chosen(ranks, _rank_numbers(run), _Noun.RANK, run.path)
+        kept = [rank for rank in run.ranks if rank.rank in wanted]
+        run = replace(run, ranks=kept, missing_ranks=[], unreadable=[])
     if steps is not None:
-        wanted = _numbers(steps, {step.step for rank in kept for step in rank.steps}, "step", run.path)
-        kept = [_with_steps(rank, wanted) for rank in kept]
-    return replace(run, ranks=kept)
+        present = {step.step for rank in run.ranks for step in rank.steps}
+        wanted = _chosen(steps, present, _Noun.STEP, run.path)
+        run = replace(run, ranks=[_with_steps(rank, wanted) for rank in run.ranks])
+    return run
+
+
+def against_the_rest(run: Run, base: Selection, new: Selection) -> tuple[Selection, Selection]:
+    """For a diff within one run: where only one side chooses ranks or steps, the other side gets the rest."""
+    base_steps = base.steps
+    new_steps = new.steps
+    if base.ranks == new.ranks:
+        counted = {step.step for rank in run.ranks for step in rank.counted_steps}
+        base_steps, new_steps = _fill_in(base.steps, new.steps, counted, _Noun.STEP, run.path)
+    base_ranks, new_ranks = _fill_in(base.ranks, new.ranks, _rank_numbers(run), _Noun.RANK, run.path)
+    return Selection(base_ranks, base_steps), Selection(new_ranks, new_steps)
+
+
+def _fill_in(
+    base: str | None, new: str | None, present: set[int], noun: _Noun, path: str
+) -> tuple[str | None, str | None]:
+    if base and not new:
+        return base, _all_but(base, present, noun, path)
+    if new and not base:
+        return _all_but(new, present, noun, path), new
+    return base, new
+
+
+def _all_but(text: str, present: set[int], noun: _Noun, path: str) -> str:
+    others = present - _chosen(text, present, noun, path)
+    if not others:
+        raise FlagprofError(f"{path} has no other {noun} to compare {text} with. Choose fewer.")
+    return compact(others)
+
+
+def _rank_numbers(run: Run) -> set[int]:
+    return {rank.rank for rank in run.ranks if rank.rank is not None}
 
 
 def _with_steps(rank: Rank, wanted: set[int]) -> Rank:
@@ -28,28 +76,24 @@ def _with_steps(rank: Rank, wanted: set[int]) -> Rank:
         steps=[step for step in rank.steps if step.step in wanted],
         unassigned=Usage(),
         unassigned_copies=None if rank.unassigned_copies is None else {},
-        launched=[
-            replace(each, steps={step: counted for step, counted in each.steps.items() if step in wanted})
-            for each in rank.launched
-        ],
+        launched=[_launched_in(each, wanted) for each in rank.launched],
         caveats=[],
     )
 
 
-def all_but(run: Run, noun: str, text: str) -> str:
-    """The run's other ranks or steps, to compare the chosen ones with."""
-    steps = {step.step for rank in run.ranks for step in rank.counted_steps}
-    present = steps if noun == "step" else {rank.rank for rank in run.ranks if rank.rank is not None}
-    if not (others := present - _numbers(text, present, noun, run.path)):
-        raise FlagprofError(f"{run.path} has no other {noun} to compare {text} with. Choose fewer.")
-    return compact(others)
+def _launched_in(launched: Launched, wanted: set[int]) -> Launched:
+    return replace(launched, steps={step: usage for step, usage in launched.steps.items() if step in wanted})
 
 
-def _numbers(text: str, present: set[int], noun: str, path: str) -> set[int]:
-    spans = Ranks.spans_of(text, noun)
-    for low, high in spans:
-        if not any(low <= number <= high for number in present):
-            absent = low if low == high else f"{low}-{high}"
-            fix = f"It has: {compact(present)}." if present else f"It numbers none, so choose no {noun}."
-            raise FlagprofError(f"{path} has no {noun} {absent}. {fix}")
-    return {number for number in present if any(low <= number <= high for low, high in spans)}
+def _chosen(text: str, present: set[int], noun: _Noun, path: str) -> set[int]:
+    """The numbers of `present` that `text` names. Each of its ranges must hold at least one."""
+    chosen = set()
+    for low, high in Ranks.spans_of(text, noun):
+        within = {number for number in present if low <= number <= high}
+        if not within:
+            absent = str(low) if low == high else f"{low}-{high}"
+            if not present:
+                raise FlagprofError(f"{path} has no {noun} {absent}. It numbers none, so choose no {noun}.")
+            raise FlagprofError(f"{path} has no {noun} {absent}. It has: {compact(present)}.")
+        chosen |= within
+    return chosen

@@ -10,17 +10,20 @@ import os
 import sys
 import traceback
 from collections.abc import Sequence
-from typing import Annotated
+from typing import Annotated, TextIO
 
 import typer
 
 from flagprof.cli import baseline, demo, diff, doctor, export, kernels, ranks, report, roofline, run, steps, trigger
+from flagprof.cli.exit_codes import ExitCode
 from flagprof.cli.writing import Output
 from flagprof.errors import FlagprofError, say
 from flagprof.version import __version__
 
-_STARTING_TRAINERS = ("run", "demo", "doctor")
-_NUMPY_ADDRESS_SPACE = 128 << 20
+_COMMANDS_THAT_START_TRAINERS = ("run", "demo", "doctor")
+_NUMPY_ADDRESS_SPACE_BYTES = 128 << 20
+_OUT_OF_MEMORY_SIGNS = ("failed to map segment", "can't start new thread", "bad_alloc")
+"""The loader, Python and Arrow give these failures no type or number of their own, only this text."""
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command()(demo.demo)
@@ -49,10 +52,17 @@ def _top(
     version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
 ) -> None:
     """Capture chosen steps on chosen ranks of a training job, and compare them across runs."""
-    if context.invoked_subcommand not in _STARTING_TRAINERS and "numpy" not in sys.modules:
-        # NumPy's OpenBLAS starts a thread for each core, which we do not need. Short of memory, it exits with 1.
-        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-        mmap.mmap(-1, _NUMPY_ADDRESS_SPACE, mmap.MAP_PRIVATE).close()
+    if context.invoked_subcommand not in _COMMANDS_THAT_START_TRAINERS and "numpy" not in sys.modules:
+        _prepare_for_numpy()
+
+
+def _prepare_for_numpy() -> None:
+    """NumPy's OpenBLAS starts a thread for each core, which we do not need. Short of memory, it exits with 1.
+
+    Taking the memory once beforehand turns that into an exception.
+    """
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    mmap.mmap(-1, _NUMPY_ADDRESS_SPACE_BYTES, mmap.MAP_PRIVATE).close()
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -64,7 +74,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             app(arguments, prog_name="flagprof")
     except FlagprofError as error:
         say(f"error: {error}")
-        return 2
+        return ExitCode.ERROR.value
     except SystemExit as leaving:
         return int(leaving.code or 0)
     except Exception as error:  # Python would exit with 1, which a gate takes for a regression.
@@ -72,23 +82,28 @@ def main(arguments: Sequence[str] | None = None) -> int:
             say("error: Out of memory. Use a machine or a `ulimit -v` with more, or give fewer traces at a time.")
         else:
             traceback.print_exc()
-        return 2
-    return 0
+        return ExitCode.ERROR.value
+    return ExitCode.FINE.value
 
 
 def _reopen_closed_streams() -> None:
     """Someone who closed a stream, as with `>&-`, wants only the exit code."""
-    for descriptor, name in ((1, "stdout"), (2, "stderr")):
-        if getattr(sys, name) is None:
-            os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
-            os.set_inheritable(descriptor, True)
-            setattr(sys, name, os.fdopen(descriptor, "w", closefd=False))
+    if sys.stdout is None:
+        sys.stdout = _open_to_nowhere(1)
+    if sys.stderr is None:
+        sys.stderr = _open_to_nowhere(2)
+
+
+def _open_to_nowhere(descriptor: int) -> TextIO:
+    os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
+    os.set_inheritable(descriptor, True)
+    return os.fdopen(descriptor, "w", closefd=False)
 
 
 def _is_out_of_memory(error: BaseException) -> bool:
     """A limit on memory also shows as a library that cannot be mapped, or a thread that cannot be started."""
     if isinstance(error, MemoryError) or getattr(error, "errno", None) == errno.ENOMEM:
         return True
-    if any(sign in str(error) for sign in ("failed to map segment", "can't start new thread", "bad_alloc")):
+    if any(sign in str(error) for sign in _OUT_OF_MEMORY_SIGNS):
         return True
     return error.__cause__ is not None and _is_out_of_memory(error.__cause__)

@@ -1,3 +1,5 @@
+"""`flagprof baseline`."""
+
 from __future__ import annotations
 
 from pathlib import Path
@@ -9,17 +11,16 @@ from flagprof.cli.reading import (
     Json,
     NoCache,
     OnlyRanks,
-    Reader,
     RunId,
     Scheduler,
     StepPattern,
-    require_data,
+    question_options,
 )
-from flagprof.cli.writing import Force, write_new
-from flagprof.errors import FlagprofError, say
+from flagprof.cli.writing import Force, describe_file, print_json
 
 
 def baseline(
+    context: typer.Context,
     paths: Annotated[list[Path], typer.Argument(metavar="PATH...", help="A run, or repeats of one.")],
     output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="The JSON file to write.")],
     rank: OnlyRanks = None,
@@ -31,24 +32,10 @@ def baseline(
     as_json: Json = False,
 ) -> None:
     """Save what `diff` needs of a run as one small file, fit to commit."""
-    from flagprof.analysis.diff.pairing import check_one_job
-    from flagprof.analysis.narrowing import narrow
-    from flagprof.load.inputs import spare_inputs
-    from flagprof.store.baseline import encode
+    from flagprof.api.baseline import ask_baseline
 
-    reader = Reader(step_pattern, no_cache, None, scheduler, operators=True)
-    whole = [each for path in paths for each in reader.runs(path, run)]
-    runs = [narrow(each, rank, None) for each in whole]
-    for each in runs:
-        require_data(each)
-        check_one_job(each)
-        if each.completeness == "lossy":
-            raise FlagprofError(
-                f"{each.path} is lossy, so it is no baseline. `flagprof steps` says why; capture again."
-            )
-        if each.completeness != "complete":
-            say(f"WARNING: The completeness of {each.path} is unknown. `flagprof steps` says why.")
-        if max(len(one.counted_steps) for one in each.ranks) < 2:
-            say(f"WARNING: {each.path} has fewer than two steps, so a gate may be unable to tell.")
-    spare_inputs(output, whole)
-    write_new(output, force, as_json, lambda path: path.write_bytes(encode(runs)))
+    file = ask_baseline(**question_options(context))
+    if as_json:
+        print_json(file)
+    else:
+        print(describe_file(file))

@@ -1,3 +1,5 @@
+"""`flagprof demo`."""
+
 from __future__ import annotations
 
 import shlex
@@ -6,9 +8,13 @@ from typing import Annotated
 
 import typer
 
-from flagprof.cli.diff import diff
-from flagprof.cli.reading import Json
+from flagprof.cli.reading import (
+    Json,
+)
+from flagprof.cli.writing import print_json
 from flagprof.errors import say
+
+_ROWS_SHOWN = 6
 
 
 def demo(
@@ -20,4 +26,13 @@ def demo(
 
     base, new = train_both(directory)
     say(f"flagprof diff {shlex.quote(str(base))} {shlex.quote(str(new))}")
-    diff(base, new, top=6, as_json=as_json)
+
+    from flagprof.api.diff import ask_diff
+    from flagprof.output.diff import show_diff
+    from flagprof.output.text import Page
+
+    answer = ask_diff(base, new)
+    if as_json:
+        print_json(answer)
+    else:
+        show_diff(Page(), answer.diff, _ROWS_SHOWN)

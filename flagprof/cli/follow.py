@@ -6,13 +6,14 @@ import json
 import sys
 from pathlib import Path
 
+from flagprof.cli.writing import Output
 from flagprof.errors import printable
 from flagprof.live import follow as live
 from flagprof.model.records import CountsRecord, StepRecord
 from flagprof.store.records import to_stored
 
 
-def follow(path: Path, run_id: str | None, ranks: str | None, as_json: bool) -> None:
+def follow_job(path: Path, run_id: str | None, ranks: str | None, as_json: bool) -> None:
     """Print each record as it comes, until every rank has ended."""
     for news in live.follow(path, run_id, ranks):
         for rank, record in news:
@@ -20,12 +21,14 @@ def follow(path: Path, run_id: str | None, ranks: str | None, as_json: bool) -> 
                 print(json.dumps({"rank": rank, **to_stored(record)}), flush=True)
             elif isinstance(record, (StepRecord, CountsRecord)):
                 print(printable(f"rank {rank} step {record.step}: {_describe(record)}"), flush=True)
-        if getattr(sys.stdout, "unread", False):
+        if isinstance(sys.stdout, Output) and sys.stdout.unread:
             return
 
 
 def _describe(record: StepRecord | CountsRecord) -> str:
     if isinstance(record, CountsRecord):
         return f"{record.kernels} kernels ({record.completeness})"
-    timed = f"{record.host_ns / 1e6:.2f} ms on the host"
-    return f"{timed}, captured" if record.capture else timed
+    text = f"{record.host_ns / 1e6:.2f} ms on the host"
+    if record.capture:
+        text += ", captured"
+    return text

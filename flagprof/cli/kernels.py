@@ -1,6 +1,7 @@
+"""`flagprof kernels`."""
+
 from __future__ import annotations
 
-from enum import Enum
 from typing import Annotated
 
 import typer
@@ -11,25 +12,23 @@ from flagprof.cli.reading import (
     NoCache,
     OnlyRanks,
     OnlySteps,
-    Reader,
     RunId,
     Scheduler,
     StepPattern,
     Top,
     TracePath,
-    require_data,
+    question_options,
 )
-
-
-class By(str, Enum):
-    kernel = "kernel"
-    category = "category"
-    operator = "operator"
+from flagprof.cli.writing import print_json
+from flagprof.model.choices import Grouping
 
 
 def kernels(
+    context: typer.Context,
     path: TracePath,
-    by: Annotated[By, typer.Option(help="operator gives each operator's kernels, with shapes and dtypes.")] = By.kernel,
+    by: Annotated[
+        Grouping, typer.Option(help="operator gives each operator's kernels, with shapes and dtypes.")
+    ] = Grouping.KERNEL,
     rank: OnlyRanks = None,
     step: OnlySteps = None,
     top: Top = 25,
@@ -41,17 +40,12 @@ def kernels(
     as_json: Json = False,
 ) -> None:
     """The flat profile: calls and time for each kernel, or for each operator where there is no GPU."""
-    from flagprof.analysis.flat import flat_profile
-    from flagprof.analysis.narrowing import narrow
-    from flagprof.output import json
+    from flagprof.api.kernels import ask_kernels
     from flagprof.output.kernels import show_kernels
     from flagprof.output.text import Page
 
-    reader = Reader(step_pattern, no_cache, categories, scheduler, operators=by is By.operator)
-    result = narrow(reader.run(path, run), rank, step)
-    require_data(result)
-    profile = flat_profile(result.ranks, by.value, reader.options.summary.categories)
+    answer = ask_kernels(**question_options(context))
     if as_json:
-        print(json.dumps(json.kernels(result, profile)))
+        print_json(answer)
     else:
-        show_kernels(Page(), result, profile, top)
+        show_kernels(Page(), answer.run, answer.profile, top)

@@ -1,12 +1,25 @@
+"""`flagprof ranks`."""
+
 from __future__ import annotations
 
-import dataclasses
+import typer
 
-from flagprof.cli.reading import Categories, Json, NoCache, Reader, RunId, Scheduler, StepPattern, Top, TracePath
-from flagprof.errors import say
+from flagprof.cli.reading import (
+    Categories,
+    Json,
+    NoCache,
+    RunId,
+    Scheduler,
+    StepPattern,
+    Top,
+    TracePath,
+    question_options,
+)
+from flagprof.cli.writing import print_json
 
 
 def ranks(
+    context: typer.Context,
     path: TracePath,
     top: Top = 16,
     run: RunId = None,
@@ -17,15 +30,12 @@ def ranks(
     as_json: Json = False,
 ) -> None:
     """Which rank holds the others up, and why."""
-    from flagprof.analysis.job.ranks import compare_ranks
-    from flagprof.output import json
+    from flagprof.api.ranks import ask_ranks
     from flagprof.output.ranks import show_ranks
     from flagprof.output.text import Page
 
-    result = compare_ranks(Reader(step_pattern, no_cache, categories, scheduler).run(path, run))
-    for warning in result.warnings:
-        say(f"WARNING: {warning}")
+    answer = ask_ranks(**question_options(context))
     if as_json:
-        print(json.dumps(dataclasses.asdict(result)))
+        print_json(answer)
     else:
-        show_ranks(Page(), result, top)
+        show_ranks(Page(), answer.comparison, top)

@@ -1,25 +1,27 @@
+"""`flagprof roofline`."""
+
 from __future__ import annotations
 
-import contextlib
 import os
 import sys
-from dataclasses import replace
-from enum import Enum
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from flagprof.cli.reading import Json, NoCache, OnlyRanks, OnlySteps, Reader, RunId, StepPattern, Top
-from flagprof.cli.writing import Force, write_new
+from flagprof.cli.reading import (
+    Json,
+    NoCache,
+    OnlyRanks,
+    OnlySteps,
+    RunId,
+    StepPattern,
+    Top,
+    question_options,
+)
+from flagprof.cli.writing import Force, describe_file, print_json
 from flagprof.errors import FlagprofError
-
-
-class Level(str, Enum):
-    HBM = "HBM"
-    L2 = "L2"
-    L1 = "L1"
-    LDS = "LDS"
+from flagprof.model.choices import MemoryLevel
 
 
 def roofline(
@@ -35,7 +37,9 @@ def roofline(
     ] = None,
     step: OnlySteps = None,
     rank: OnlyRanks = None,
-    mem_level: Annotated[Level, typer.Option(case_sensitive=False, help="Whose bytes to count.")] = Level.HBM,
+    mem_level: Annotated[
+        MemoryLevel, typer.Option(case_sensitive=False, help="Whose bytes to count.")
+    ] = MemoryLevel.HBM,
     by_kernel: Annotated[bool, typer.Option("--by-kernel", help="Add up the dispatches of each kernel.")] = False,
     output: Annotated[
         Path | None, typer.Option("--output", "-o", metavar="FILE", help="Draw it, as .pdf, .png or .svg.")
@@ -57,44 +61,30 @@ def roofline(
     as_json: Json = False,
 ) -> None:
     """Where each dispatch, kernel or operator sits under the GPU's roofs."""
-    more = context.args
-    if more and not dispatch:
-        raise FlagprofError(f"{more[0]} is one path too many. Give one, and dispatches after --dispatch.")
-    if more and not os.path.lexists(path) and os.path.lexists(more[-1]):  # As in --dispatch 31 5 PATH.
-        path, more = Path(more[-1]), [str(path), *more[:-1]]
-    options = replace(Reader(step_pattern, no_cache, None, None, operators=True).options, run=run)
+    path, dispatches = _path_and_dispatches(path, dispatch or [], context.args)
 
-    from flagprof.api.roofline import Question, load_roofline
-    from flagprof.output import json
-    from flagprof.output.roofline import document, show_roofline
+    from flagprof.api.roofline import ask_roofline
+    from flagprof.output.roofline import show_roofline
     from flagprof.output.text import Page
 
-    question = Question(
-        dispatches=(*(dispatch or ()), *more),
-        kernel=kernel,
-        steps=step,
-        ranks=rank,
-        level=mem_level.value,
-        by_kernel=by_kernel,
-        causal=causal,
-        kernel_trace=kernel_trace,
-        arch=arch,
-        device=device,
-        roofs=roofs,
-        peak_tflops=peak_tflops,
-        peak_gbps=peak_gbps,
-        options=options,
-    )
-    result = load_roofline(path, question)
-    if output:
-        from flagprof.output.roofline_plot import plot
-
-        if not result.drawable and not result.roofs.source:
-            raise FlagprofError(f"{path} gives no point and no roof to draw. Leave out -o to see what it holds.")
-        picture = plot(result, output.suffix[1:].lower())
-        with contextlib.redirect_stdout(sys.stderr):
-            write_new(output, force, False, lambda partial: partial.write_bytes(picture))
+    options = question_options(context)
+    options.update(path=path, dispatch=dispatches or None)
+    answer = ask_roofline(**options)
+    if answer.picture:
+        print(describe_file(answer.picture), file=sys.stderr)
     if as_json:
-        print(json.dumps(document(result)))
+        print_json(answer)
     else:
-        show_roofline(Page(), result, top)
+        show_roofline(Page(), answer.roofline, top)
+
+
+def _path_and_dispatches(path: Path, dispatches: list[str], extra_words: list[str]) -> tuple[Path, list[str]]:
+    """Typer gives a flag one value. The further ones of `--dispatch 31 5` arrive as extra words."""
+    if not extra_words:
+        return path, dispatches
+    if not dispatches:
+        raise FlagprofError(f"{extra_words[0]} is one path too many. Give one, and dispatches after --dispatch.")
+    *other_words, last_word = extra_words
+    if not os.path.lexists(path) and os.path.lexists(last_word):  # In `--dispatch 31 5 PATH`, 5 was taken for the path.
+        return Path(last_word), [*dispatches, str(path), *other_words]
+    return path, [*dispatches, *extra_words]

@@ -1,26 +1,38 @@
+"""`flagprof steps`."""
+
 from __future__ import annotations
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from flagprof.cli.exit_codes import ExitCode
 from flagprof.cli.reading import (
     Categories,
     Json,
     NoCache,
     OnlyRanks,
-    Reader,
     RunId,
     Scheduler,
     StepPattern,
     TracePath,
-    require_data,
+    question_options,
 )
+from flagprof.cli.writing import print_json
+from flagprof.model.verdicts import Completeness
 
-_CHECK_CODES = {"complete": 0, "lossy": 1, "unknown": 3}
+if TYPE_CHECKING:
+    from flagprof.api.steps import StepsAnswer
+
+_EXIT_CODES = {
+    Completeness.COMPLETE: ExitCode.FINE,
+    Completeness.LOSSY: ExitCode.CHECK_FAILED,
+    Completeness.UNKNOWN: ExitCode.CHECK_CANNOT_TELL,
+}
 
 
 def steps(
+    context: typer.Context,
     path: TracePath,
     breakdown: Annotated[
         bool, typer.Option("--breakdown", help="Also show where the time goes: parts, phases and the longest gaps.")
@@ -39,22 +51,29 @@ def steps(
     as_json: Json = False,
 ) -> None:
     """Kernels and time for each rank and step, and whether they can be trusted."""
-    from flagprof.analysis.narrowing import narrow
-    from flagprof.output import json
-    from flagprof.output.steps import show_steps
-    from flagprof.output.text import Page
-
     if follow:
-        from flagprof.cli.follow import follow as follow_job
+        from flagprof.cli.follow import follow_job
 
         follow_job(path, run, rank, as_json)
         return
-    result = narrow(Reader(step_pattern, no_cache, categories, scheduler).run(path, run), rank, None)
-    if as_json:
-        print(json.dumps(json.steps(result)))
-    else:
-        show_steps(Page(), result, top, breakdown)
-    if not result.has_watched_steps:
-        require_data(result)
+    from flagprof.api.reading import EmptyRunError
+    from flagprof.api.steps import StepsAnswer, ask_steps
+
+    try:
+        answer = ask_steps(**question_options(context))
+    except EmptyRunError as error:  # Its ranks and their caveats are still worth seeing.
+        _show(StepsAnswer(error.run), top, breakdown, as_json)
+        raise
+    _show(answer, top, breakdown, as_json)
     if check:
-        raise typer.Exit(_CHECK_CODES[result.completeness])
+        raise typer.Exit(_EXIT_CODES[answer.run.completeness])
+
+
+def _show(answer: StepsAnswer, top: int, breakdown: bool, as_json: bool) -> None:
+    from flagprof.output.steps import show_steps
+    from flagprof.output.text import Page
+
+    if as_json:
+        print_json(answer)
+    else:
+        show_steps(Page(), answer.run, top, breakdown)

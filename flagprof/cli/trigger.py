@@ -1,13 +1,22 @@
+"""`flagprof trigger`."""
+
 from __future__ import annotations
 
 import shlex
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from flagprof.cli.reading import Json, RunId
+from flagprof.cli.reading import (
+    Json,
+    RunId,
+)
 from flagprof.errors import FlagprofError, printable, say
+
+if TYPE_CHECKING:
+    from flagprof.config.selection import Window
+    from flagprof.live.trigger import Reply, ReplyState
 
 
 def trigger(
@@ -25,25 +34,41 @@ def trigger(
 ) -> None:
     """Capture the next steps of a running job, through a disk that its ranks see."""
     from flagprof.config.selection import compact
-    from flagprof.live import trigger as asking
     from flagprof.live.tail import open_tails
+    from flagprof.live.trigger import await_replies, choose, plan_window, send_request
+
+    tails = choose(open_tails(path, run), ranks)
+    run_id = tails[0].manifest.run_id
+    window = plan_window(tails, steps, lead)
+    request = send_request(tails, window)
+    say(f"Asked rank(s) {compact(tail.rank for tail in tails)} of run {run_id} for {window}.")
+    replies = await_replies(tails, request, timeout)
+    if as_json:
+        _print_json(window, replies)
+    else:
+        _print_lines(window, replies)
+    if missed := [reply for reply in replies if not reply.has_landed]:
+        missed_ranks = compact(reply.rank for reply in missed)
+        raise FlagprofError(f"The capture has not landed on rank(s) {missed_ranks}: {missed[0].reason}.")
+    say(f"See it with: flagprof steps {shlex.quote(str(path))} --run {run_id}")
+
+
+def _print_json(window: Window, replies: list[Reply]) -> None:
     from flagprof.output import json
 
-    tails = asking.choose(open_tails(path, run), ranks)
-    window = asking.plan_window(tails, steps, lead)
-    request = asking.send_request(tails, window)
-    say(f"Asked rank(s) {compact(tail.rank for tail in tails)} of run {tails[0].manifest.run_id} for {window}.")
-    replies = asking.await_replies(tails, request, timeout)
-    alike: dict[tuple[str, str], list[int]] = {}
-    for each in replies:
-        alike.setdefault((each.state, each.reason), []).append(each.rank)
-    if as_json:
-        listed = [{"rank": each.rank, "state": each.state, "reason": each.reason or None} for each in replies]
-        print(json.dumps({"start": window.start, "end": window.end, "ranks": listed}))
-    for (state, reason), numbers in () if as_json else alike.items():
-        print(printable(f"Rank(s) {compact(numbers)}: {window} {state}{f': {reason}' * bool(reason)}"))
-    if missed := [each for each in replies if not each.has_landed]:
-        raise FlagprofError(
-            f"The capture has not landed on rank(s) {compact(e.rank for e in missed)}: {missed[0].reason}."
-        )
-    say(f"See it with: flagprof steps {shlex.quote(str(path))} --run {tails[0].manifest.run_id}")
+    listed = [{"rank": reply.rank, "state": reply.state, "reason": reply.reason or None} for reply in replies]
+    print(json.dumps({"start": window.start, "end": window.end, "ranks": listed}))
+
+
+def _print_lines(window: Window, replies: list[Reply]) -> None:
+    """Ranks that gave the same reply share a line."""
+    from flagprof.config.selection import compact
+
+    ranks_by_reply: dict[tuple[ReplyState, str], list[int]] = {}
+    for reply in replies:
+        ranks_by_reply.setdefault((reply.state, reply.reason), []).append(reply.rank)
+    for (state, reason), ranks in ranks_by_reply.items():
+        line = f"Rank(s) {compact(ranks)}: {window} {state}"
+        if reason:
+            line += f": {reason}"
+        print(printable(line))

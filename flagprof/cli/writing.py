@@ -1,40 +1,29 @@
-"""Writing to a file, and to standard output."""
+"""Writing to standard output."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
-from pathlib import Path
-from typing import Annotated, Any, TextIO
+from typing import TYPE_CHECKING, Annotated, Any, TextIO
 
 import typer
 
 from flagprof.errors import FlagprofError, printable
 
+if TYPE_CHECKING:
+    from flagprof.api.public import Answer
+    from flagprof.api.writing import WrittenFile
+
 Force = Annotated[bool, typer.Option("--force", help="Replace the output file if it exists.")]
 
 
-def write_new(path: Path, force: bool, as_json: bool, write: Callable[[Path], object]) -> None:
-    """`write` gets a name beside `path`, which takes its place only once the file is whole."""
+def print_json(answer: Answer) -> None:
     from flagprof.output import json
-    from flagprof.store.publishing import publishing
 
-    if os.path.isdir(path):
-        raise FlagprofError(f"{path} exists, and is a folder. Name a file to write.")
-    if os.path.lexists(path) and not (force and path.is_file()):
-        raise FlagprofError(f"{path} exists. Choose another name, or replace a file with --force.")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with publishing(path) as partial:
-            write(partial)
-    except OSError as error:
-        raise FlagprofError(f"{path} cannot be written: {error.strerror or error}. Choose another place.") from None
-    size = path.stat().st_size
-    print(
-        json.dumps({"path": str(path), "bytes": size})
-        if as_json
-        else printable(f"Wrote {path} ({size / 1000:,.0f} kB)")
-    )
+    print(json.dumps(answer.document()))
+
+
+def describe_file(file: WrittenFile) -> str:
+    return printable(f"Wrote {file.path} ({file.size_bytes / 1000:,.0f} kB)")
 
 
 class Output:
@@ -43,6 +32,7 @@ class Output:
     def __init__(self, stream: TextIO) -> None:
         self._stream = stream
         self.unread = False
+        """Whether its reader has left."""
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._stream, name)

@@ -23,14 +23,18 @@ def spare_inputs(output: Path, runs: Iterable[Run], others: Iterable[Path | None
     is_node_log = real.parent.name == "logs" and _NODE_LOG.fullmatch(real.name)
     if is_node_log or any(map(_is_rank_folder, real.parents)):
         raise FlagprofError(f"{output} is a file of a run directory, so it cannot be replaced. Choose another name.")
-    inputs = [path for run in runs for path in _inputs(run, output)] + [path for path in others if path]
+    inputs = [path for path in others if path]
+    for run in runs:
+        inputs += _inputs(run, output)
     if any(real.is_relative_to(path.resolve()) for path in inputs):
         raise FlagprofError(f"{output} is being read, so it cannot be replaced. Choose another name.")
 
 
 def _inputs(run: Run, output: Path) -> list[Path]:
-    """Files, and the folders of external profilers."""
-    paths = [Path(run.path)] if os.path.isfile(run.path) else []
+    """The files that the run was read from, and the folders that its external profilers wrote."""
+    paths = []
+    if os.path.isfile(run.path):
+        paths.append(Path(run.path))
     for rank in run.ranks:
         if rank.manifest is None:
             paths.append(Path(rank.source.path))

@@ -1,17 +1,24 @@
-"""Results as JSON. Every field here is a public contract."""
+"""Results as JSON. Every field here is a public contract.
+
+`flagprof run` uses `dumps`, so nothing heavy is imported here.
+"""
 
 from __future__ import annotations
 
 import dataclasses
 import json
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from flagprof.analysis.diff.compare import Diff
-from flagprof.analysis.flat import FlatProfile
-from flagprof.model.manifest import StepTimes
-from flagprof.model.summary import Rank, Run, Step
+if TYPE_CHECKING:
+    from flagprof.analysis.diff.compare import Diff
+    from flagprof.analysis.flat import FlatProfile
+    from flagprof.analysis.job.ranks import Comparison
+    from flagprof.model.manifest import Manifest
+    from flagprof.model.summary import Rank, Run, Step
 
 SCHEMA = 1
+_SIGNIFICANT_DECIMALS = 9
+"""A number that is whole to this many decimals is off only by floating-point rounding."""
 
 
 def dumps(document: dict[str, Any]) -> str:
@@ -38,46 +45,73 @@ def diff(result: Diff) -> dict[str, Any]:
     return dataclasses.asdict(result)
 
 
+def ranks(comparison: Comparison) -> dict[str, Any]:
+    return dataclasses.asdict(comparison)
+
+
 def _rank(rank: Rank) -> dict[str, Any]:
-    names = "rank attempt world_size host device source format step_source kernels kernel_ns unassigned_kernels"
-    manifest = rank.manifest
-    return {name: getattr(rank, name) for name in names.split()} | {
+    return {
+        "rank": rank.rank,
+        "attempt": rank.attempt,
+        "world_size": rank.world_size,
+        "host": rank.host,
+        "device": rank.device,
         "source": str(rank.source),
+        "format": rank.format,
+        "step_source": rank.step_source,
+        "kernels": rank.kernels,
+        "kernel_ns": rank.kernel_ns,
+        "unassigned_kernels": rank.unassigned_kernels,
         "completeness": rank.completeness,
         "reasons": [caveat.reason for caveat in rank.all_caveats],
         "checks": rank.checks,
         "check_results": {check: rank.result_of(check) for check in rank.checks},
         "warnings": rank.warnings,
-        "outcome": manifest.outcome if manifest else None,
-        "slow_steps": manifest.slow_steps if manifest else [],
-        "step_time_ns": _step_times(manifest.step_times) if manifest else None,
-        "stall_ns": manifest.longest_stop_stall_ns if manifest else None,
+        **_from_manifest(rank.manifest),
         "steps": [_step(step) for step in rank.steps],
     }
 
 
-def _step_times(times: StepTimes | None) -> dict[str, int | None]:
-    if times is None:
-        return {}
-    return {"before": times.before_ns, "during": times.during_ns, "after": times.after_ns}
-
-
-def _step(step: Step) -> dict[str, Any]:
-    names = "step kernels kernel_ns operators host_ns wall_ns untimed_kernels completeness"
-    return {name: getattr(step, name) for name in names.split()} | {
-        "reasons": [each.reason for each in step.caveats],
-        "breakdown": [{"part": part, "time_ns": time_ns} for part, time_ns in step.parts.items()],
-        "phases": [{"phase": name} | vars(phase) for name, phase in step.phases.items()],
-        "gaps": [vars(gap) for gap in step.gaps],
+def _from_manifest(manifest: Manifest | None) -> dict[str, Any]:
+    if manifest is None:
+        return {"outcome": None, "slow_steps": [], "step_time_ns": None, "stall_ns": None}
+    step_time_ns = {}
+    if times := manifest.step_times:
+        step_time_ns = {"before": times.before_ns, "during": times.during_ns, "after": times.after_ns}
+    return {
+        "outcome": manifest.outcome,
+        "slow_steps": manifest.slow_steps,
+        "step_time_ns": step_time_ns,
+        "stall_ns": manifest.longest_stop_stall_ns,
     }
 
 
-def _tidy(value: Any, nanoseconds: bool = False) -> Any:
-    """Times become whole nanoseconds, and other whole numbers lose their `.0`."""
+def _step(step: Step) -> dict[str, Any]:
+    return {
+        "step": step.step,
+        "kernels": step.kernels,
+        "kernel_ns": step.kernel_ns,
+        "operators": step.operators,
+        "host_ns": step.host_ns,
+        "wall_ns": step.wall_ns,
+        "untimed_kernels": step.untimed_kernels,
+        "completeness": step.completeness,
+        "reasons": [caveat.reason for caveat in step.caveats],
+        "breakdown": [{"part": part, "time_ns": time_ns} for part, time_ns in step.parts.items()],
+        "phases": [
+            {"phase": name, "host_ns": phase.host_ns, "kernels": phase.kernels, "kernel_ns": phase.kernel_ns}
+            for name, phase in step.phases.items()
+        ],
+        "gaps": [{"offset_ns": gap.offset_ns, "duration_ns": gap.duration_ns, "host": gap.host} for gap in step.gaps],
+    }
+
+
+def _tidy(value: Any, is_time: bool = False) -> Any:
+    """Times, which are all values under a key with `_ns`, become whole. Other whole numbers lose their `.0`."""
     if isinstance(value, dict):
-        return {key: _tidy(item, nanoseconds or "_ns" in key) for key, item in value.items()}
+        return {key: _tidy(item, is_time or "_ns" in key) for key, item in value.items()}
     if isinstance(value, (list, tuple)):
-        return [_tidy(item, nanoseconds) for item in value]
-    if isinstance(value, float):
-        return round(value) if nanoseconds or round(value, 9).is_integer() else value
+        return [_tidy(item, is_time) for item in value]
+    if isinstance(value, float) and (is_time or round(value, _SIGNIFICANT_DECIMALS).is_integer()):
+        return round(value)
     return value

@@ -4,23 +4,27 @@ from __future__ import annotations
 
 from typing import Any
 
-from flagprof.analysis.roofline.model import LEVELS, Point, Roofline
+from flagprof.analysis.roofline.model import HbmDirection, Place, Point, Roofline
+from flagprof.model.choices import MemoryLevel
 from flagprof.output.text import Page, counted, milliseconds
 
 _UNMEASURED = "not measured"
 
 
 def basis(roofline: Roofline) -> str:
-    return "modelled from shapes, with measured times" if roofline.modelled else "measured by hardware counters"
+    if roofline.modelled:
+        return "modelled from shapes, with measured times"
+    return "measured by hardware counters"
 
 
 def document(roofline: Roofline) -> dict[str, Any]:
+    roofs = roofline.roofs
     return {
         "path": roofline.path,
         "device": roofline.device,
         "modelled": roofline.modelled,
         "mem_level": roofline.level,
-        "roofs": vars(roofline.roofs),
+        "roofs": {"source": roofs.source, "gflops": roofs.gflops, "gbps": roofs.gbps},
         "notes": roofline.notes,
         "points": [_point(roofline, point) for point in roofline.points],
     }
@@ -28,50 +32,90 @@ def document(roofline: Roofline) -> dict[str, Any]:
 
 def show_roofline(page: Page, roofline: Roofline, top: int) -> None:
     page.line(f"{roofline.device or 'Unknown GPU'}: {basis(roofline)}", "bold")
-    points = sorted(roofline.points, key=lambda point: -(point.duration_ns or 0))
-    shown = points[: top or None]
+    points = sorted(roofline.points, key=lambda point: point.duration_ns or 0, reverse=True)
+    shown = points[:top] if top else points
     if any(point.flops is not None or point.traffic.get(roofline.level) is not None for point in points):
-        page.line(f"Roofs: {roofline.roofs.source or 'none known'}")
-        page.line()
-        first = "calls" if points[0].dispatch is None else "dispatch"
-        header = [first, "ms", "FLOPs", f"{roofline.level} bytes", "FLOPs/byte", "TFLOP/s", "GB/s", "% of roof"]
-        rows = [_row(roofline, point) for point in shown]
-        page.table([*header, "bound", "operator" if roofline.modelled else "kernel"], rows)
+        _show_table(page, roofline, shown)
     else:
         page.line(f"FLOPs and {roofline.level} bytes are {_UNMEASURED}. This is what the files hold.")
         for point in shown:
             page.line()
-            which = counted(point.calls, "call") if point.dispatch is None else f"dispatch {point.dispatch}"
-            time = _UNMEASURED if point.duration_ns is None else f"{milliseconds(point.duration_ns)} ms"
-            page.line(f"{which}, {time}: {point.name}")
-            values = [[f"{value:,.4f}".rstrip("0").rstrip("."), name] for name, value in point.counters.items()]
-            if values:
-                page.table(["value", "counter"], values)
+            _show_counters(page, point)
     if len(shown) < len(points):
         page.line(f"  ... and {len(points) - len(shown)} more. --top 0 shows all.", "dim")
     if roofline.notes:
         page.line()
     for note in roofline.notes:
-        page.line(note, "unknown")
+        page.line(note, "yellow")
+
+
+def _show_table(page: Page, roofline: Roofline, points: list[Point]) -> None:
+    page.line(f"Roofs: {roofline.roofs.source or 'none known'}")
+    page.line()
+    header = [
+        "calls" if points[0].dispatch is None else "dispatch",
+        "ms",
+        "FLOPs",
+        f"{roofline.level} bytes",
+        "FLOPs/byte",
+        "TFLOP/s",
+        "GB/s",
+        "% of roof",
+        "bound",
+        "operator" if roofline.modelled else "kernel",
+    ]
+    page.table(header, [_row(roofline, point) for point in points])
+
+
+def _show_counters(page: Page, point: Point) -> None:
+    which = f"dispatch {point.dispatch}"
+    if point.dispatch is None:
+        which = counted(point.calls, "call")
+    time = _UNMEASURED
+    if point.duration_ns is not None:
+        time = f"{milliseconds(point.duration_ns)} ms"
+    page.line(f"{which}, {time}: {point.name}")
+    if point.counters:
+        rows = [[f"{value:,.4f}".rstrip("0").rstrip("."), name] for name, value in point.counters.items()]
+        page.table(["value", "counter"], rows)
 
 
 def _row(roofline: Roofline, point: Point) -> list[str]:
-    place, moved = roofline.place(point), point.traffic.get(roofline.level)
+    place = roofline.place(point)
+    name = point.name
+    if point.shapes:
+        name = f"{name.removeprefix('aten::')} {point.shapes}"
     return [
         str(point.calls if point.dispatch is None else point.dispatch),
         _UNMEASURED if point.duration_ns is None else milliseconds(point.duration_ns),
-        *(_UNMEASURED if count is None else f"{count:,}" for count in (point.flops, moved)),
+        _count(point.flops),
+        _count(point.traffic.get(roofline.level)),
         _figure(place.intensity),
-        _figure(place.gflops, 1e-3),
+        _figure(place.gflops, scale=1e-3),
         _figure(place.gbps),
-        _figure(place.fraction_of_roof, 100),
-        "ABOVE ROOF" if place.above_roof else place.bound or "-",
-        f"{point.name.removeprefix('aten::')} {point.shapes}" if point.shapes else point.name,
+        _figure(place.fraction_of_roof, scale=100),
+        _bound(place),
+        name,
     ]
 
 
+def _count(value: int | None) -> str:
+    return _UNMEASURED if value is None else f"{value:,}"
+
+
 def _figure(value: float | None, scale: float = 1) -> str:
-    return "-" if value is None else f"{value * scale:,.{3 if 0 < value * scale < 1 else 1}f}"
+    if value is None:
+        return "-"
+    scaled = value * scale
+    if 0 < scaled < 1:
+        return f"{scaled:,.3f}"
+    return f"{scaled:,.1f}"
+
+
+def _bound(place: Place) -> str:
+    if place.above_roof:
+        return "ABOVE ROOF"
+    return place.bound or "-"
 
 
 def _point(roofline: Roofline, point: Point) -> dict[str, Any]:
@@ -83,9 +127,23 @@ def _point(roofline: Roofline, point: Point) -> dict[str, Any]:
         "calls": point.calls,
         "duration_ns": point.duration_ns,
         "flops": point.flops,
-        **{f"{level.lower()}_bytes": point.traffic.get(level) for level in (*LEVELS, "HBM_read", "HBM_write")},
-        **vars(place),
-        **{name: getattr(point, name) for name in ("flops_by_type", "shapes", "kernels", "assumption", "source")},
+        "hbm_bytes": point.traffic.get(MemoryLevel.HBM),
+        "l2_bytes": point.traffic.get(MemoryLevel.L2),
+        "l1_bytes": point.traffic.get(MemoryLevel.L1),
+        "lds_bytes": point.traffic.get(MemoryLevel.LDS),
+        "hbm_read_bytes": point.traffic.get(HbmDirection.READ),
+        "hbm_write_bytes": point.traffic.get(HbmDirection.WRITE),
+        "intensity": place.intensity,
+        "gflops": place.gflops,
+        "gbps": place.gbps,
+        "fraction_of_roof": place.fraction_of_roof,
+        "bound": place.bound,
+        "above_roof": place.above_roof,
+        "flops_by_type": point.flops_by_type,
+        "shapes": point.shapes,
+        "kernels": point.kernels,
+        "assumption": point.assumption,
+        "source": point.source,
         # Where the formulas have used the counters, listing them would only multiply the output's size.
         "counters": point.counters if point.flops is None else {},
     }

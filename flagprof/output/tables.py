@@ -12,83 +12,181 @@ import pyarrow.compute as pc
 import pyarrow.csv as csv
 import pyarrow.parquet as pq
 
-from flagprof.analysis.excerpt import RankExtent
+from flagprof.analysis.excerpt import Excerpt, RankExtent
 from flagprof.model.categories import categorise
-from flagprof.model.events import NONE, Integers
-from flagprof.model.summary import Rank
+from flagprof.model.choices import ExportTable
+from flagprof.model.events import NONE, Events, Integers
+from flagprof.model.summary import Rank, Unit, Usage
 from flagprof.model.timeline import Timeline
+from flagprof.model.verdicts import Completeness
 
-_TEXT = {"host", "source", "completeness", "reasons", "kind", "name", "category", "shapes"}
-_KINDS = {"kernels": "kernel", "copies": "copy", "calls": "call", "ranges": "range", "operators": "operator"}
-_OF_STEP = ("step", "kernels", "kernel_ns", "operators", "host_ns", "wall_ns", "untimed_kernels", "completeness")
+_NUMBER = pa.int64()
+_TEXT = pa.string()
 _COLUMNS = {
-    "steps": f"rank attempt host {' '.join(_OF_STEP)} reasons source",
-    "kernels": "rank attempt step kind name category calls time_ns completeness source",
-    "events": "rank attempt step kind name start_ns duration_ns launch_ns process thread stream correlation shapes "
-    "shift_ns source",
+    ExportTable.STEPS: {
+        "rank": _NUMBER,
+        "attempt": _NUMBER,
+        "host": _TEXT,
+        "step": _NUMBER,
+        "kernels": _NUMBER,
+        "kernel_ns": _NUMBER,
+        "operators": _NUMBER,
+        "host_ns": _NUMBER,
+        "wall_ns": _NUMBER,
+        "untimed_kernels": _NUMBER,
+        "completeness": _TEXT,
+        "reasons": _TEXT,
+        "source": _TEXT,
+    },
+    ExportTable.KERNELS: {
+        "rank": _NUMBER,
+        "attempt": _NUMBER,
+        "step": _NUMBER,
+        "kind": _TEXT,
+        "name": _TEXT,
+        "category": _TEXT,
+        "calls": _NUMBER,
+        "time_ns": _NUMBER,
+        "completeness": _TEXT,
+        "source": _TEXT,
+    },
+    ExportTable.EVENTS: {
+        "rank": _NUMBER,
+        "attempt": _NUMBER,
+        "step": _NUMBER,
+        "kind": _TEXT,
+        "name": _TEXT,
+        "start_ns": _NUMBER,
+        "duration_ns": _NUMBER,
+        "launch_ns": _NUMBER,
+        "process": _NUMBER,
+        "thread": _NUMBER,
+        "stream": _NUMBER,
+        "correlation": _NUMBER,
+        "shapes": _TEXT,
+        "shift_ns": _NUMBER,
+        "source": _TEXT,
+    },
 }
-SCHEMAS = {
-    table: pa.schema([(name, pa.string() if name in _TEXT else pa.int64()) for name in names.split()])
-    for table, names in _COLUMNS.items()
-}
-_CHUNK = 1 << 16
+_SCHEMAS = {table: pa.schema(columns) for table, columns in _COLUMNS.items()}
+_KIND_BY_UNIT = {Unit.KERNELS: "kernel", Unit.OPERATORS: "operator"}
+_KIND_BY_TABLE = {"kernels": "kernel", "copies": "copy", "calls": "call", "ranges": "range", "operators": "operator"}
+_ROWS_PER_PART = 1 << 16
 
 
 def steps(rank: Rank) -> pa.Table:
-    columns = {name: [getattr(step, name) for step in rank.steps] for name in _OF_STEP}
-    reasons = [_valid("; ".join(caveat.reason for caveat in step.caveats)) for step in rank.steps]
-    return _table("steps", rank, len(rank.steps), host=rank.host, reasons=reasons, **columns)
+    rows = [
+        {
+            "host": _valid(rank.host),
+            "step": step.step,
+            "kernels": step.kernels,
+            "kernel_ns": step.kernel_ns,
+            "operators": step.operators,
+            "host_ns": step.host_ns,
+            "wall_ns": step.wall_ns,
+            "untimed_kernels": step.untimed_kernels,
+            "completeness": step.completeness,
+            "reasons": _valid("; ".join(caveat.reason for caveat in step.caveats)),
+        }
+        for step in rank.steps
+    ]
+    return _from_rows(ExportTable.STEPS, rank, rows)
 
 
 def kernels(rank: Rank) -> pa.Table:
     """A row for each name in each step, and with no step for what belongs to none."""
-    usages = [(step.step, step.completeness, step.usage) for step in rank.steps]
-    rows = [
-        (step, _valid(rank.names[name]), categorise(rank.names[name]), calls, time_ns, completeness)
-        for step, completeness, usage in [*usages, (None, rank.completeness, rank.unassigned)]
-        for name, calls, time_ns in zip(usage.name, usage.calls, usage.time_ns, strict=True)
-    ]
-    names = ("step", "name", "category", "calls", "time_ns", "completeness")
-    columns = {name: [row[index] for row in rows] for index, name in enumerate(names)}
-    return _table("kernels", rank, len(rows), kind=_KINDS[rank.unit], **columns)
+    rows = []
+    for step in rank.steps:
+        rows += _usage_rows(rank, step.usage, step.step, step.completeness)
+    rows += _usage_rows(rank, rank.unassigned, None, rank.completeness)
+    return _from_rows(ExportTable.KERNELS, rank, rows)
 
 
-def events(extent: RankExtent, timeline: Timeline) -> Iterator[pa.Table]:
-    strings = pa.array([_valid(text) for text in timeline.trace.strings], pa.string())
-    numbers = np.array([*(mark.step for mark in timeline.marks), NONE], np.int64)
-    launches = {"kernels": timeline.kernel_launch_ns, "copies": timeline.copy_launch_ns}
-    for name, indexes in timeline.row_steps().items():
-        for first in range(0, len(indexes), _CHUNK):
-            part = slice(first, first + _CHUNK)
-            rows = getattr(timeline.trace, name)[part]
-            yield _table(
-                "events",
-                extent.rank,
-                len(rows),
-                step=_known(numbers[indexes[part]]),
-                kind=_KINDS[name],
-                name=strings.take(_known(rows["name"])),
-                start_ns=_known(rows["start_ns"], extent.shift_ns),
-                duration_ns=pa.array(rows["duration_ns"].copy(), mask=rows["start_ns"] == NONE),
-                launch_ns=_known(launches[name][part], extent.shift_ns) if name in launches else None,
-                process=_known(rows["process"]),
-                correlation=_known(rows["link"]),
-                shapes=strings.take(_known(rows["detail"])),
-                shift_ns=extent.shift_ns,
-                **{"stream" if name in launches else "thread": _known(rows["lane"])},
-            )
+def events(excerpt: Excerpt) -> Iterator[pa.Table]:
+    """In parts, since a job's events do not fit in memory."""
+    for extent in excerpt.extents:
+        for timeline in excerpt.timelines(extent.rank):
+            yield from _events_of(extent, timeline)
 
 
-def write_parquet(file: BinaryIO, table: str, parts: Iterable[pa.Table], about: dict[str, Any]) -> int:
-    """Both writers return the number of rows."""
-    schema = SCHEMAS[table].with_metadata({"flagprof": json.dumps(about)})
+def write_parquet(file: BinaryIO, table: ExportTable, parts: Iterable[pa.Table], about: dict[str, Any]) -> int:
+    """Returns the number of rows. `about` goes into the file's metadata."""
+    schema = _SCHEMAS[table].with_metadata({"flagprof": json.dumps(about)})
     with pq.ParquetWriter(file, schema, compression="zstd") as writer:
         return _write(writer, parts)
 
 
-def write_csv(file: BinaryIO, table: str, parts: Iterable[pa.Table]) -> int:
-    with csv.CSVWriter(file, SCHEMAS[table]) as writer:
+def write_csv(file: BinaryIO, table: ExportTable, parts: Iterable[pa.Table]) -> int:
+    """Returns the number of rows."""
+    with csv.CSVWriter(file, _SCHEMAS[table]) as writer:
         return _write(writer, map(_without_formulas, parts))
+
+
+def _usage_rows(rank: Rank, usage: Usage, step: int | None, completeness: Completeness) -> list[dict[str, Any]]:
+    return [
+        {
+            "step": step,
+            "kind": _KIND_BY_UNIT[rank.unit],
+            "name": _valid(rank.names[name]),
+            "category": categorise(rank.names[name]),
+            "calls": calls,
+            "time_ns": time_ns,
+            "completeness": completeness,
+        }
+        for name, calls, time_ns in zip(usage.name, usage.calls, usage.time_ns, strict=True)
+    ]
+
+
+def _events_of(extent: RankExtent, timeline: Timeline) -> Iterator[pa.Table]:
+    strings = pa.array([_valid(text) for text in timeline.trace.strings], _TEXT)
+    # The index NONE takes the last entry, which is that of the events in no step.
+    step_numbers = np.array([*(mark.step for mark in timeline.marks), NONE], np.int64)
+    launches_ns = {"kernels": timeline.kernel_launch_ns, "copies": timeline.copy_launch_ns}
+    for name, step_indexes in timeline.row_steps().items():
+        for first in range(0, len(step_indexes), _ROWS_PER_PART):
+            part = slice(first, first + _ROWS_PER_PART)
+            rows = timeline.trace.tables[name][part]
+            columns = _event_columns(rows, strings, extent.shift_ns)
+            columns["step"] = _known(step_numbers[step_indexes[part]])
+            if name in launches_ns:  # Work on the GPU.
+                columns["launch_ns"] = _known(launches_ns[name][part], extent.shift_ns)
+                columns["stream"] = _known(rows["lane"])
+            else:
+                columns["thread"] = _known(rows["lane"])
+            constants = _about_rank(extent.rank) | {"kind": _KIND_BY_TABLE[name], "shift_ns": extent.shift_ns}
+            yield _from_columns(ExportTable.EVENTS, len(rows), columns, constants)
+
+
+def _event_columns(rows: Events, strings: pa.Array, shift_ns: int) -> dict[str, pa.Array]:
+    return {
+        "name": strings.take(_known(rows["name"])),
+        "start_ns": _known(rows["start_ns"], shift_ns),
+        "duration_ns": pa.array(rows["duration_ns"].copy(), mask=rows["start_ns"] == NONE),
+        "process": _known(rows["process"]),
+        "correlation": _known(rows["link"]),
+        "shapes": strings.take(_known(rows["detail"])),
+    }
+
+
+def _about_rank(rank: Rank) -> dict[str, Any]:
+    """The columns that every table has."""
+    return {"rank": rank.rank, "attempt": rank.attempt, "source": _valid(str(rank.source))}
+
+
+def _from_rows(table: ExportTable, rank: Rank, rows: list[dict[str, Any]]) -> pa.Table:
+    about_rank = _about_rank(rank)
+    return pa.Table.from_pylist([row | about_rank for row in rows], schema=_SCHEMAS[table])
+
+
+def _from_columns(table: ExportTable, count: int, columns: dict[str, pa.Array], constants: dict[str, Any]) -> pa.Table:
+    """`constants` have one value for every row. A column that is in neither is null."""
+    arrays = []
+    for name, column_type in _COLUMNS[table].items():
+        if name in columns:
+            arrays.append(columns[name])
+        else:
+            arrays.append(pa.repeat(pa.scalar(constants.get(name), column_type), count))
+    return pa.table(arrays, schema=_SCHEMAS[table])
 
 
 def _write(writer: Any, parts: Iterable[pa.Table]) -> int:
@@ -101,31 +199,21 @@ def _write(writer: Any, parts: Iterable[pa.Table]) -> int:
 
 def _without_formulas(table: pa.Table) -> pa.Table:
     """A spreadsheet takes a cell that begins with an apostrophe for text. Quoting the cell is not enough."""
-    columns = [
-        pc.replace_substring_regex(table[name], r"^([=+\-@\t\r])", r"'\1", max_replacements=1)
-        if name in _TEXT
-        else table[name]
-        for name in table.column_names
-    ]
+    columns = []
+    for column in table.columns:
+        if column.type == _TEXT:
+            column = pc.replace_substring_regex(column, r"^([=+\-@\t\r])", r"'\1", max_replacements=1)
+        columns.append(column)
     return pa.table(columns, schema=table.schema)
 
 
-def _table(table: str, of: Rank, count: int, **columns: Any) -> pa.Table:
-    """A column is a sequence, or one value for every row. One that is not given is null."""
-    columns |= {"rank": of.rank, "attempt": of.attempt, "source": str(of.source)}
-    arrays = []
-    for column in SCHEMAS[table]:
-        value = columns.get(column.name)
-        if value is None or isinstance(value, (int, str)):
-            value = pa.repeat(pa.scalar(_valid(value) if isinstance(value, str) else value, column.type), count)
-        arrays.append(pa.array(value, column.type) if isinstance(value, list) else value)
-    return pa.table(arrays, schema=SCHEMAS[table])
-
-
 def _known(values: Integers, shift: int = 0) -> pa.Array:
+    """The values plus `shift`, with null for NONE."""
     return pa.array(values.astype(np.int64) + shift, mask=values == NONE)
 
 
-def _valid(text: str) -> str:
+def _valid(text: str | None) -> str | None:
     """Arrow holds only UTF-8, which a file's name need not be."""
+    if text is None:
+        return None
     return text.encode(errors="replace").decode()

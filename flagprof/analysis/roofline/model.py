@@ -2,16 +2,50 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 
-from flagprof.config.selection import Ranks, compact
-from flagprof.errors import FlagprofError
+from flagprof.enums import StrEnum
+from flagprof.model.choices import MemoryLevel
 
-LEVELS = "HBM", "L2", "L1", "LDS"
-ANY_TYPE = "given"
-"""The key of a peak that holds for every type."""
+
+class Arithmetic(StrEnum):
+    """A unit of the GPU and the number type that it works on. Each has its own peak."""
+
+    VECTOR_FP16 = "vector_fp16"
+    VECTOR_FP32 = "vector_fp32"
+    VECTOR_FP64 = "vector_fp64"
+    MATRIX_FP6 = "matrix_fp6"
+    MATRIX_FP8 = "matrix_fp8"
+    MATRIX_FP16 = "matrix_fp16"
+    MATRIX_BF16 = "matrix_bf16"
+    MATRIX_TF32 = "matrix_tf32"
+    MATRIX_FP32 = "matrix_fp32"
+    MATRIX_FP64 = "matrix_fp64"
+    ANY = "given"
+    """Stands for all the others in a peak that the user gave."""
+
+    @property
+    def number_type(self) -> str:
+        return self.value.rpartition("_")[2]
+
+
+class HbmDirection(StrEnum):
+    READ = "HBM_read"
+    WRITE = "HBM_write"
+
+
+class Bound(StrEnum):
+    """The roof that a point is closer to."""
+
+    MEMORY = "memory"
+    COMPUTE = "compute"
+
+
+Traffic = MemoryLevel | HbmDirection
+"""What a count of bytes is of."""
+
+_WITHOUT_MATRIX_UNIT = {Arithmetic.MATRIX_FP32: Arithmetic.VECTOR_FP32, Arithmetic.MATRIX_FP64: Arithmetic.VECTOR_FP64}
 
 
 @dataclass
@@ -20,47 +54,56 @@ class Point:
 
     name: str
     duration_ns: int | None
-    flops_by_type: dict[str, int | None]
-    """By unit and type, as in `matrix_bf16` and `vector_fp32`."""
-    traffic: dict[str, int | None]
-    """Bytes by level, and in `HBM_read` and `HBM_write`."""
+    flops_by_type: dict[Arithmetic, int | None]
+    traffic: dict[Traffic, int | None]
+    """In bytes."""
     flops: int | None
     dispatch: int | None = None
     calls: int = 1
     source: str | None = None
     shapes: str | None = None
     kernels: list[str] = field(default_factory=list)
+    """Of an operator: those that it launched."""
     assumption: str | None = None
     counters: dict[str, float] = field(default_factory=dict)
 
     @property
-    def dominant_type(self) -> str | None:
+    def dominant_type(self) -> Arithmetic | None:
+        """The one with the most FLOPs."""
         counted = {kind: flops for kind, flops in self.flops_by_type.items() if flops}
-        return max(counted, key=counted.__getitem__, default=None)
+        return max(counted, key=lambda kind: counted[kind], default=None)
 
 
 @dataclass
 class Roofs:
     source: str = ""
-    gflops: dict[str, float] = field(default_factory=dict)
-    gbps: dict[str, float] = field(default_factory=dict)
+    """Where they come from, for the user to read. Empty where none is known."""
+    gflops: dict[Arithmetic, float] = field(default_factory=dict)
+    gbps: dict[MemoryLevel, float] = field(default_factory=dict)
+    benchmarked: bool = False
+    """Whether they were measured, and so are a little below what the GPU can do."""
 
-    def peak_for(self, kind: str | None) -> str | None:
-        """A GPU with no matrix unit for a type does that work on its vector unit."""
-        choices = [ANY_TYPE, kind]
-        if kind in ("matrix_fp32", "matrix_fp64"):
-            choices.append(kind.replace("matrix", "vector"))
-        return next((choice for choice in choices if choice in self.gflops), None) if kind else None
+    def peak_for(self, kind: Arithmetic | None) -> Arithmetic | None:
+        """The key of `gflops` that limits such work. A GPU with no matrix unit for a type uses its vector unit."""
+        if kind is None:
+            return None
+        for candidate in (Arithmetic.ANY, kind, _WITHOUT_MATRIX_UNIT.get(kind)):
+            if candidate in self.gflops:
+                return candidate
+        return None
 
 
 @dataclass
 class Place:
+    """Where a point lies under the roofs."""
+
     intensity: float | None
+    """FLOPs for each byte."""
     gflops: float | None
     gbps: float | None
     fraction_of_roof: float | None
-    bound: str | None
-    """`compute` or `memory`, where both roofs are known."""
+    bound: Bound | None
+    """Set where both roofs are known, as `fraction_of_roof` is."""
     above_roof: bool
 
 
@@ -72,85 +115,53 @@ class Roofline:
     device: str | None
     roofs: Roofs
     points: list[Point]
-    level: str = "HBM"
+    level: MemoryLevel = MemoryLevel.HBM
     notes: list[str] = field(default_factory=list)
 
     def place(self, point: Point) -> Place:
-        moved, time_ns = point.traffic.get(self.level), point.duration_ns
-        gflops, gbps = _ratio(point.flops, time_ns), _ratio(moved, time_ns)
-        peak = self.roofs.gflops.get(self.roofs.peak_for(point.dominant_type) or "")
-        shares = {
-            "memory": _ratio(gbps, self.roofs.gbps.get(self.level)),
-            "compute": 0 if point.flops == 0 else _ratio(gflops, peak),
-        }
-        known = {name: share for name, share in shares.items() if share is not None}
-        bound = max(known, key=known.__getitem__) if len(known) == len(shares) else None
-        above = any(share > 1 for share in known.values())
-        return Place(_ratio(point.flops, moved), gflops, gbps, known[bound] if bound else None, bound, above)
+        moved_bytes = point.traffic.get(self.level)
+        gflops = _ratio(point.flops, point.duration_ns)
+        gbps = _ratio(moved_bytes, point.duration_ns)
+        of_memory = _ratio(gbps, self.roofs.gbps.get(self.level))
+        of_compute = self._fraction_of_compute_roof(point, gflops)
+        place = Place(
+            intensity=_ratio(point.flops, moved_bytes),
+            gflops=gflops,
+            gbps=gbps,
+            fraction_of_roof=None,
+            bound=None,
+            above_roof=any(fraction is not None and fraction > 1 for fraction in (of_memory, of_compute)),
+        )
+        if of_memory is not None and of_compute is not None:
+            place.fraction_of_roof = max(of_memory, of_compute)
+            place.bound = Bound.COMPUTE if of_compute > of_memory else Bound.MEMORY
+        return place
 
     @property
     def drawable(self) -> list[Point]:
         """The points that have a place on logarithmic axes."""
         return [each for each in self.points if each.flops and each.duration_ns and each.traffic.get(self.level)]
 
-
-def choose(points: list[Point], dispatches: Sequence[str], pattern: str | None, path: str) -> list[Point]:
-    """Each of `dispatches` is written like `31` or `0-7,56`."""
-    if dispatches:
-        present = {point.dispatch for point in points if point.dispatch is not None}
-        spans = [span for text in dispatches for span in Ranks.spans_of(text, "dispatch")]
-        for low, high in spans:
-            if not any(low <= number <= high for number in present):
-                absent = low if low == high else f"{low}-{high}"
-                raise FlagprofError(f"{path} has no dispatch {absent}. It has: {_ranges(present)}.")
-        wanted = {number for number in present if any(low <= number <= high for low, high in spans)}
-        points = [point for point in points if point.dispatch in wanted]
-    if pattern is None:
-        return points
-    names = {name for point in points for name in (point.name, *point.kernels)}
-    # A name that was pasted in is full of brackets, so it is tried as plain text first.
-    matching = {name for name in names if pattern in name}
-    try:
-        matching = matching or set(filter(re.compile(pattern).search, names))
-    except (re.error, OverflowError) as error:
-        raise FlagprofError(
-            f"--kernel {pattern} is in no name, and is no regular expression ({error}). Give a part of a name."
-        ) from None
-    if not matching:
-        raise FlagprofError(f"No name in the selection matches --kernel {pattern}. Leave it out to list the names.")
-    return [point for point in points if matching.intersection((point.name, *point.kernels))]
-
-
-def by_kernel(points: list[Point]) -> list[Point]:
-    """One point for each name. Its rates are ratios of sums."""
-    groups: dict[str, list[Point]] = {}
-    for point in points:
-        groups.setdefault(point.name, []).append(point)
-    return [
-        replace(
-            group[0],
-            dispatch=None,
-            source=None,
-            counters={},
-            calls=len(group),
-            duration_ns=total(each.duration_ns for each in group),
-            flops=total(each.flops for each in group),
-            flops_by_type={key: total(each.flops_by_type.get(key) for each in group) for key in group[0].flops_by_type},
-            traffic={key: total(each.traffic.get(key) for each in group) for key in group[0].traffic},
-        )
-        for group in groups.values()
-    ]
+    def _fraction_of_compute_roof(self, point: Point, gflops: float | None) -> float | None:
+        if point.flops == 0:  # Whatever the roof is.
+            return 0
+        peak = self.roofs.peak_for(point.dominant_type)
+        if peak is None:
+            return None
+        return _ratio(gflops, self.roofs.gflops[peak])
 
 
 def total(values: Iterable[int | None]) -> int | None:
-    listed = list(values)
-    return None if None in listed else sum(value or 0 for value in listed)
-
-
-def _ranges(numbers: set[int]) -> str:
-    text = compact(numbers)
-    return text if len(text) < 200 else f"{len(numbers)} from {min(numbers)} to {max(numbers)}, which --json lists"
+    """The sum, or None if any of the values was not measured."""
+    result = 0
+    for value in values:
+        if value is None:
+            return None
+        result += value
+    return result
 
 
 def _ratio(amount: float | None, per: float | None) -> float | None:
-    return amount / per if amount is not None and per else None
+    if amount is None or not per:
+        return None
+    return amount / per

@@ -1,0 +1,45 @@
+"""The question `steps`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from flagprof.analysis.narrowing import narrow
+from flagprof.api import arguments
+from flagprof.api.arguments import AnyPath, Numbers
+from flagprof.api.public import public_function
+from flagprof.api.reading import Reader, require_data
+from flagprof.model.summary import Run
+from flagprof.output import json
+
+
+@dataclass
+class StepsAnswer:
+    run: Run
+
+    def document(self) -> dict[str, Any]:
+        return json.steps(self.run)
+
+
+def ask_steps(
+    path: AnyPath,
+    *,
+    rank: Numbers = None,
+    run: str | None = None,
+    step_pattern: str | None = None,
+    categories: AnyPath | None = None,
+    scheduler: str | None = None,
+    no_cache: bool = False,
+) -> StepsAnswer:
+    """Kernels and time for each rank and step, and whether they can be trusted."""
+    ranks = arguments.selection("rank", rank)
+    reader = Reader.of(step_pattern=step_pattern, no_cache=no_cache, categories=categories, scheduler=scheduler)
+    whole = reader.run(arguments.path("path", path), arguments.optional_text("run", run))
+    chosen = narrow(whole, ranks, None)
+    if not chosen.has_watched_steps:
+        require_data(chosen)
+    return StepsAnswer(chosen)
+
+
+steps = public_function("steps", ask_steps)
