@@ -3,52 +3,82 @@
 from __future__ import annotations
 
 import random
+from typing import NamedTuple
 
-from flagprof.analysis.diff.compare import Thresholds, diff
+from flagprof.analysis.diff.compare import diff
+from flagprof.analysis.diff.metrics import MetricName, Thresholds
 from flagprof.model.summary import Rank, Run, Source, Step
 
-RUNS, STEPS = 3, 6
+RUNS = 3
+STEPS = 6
+KERNELS = 600
+MEAN_NS = 1e8
+EFFECTS = (0.011, 0.015, 0.02, 0.03, 0.05, 0.07, 0.1, 0.15, 0.2, 0.3, 0.5, 0.7, 1.0)
+POWER = 0.8
+"""An effect counts as found where this share of the trials ends in an alarm."""
+TRIALS_FOR_AN_EFFECT = 300
+TRIALS_FOR_FALSE_ALARMS = 4000
+
+
+class Spread(NamedTuple):
+    """A time's relative standard deviations."""
+
+    within_run: float
+    between_runs: float
+
+
+class Noise(NamedTuple):
+    kernel: Spread
+    wall: Spread
+
+
 NOISE = {
-    "quiet": {"kernel_ns": (0.001, 0.001), "wall_ns": (0.015, 0.015)},
-    "usual": {"kernel_ns": (0.005, 0.005), "wall_ns": (0.03, 0.03)},
-    "noisy": {"kernel_ns": (0.05, 0.05), "wall_ns": (0.08, 0.08)},
-    "drifting": {"kernel_ns": (0.01, 0.1), "wall_ns": (0.01, 0.2)},
+    "quiet": Noise(kernel=Spread(0.001, 0.001), wall=Spread(0.015, 0.015)),
+    "usual": Noise(kernel=Spread(0.005, 0.005), wall=Spread(0.03, 0.03)),
+    "noisy": Noise(kernel=Spread(0.05, 0.05), wall=Spread(0.08, 0.08)),
+    "drifting": Noise(kernel=Spread(0.01, 0.1), wall=Spread(0.01, 0.2)),
 }
-"""Each time's relative standard deviation within a run, and between runs."""
 
 
-def simulate(rng: random.Random, noise: str, effect: float) -> list[Run]:
-    runs = []
-    for _ in range(RUNS):
-        level = {name: (1 + effect) * rng.gauss(1e8, 1e8 * between) for name, (_, between) in NOISE[noise].items()}
-        steps = []
-        for number in range(STEPS):
-            kernel_ns, wall_ns = (
-                round(rng.gauss(level[name], 1e8 * within)) for name, (within, _) in NOISE[noise].items()
-            )
-            steps.append(Step(number, wall_ns, wall_ns, kernels=600, kernel_ns=kernel_ns))
-        runs.append(Run("simulated", [Rank(Source("simulated"), rank=0, kernels=600 * STEPS, steps=steps)]))
-    return runs
+def simulate(rng: random.Random, noise: Noise, effect: float) -> Run:
+    """One run whose times are longer by the share `effect`."""
+    mean_kernel_ns = (1 + effect) * rng.gauss(MEAN_NS, MEAN_NS * noise.kernel.between_runs)
+    mean_wall_ns = (1 + effect) * rng.gauss(MEAN_NS, MEAN_NS * noise.wall.between_runs)
+    steps = []
+    for number in range(STEPS):
+        kernel_ns = round(rng.gauss(mean_kernel_ns, MEAN_NS * noise.kernel.within_run))
+        wall_ns = round(rng.gauss(mean_wall_ns, MEAN_NS * noise.wall.within_run))
+        steps.append(Step(number, host_ns=wall_ns, wall_ns=wall_ns, kernels=KERNELS, kernel_ns=kernel_ns))
+    return Run("simulated", [Rank(Source("simulated"), rank=0, kernels=KERNELS * STEPS, steps=steps)])
 
 
-def rate(noise: str, effect: float, trials: int, metric: str | None = None) -> float:
-    """The share of trials that end in an alarm: of one metric, or else overall, in either direction."""
+def rate(noise: str, effect: float, trials: int, metric: MetricName | None = None) -> float:
+    """The share of trials that end in an alarm, in either direction: of one metric, or else overall."""
     rng = random.Random(0)
-    results = (diff(simulate(rng, noise, 0), simulate(rng, noise, effect), Thresholds()) for _ in range(trials))
-    verdicts = [result.metrics[metric].verdict if metric else result.verdict for result in results]
-    return sum(verdict in ("regression", "improvement") for verdict in verdicts) / trials
+    alarms = 0
+    for _ in range(trials):
+        base = [simulate(rng, NOISE[noise], effect=0) for _ in range(RUNS)]
+        new = [simulate(rng, NOISE[noise], effect) for _ in range(RUNS)]
+        result = diff(base, new, Thresholds())
+        verdict = result.verdict if metric is None else result.metrics[metric].verdict
+        if verdict.is_change:
+            alarms += 1
+    return alarms / trials
+
+
+def smallest_effect_found(noise: str, metric: MetricName) -> str:
+    for effect in EFFECTS:
+        if rate(noise, effect, TRIALS_FOR_AN_EFFECT, metric) >= POWER:
+            return f"{effect:.1%}"
+    return f"over {max(EFFECTS):.0%}"
 
 
 def main() -> None:
-    effects = (0.011, 0.015, 0.02, 0.03, 0.05, 0.07, 0.1, 0.15, 0.2, 0.3, 0.5, 0.7, 1.0)
     for noise in NOISE:
-        kernel, wall = (
-            next((f"{effect:.1%}" for effect in effects if rate(noise, effect, 300, metric) >= 0.8), "over 100%")
-            for metric in NOISE[noise]
-        )
-        print(
-            f"{noise}: false alarms {rate(noise, 0, 4000):.1%}; found 4 times in 5: kernel time {kernel}, wall {wall}"
-        )
+        false_alarms = rate(noise, effect=0, trials=TRIALS_FOR_FALSE_ALARMS)
+        kernel = smallest_effect_found(noise, MetricName.KERNEL_NS)
+        wall = smallest_effect_found(noise, MetricName.WALL_NS)
+        print(f"{noise}: false alarms {false_alarms:.1%}; found 4 times in 5: kernel time {kernel}, wall {wall}")
 
 
 if __name__ == "__main__":

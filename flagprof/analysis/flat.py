@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import json
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import chain
 from typing import Any, NamedTuple
 
 from flagprof.errors import FlagprofError
 from flagprof.model.categories import COPIES, Rules, categorise
-from flagprof.model.summary import NO_OPERATOR, Rank
+from flagprof.model.choices import Grouping
+from flagprof.model.summary import NO_OPERATOR, Copies, Rank, Unit, Usage
 
 
 @dataclass
@@ -20,7 +20,9 @@ class Row:
     calls: int
     time_ns: int
     share: float
+    """Its share of the time of all rows."""
     calls_per_step: float | None
+    """None where there are no steps."""
     time_ns_per_step: float | None
     category: str
     kernel: str | None = None
@@ -31,10 +33,12 @@ class Row:
 
 @dataclass
 class FlatProfile:
-    unit: str
-    by: str
+    """The answer of `flagprof kernels`. Its fields, in this order, are the command's JSON."""
+
+    unit: Unit
+    by: Grouping
     steps: int
-    """Summed over the ranks."""
+    """The counted steps, summed over the ranks."""
     calls: int
     time_ns: int
     unassigned_calls: int
@@ -45,112 +49,177 @@ class FlatProfile:
 
 
 class _Key(NamedTuple):
+    """What tells one row from another. Only a profile by operator has more than the name."""
+
     name: str
     inputs: str = ""
+    """The operator's shapes and dtypes, as JSON."""
     kernel: str = ""
 
 
-class _Entry(NamedTuple):
-    key: _Key
-    in_step: bool
-    calls: int
-    time_ns: int
-
-
-@dataclass
-class _Sum:
+@dataclass(slots=True)
+class _Amount:
     calls: int = 0
     time_ns: int = 0
-    calls_in_steps: int = 0
-    time_in_steps_ns: int = 0
+
+    def add(self, calls: int, time_ns: int) -> None:
+        self.calls += calls
+        self.time_ns += time_ns
 
 
-def flat_profile(ranks: list[Rank], by: str = "kernel", rules: Rules = ()) -> FlatProfile:
-    ranks = [rank for rank in ranks if rank.kernels is not None]
-    unit = "kernels" if any(rank.unit == "kernels" for rank in ranks) else "operators"
-    ranks = [rank for rank in ranks if rank.unit == unit]
-    by_launcher = by == "operator" and unit == "kernels"
-    if by_launcher and not any(rank.launched for rank in ranks):
-        raise FlagprofError(
-            "The trace has no operators. Record it with the torch profiler and pytorch_profiler_collect_shapes: true."
-        )
-    entries: Iterable[_Entry] = chain.from_iterable(map(_by_launcher if by_launcher else _by_name, ranks))
-    if by == "category":
-        entries = (entry._replace(key=_Key(categorise(entry.key.name, rules))) for entry in entries)
+class _Sum:
+    """The calls and time of one row, kept apart by whether they belong to a step."""
+
+    __slots__ = ("in_steps", "unassigned")
+
+    def __init__(self) -> None:
+        self.in_steps = _Amount()
+        self.unassigned = _Amount()
+
+    @property
+    def calls(self) -> int:
+        return self.in_steps.calls + self.unassigned.calls
+
+    @property
+    def time_ns(self) -> int:
+        return self.in_steps.time_ns + self.unassigned.time_ns
+
+
+_Sums = defaultdict[_Key, _Sum]
+
+
+def flat_profile(ranks: list[Rank], by: str = Grouping.KERNEL, rules: Rules = ()) -> FlatProfile:
+    """Sum the ranks' kernels, or their operators where none has a GPU. `by` is a `Grouping` or its word."""
+    grouping = Grouping(by)
+    counted = [rank for rank in ranks if rank.kernels is not None]
+    unit = Unit.KERNELS if any(rank.unit is Unit.KERNELS for rank in counted) else Unit.OPERATORS
+    ranks = [rank for rank in counted if rank.unit is unit]
     steps = sum(len(rank.counted_steps) for rank in ranks)
-    sums = _add_up(entries)
-    rows = _rows(sums, steps, lambda key: key.name if by == "category" else categorise(key.kernel or key.name, rules))
-    copies = None
-    if ranks and all(rank.unassigned_copies is not None for rank in ranks):
-        copies = _rows(_add_up(chain.from_iterable(map(_copies, ranks))), steps, lambda _: COPIES)
-    calls = sum(row.calls for row in rows)
-    unassigned = calls - sum(each.calls_in_steps for each in sums.values())
-    return FlatProfile(unit, by, steps, calls, sum(row.time_ns for row in rows), unassigned, rows, copies)
+
+    def category_of(key: _Key) -> str:
+        if grouping is Grouping.CATEGORY:
+            return key.name
+        return categorise(key.kernel or key.name, rules)
+
+    if grouping is Grouping.CATEGORY:
+        sums = _sum_by_category(ranks, rules)
+    elif grouping is Grouping.OPERATOR and unit is Unit.KERNELS:
+        sums = _sum_by_operator(ranks)
+    else:
+        sums = _sum_by_name(ranks)
+    return FlatProfile(
+        unit=unit,
+        by=grouping,
+        steps=steps,
+        calls=sum(total.calls for total in sums.values()),
+        time_ns=sum(total.time_ns for total in sums.values()),
+        unassigned_calls=sum(total.unassigned.calls for total in sums.values()),
+        rows=_rows(sums, steps, category_of),
+        copies=_copy_rows(ranks, steps),
+    )
 
 
-def _add_up(entries: Iterable[_Entry]) -> dict[_Key, _Sum]:
-    sums: defaultdict[_Key, _Sum] = defaultdict(_Sum)
-    for key, in_step, calls, time_ns in entries:
-        total = sums[key]
-        total.calls += calls
-        total.time_ns += time_ns
-        if in_step:
-            total.calls_in_steps += calls
-            total.time_in_steps_ns += time_ns
+def _sum_by_name(ranks: list[Rank]) -> _Sums:
+    sums: defaultdict[str, _Sum] = defaultdict(_Sum)
+    for rank in ranks:
+        for index, calls, time_ns in _entries(rank.unassigned):
+            sums[rank.names[index]].unassigned.add(calls, time_ns)
+        for step in rank.steps:
+            for index, calls, time_ns in _entries(step.usage):
+                sums[rank.names[index]].in_steps.add(calls, time_ns)
+    return defaultdict(_Sum, {_Key(name): total for name, total in sums.items()})
+
+
+def _entries(usage: Usage) -> zip[tuple[int, int, int]]:
+    return zip(usage.name, usage.calls, usage.time_ns, strict=True)
+
+
+def _sum_by_category(ranks: list[Rank], rules: Rules) -> _Sums:
+    sums: _Sums = defaultdict(_Sum)
+    for key, of_name in _sum_by_name(ranks).items():
+        total = sums[_Key(categorise(key.name, rules))]
+        total.in_steps.add(of_name.in_steps.calls, of_name.in_steps.time_ns)
+        total.unassigned.add(of_name.unassigned.calls, of_name.unassigned.time_ns)
     return sums
 
 
-def _rows(sums: dict[_Key, _Sum], steps: int, category_of: Callable[[_Key], str]) -> list[Row]:
-    total_ns = sum(each.time_ns for each in sums.values())
-    rows = [
-        Row(
-            key.name,
-            each.calls,
-            each.time_ns,
-            each.time_ns / total_ns if total_ns else 0.0,
-            each.calls_in_steps / steps if steps else None,
-            each.time_in_steps_ns / steps if steps else None,
-            category_of(key),
-            key.kernel or None,
-            *_inputs(key.inputs),
+def _sum_by_operator(ranks: list[Rank]) -> _Sums:
+    if not any(rank.launched for rank in ranks):
+        raise FlagprofError(
+            "The trace has no operators. Record it with the torch profiler and pytorch_profiler_collect_shapes: true."
         )
-        for key, each in sums.items()
-    ]
+    sums: _Sums = defaultdict(_Sum)
+    for rank in ranks:
+        # A rank or a capture may have been recorded without operators. Its kernels count all the same.
+        remainder = _all_kernels(rank)
+        for launched in rank.launched:
+            key = _Key(rank.names[launched.operator], rank.names[launched.shapes], rank.names[launched.kernel])
+            for step, (calls, time_ns) in launched.steps.items():
+                if step >= 0:
+                    sums[key].in_steps.add(calls, time_ns)
+                    remainder.in_steps.add(-calls, -time_ns)
+                else:
+                    sums[key].unassigned.add(calls, time_ns)
+                    remainder.unassigned.add(-calls, -time_ns)
+        if remainder.in_steps.calls:
+            sums[_Key(NO_OPERATOR)].in_steps.add(remainder.in_steps.calls, remainder.in_steps.time_ns)
+        if remainder.unassigned.calls:
+            sums[_Key(NO_OPERATOR)].unassigned.add(remainder.unassigned.calls, remainder.unassigned.time_ns)
+    return sums
+
+
+def _all_kernels(rank: Rank) -> _Sum:
+    total = _Sum()
+    total.unassigned.add(sum(rank.unassigned.calls), sum(rank.unassigned.time_ns))
+    for step in rank.steps:
+        total.in_steps.add(sum(step.usage.calls), sum(step.usage.time_ns))
+    return total
+
+
+def _copy_rows(ranks: list[Rank], steps: int) -> list[Row] | None:
+    """None unless the copies of every rank were recorded."""
+    if not ranks:
+        return None
+    sums: _Sums = defaultdict(_Sum)
+    for rank in ranks:
+        if rank.unassigned_copies is None:
+            return None
+        for name, (calls, time_ns) in rank.unassigned_copies.items():
+            sums[_Key(name)].unassigned.add(calls, time_ns)
+        for step in rank.steps:
+            copies: Copies = step.copies or {}
+            for name, (calls, time_ns) in copies.items():
+                sums[_Key(name)].in_steps.add(calls, time_ns)
+    return _rows(sums, steps, category_of=lambda _: COPIES)
+
+
+def _rows(sums: _Sums, steps: int, category_of: Callable[[_Key], str]) -> list[Row]:
+    """One row for each sum, the longest first."""
+    all_ns = sum(total.time_ns for total in sums.values())
+    rows = []
+    for key, total in sums.items():
+        row = Row(
+            name=key.name,
+            calls=total.calls,
+            time_ns=total.time_ns,
+            share=total.time_ns / all_ns if all_ns else 0.0,
+            calls_per_step=None,
+            time_ns_per_step=None,
+            category=category_of(key),
+            kernel=key.kernel or None,
+        )
+        if steps:
+            row.calls_per_step = total.in_steps.calls / steps
+            row.time_ns_per_step = total.in_steps.time_ns / steps
+        row.shapes, row.dtypes = _shapes_and_dtypes(key.inputs)
+        rows.append(row)
     return sorted(rows, key=lambda row: (-row.time_ns, row.name))
 
 
-def _by_name(rank: Rank) -> Iterator[_Entry]:
-    keys = [_Key(name) for name in rank.names]
-    for usage in (rank.unassigned, *(step.usage for step in rank.steps)):
-        for index, calls, time_ns in zip(usage.name, usage.calls, usage.time_ns, strict=True):
-            yield _Entry(keys[index], usage is not rank.unassigned, calls, time_ns)
-
-
-def _by_launcher(rank: Rank) -> Iterator[_Entry]:
-    entries = [
-        _Entry(_Key(rank.names[each.operator], rank.names[each.shapes], rank.names[each.kernel]), step >= 0, *counted)
-        for each in rank.launched
-        for step, counted in each.steps.items()
-    ]
-    yield from entries
-    # A rank or a capture may have been recorded without operators. Its kernels count all the same.
-    every_kernel = list(_by_name(rank))
-    for in_step in (True, False):
-        wanted, found = ([each for each in side if each.in_step == in_step] for side in (every_kernel, entries))
-        if calls := sum(each.calls for each in wanted) - sum(each.calls for each in found):
-            time_ns = sum(each.time_ns for each in wanted) - sum(each.time_ns for each in found)
-            yield _Entry(_Key(NO_OPERATOR), in_step, calls, time_ns)
-
-
-def _copies(rank: Rank) -> Iterator[_Entry]:
-    for in_step, copies in ((False, rank.unassigned_copies), *((True, step.copies) for step in rank.steps)):
-        for name, (calls, time_ns) in (copies or {}).items():
-            yield _Entry(_Key(name), in_step, calls, time_ns)
-
-
-def _inputs(text: str) -> tuple[Any, Any]:
+def _shapes_and_dtypes(inputs: str) -> tuple[Any, Any]:
+    """Both are None where they were not recorded, or cannot be read."""
     try:
-        shapes, dtypes = json.loads(text)
+        shapes, dtypes = json.loads(inputs)
     except (ValueError, RecursionError):
         return None, None
     return shapes, dtypes

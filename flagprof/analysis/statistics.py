@@ -1,4 +1,4 @@
-"""Means with their uncertainty, and the rule that turns a difference into a verdict."""
+"""Means with their uncertainty, and the interval of the difference between two of them."""
 
 from __future__ import annotations
 
@@ -7,81 +7,126 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-REGRESSION, IMPROVEMENT, NO_CHANGE, INCONCLUSIVE = "regression", "improvement", "no_change", "inconclusive"
+from flagprof.analysis.diff.verdicts import Verdict
+
+REGRESSION = Verdict.REGRESSION
+INCONCLUSIVE = Verdict.INCONCLUSIVE
+
+CONFIDENCE = 0.95
+_ROUNDING_ERROR = 1e-9
+"""Degrees of freedom that fall so little short of a whole number are not rounded down."""
+_MOST_FREEDOM = 200
+"""Beyond this many degrees of freedom, Student's t hardly changes, and its series only grows longer."""
+_BISECTIONS = 50
 
 
 @dataclass(frozen=True)
 class Estimate:
+    """A mean, and how well it is known."""
+
     mean: float
     variance: float | None
-    """Of the mean. None where there was only one value."""
+    """The variance of the mean. None where there was only one value."""
     freedom: int
+    """The degrees of freedom, which are one fewer than the values."""
 
     @classmethod
     def of(cls, values: Sequence[float]) -> Estimate:
         count = len(values)
         mean = math.fsum(values) / count
-        variance = math.fsum((value - mean) ** 2 for value in values) / (count - 1) / count if count > 1 else None
-        return cls(mean, variance, count - 1)
+        if count == 1:
+            return cls(mean, variance=None, freedom=0)
+        squares = math.fsum((value - mean) ** 2 for value in values)
+        return cls(mean, squares / (count - 1) / count, count - 1)
 
     @classmethod
     def over_ranks(cls, ranks: Sequence[Estimate]) -> Estimate:
         """Ranks wait for each other, so their noise is shared, and more ranks do not narrow the interval."""
-        known = [rank for rank in ranks if rank.variance is not None]
-        variance = math.fsum(rank.variance or 0 for rank in known) / len(known) if known else None
-        freedom = min((rank.freedom for rank in known), default=0)
-        return cls(math.fsum(rank.mean for rank in ranks) / len(ranks), variance, freedom)
+        mean = math.fsum(rank.mean for rank in ranks) / len(ranks)
+        variances = [rank.variance for rank in ranks if rank.variance is not None]
+        if not variances:
+            return cls(mean, variance=None, freedom=0)
+        freedom = min(rank.freedom for rank in ranks if rank.variance is not None)
+        return cls(mean, math.fsum(variances) / len(variances), freedom)
 
 
-def margin(base: Sequence[Estimate], new: Sequence[Estimate], confidence: float = 0.95) -> float | None:
-    """Half the width of the interval for the difference of two sides, each given as one estimate for each run."""
+def margin(base: Sequence[Estimate], new: Sequence[Estimate], confidence: float = CONFIDENCE) -> float | None:
+    """Half the width of the interval for the difference of two sides, each given as one estimate for each run.
+
+    It is None where neither side has a spread.
+    """
     if len(base) == len(new) == 1:
-        (a,), (b,) = base, new
-        if a.variance is None or b.variance is None:  # A single step is as uncertain as one of the other side's.
-            known = a if b.variance is None else b
-            spread = None if known.variance is None else known.variance * (known.freedom + 2)
-            return None if spread is None else student(known.freedom, confidence) * math.sqrt(spread)
-        variance = a.variance + b.variance
-        if not variance:
-            return 0.0
-        freedom = int(variance**2 / (a.variance**2 / a.freedom + b.variance**2 / b.freedom) + 1e-9)  # Welch's.
-        return student(freedom, confidence) * math.sqrt(variance)
-    # With repeats, a run is the sample. A side with one run borrows the other's spread.
+        return _margin_of_single_runs(base[0], new[0], confidence)
+    # With repeats, a run is the sample. But a few runs can agree by luck more closely than their own steps do.
+    return max(_margin_between_runs(base, new, confidence), _margin_within_runs(base, new, confidence))
+
+
+def _margin_of_single_runs(base: Estimate, new: Estimate, confidence: float) -> float | None:
+    """Welch's interval, in which a step is the sample."""
+    if new.variance is None:
+        return _margin_against_one_step(base, confidence)
+    if base.variance is None:
+        return _margin_against_one_step(new, confidence)
+    variance = base.variance + new.variance
+    if not variance:
+        return 0.0
+    freedom = variance**2 / (base.variance**2 / base.freedom + new.variance**2 / new.freedom)
+    return student(int(freedom + _ROUNDING_ERROR), confidence) * math.sqrt(variance)
+
+
+def _margin_against_one_step(side: Estimate, confidence: float) -> float | None:
+    """A single step is taken to be as uncertain as one step of this side."""
+    if side.variance is None:
+        return None
+    steps = side.freedom + 1
+    # One step varies `steps` times as much as the mean does, and the difference varies as both together.
+    return student(side.freedom, confidence) * math.sqrt(side.variance * (steps + 1))
+
+
+def _margin_between_runs(base: Sequence[Estimate], new: Sequence[Estimate], confidence: float) -> float:
+    """The margin from the spread of the runs' means. A side with one run borrows the other's spread."""
     sides = [Estimate.of([run.mean for run in side]) for side in (base, new)]
-    repeated = [side for side in sides if side.variance is not None]
-    one_run = max((side.variance or 0) * (side.freedom + 1) for side in repeated)
-    variance = sum(one_run if side.variance is None else side.variance for side in sides)
+    variance_of_one_run = max(side.variance * (side.freedom + 1) for side in sides if side.variance is not None)
+    variance = sum(variance_of_one_run if side.variance is None else side.variance for side in sides)
     # The smaller side's freedom is cautious, which keeps the false alarms of all metrics together under 5%.
-    between = student(min(side.freedom for side in repeated), confidence) * math.sqrt(variance)
-    # A few runs can agree by luck more closely than their own steps do.
-    within = sum(math.fsum(run.variance or 0 for run in side) / len(side) ** 2 for side in (base, new))
+    freedom = min(side.freedom for side in sides if side.variance is not None)
+    return student(freedom, confidence) * math.sqrt(variance)
+
+
+def _margin_within_runs(base: Sequence[Estimate], new: Sequence[Estimate], confidence: float) -> float:
+    """The margin from the spread of each run's steps."""
     freedom = sum(run.freedom for run in (*base, *new))
-    return max(between, student(freedom, confidence) * math.sqrt(within) if freedom else 0)
-
-
-def judge(delta: float, half_width: float | None, smallest: float) -> str:
-    """`smallest` is the least change that counts."""
-    if half_width is None:
-        return INCONCLUSIVE
-    if abs(delta) > half_width and abs(delta) >= smallest - 1e-9:
-        return REGRESSION if delta > 0 else IMPROVEMENT
-    return NO_CHANGE if abs(delta) + half_width < smallest or delta == half_width == 0 else INCONCLUSIVE
+    if not freedom:
+        return 0.0
+    variance = 0.0
+    for side in (base, new):
+        variance += math.fsum(run.variance for run in side if run.variance is not None) / len(side) ** 2
+    return student(freedom, confidence) * math.sqrt(variance)
 
 
 @functools.cache
 def student(freedom: int, confidence: float) -> float:
-    """The t for which P(|T| < t) is `confidence`, by bisection on the distribution's finite series."""
-    freedom = min(freedom, 200)
+    """The t for which P(|T| < t) is `confidence`, found by bisection."""
+    freedom = min(freedom, _MOST_FREEDOM)
     low, high = 0.0, math.pi / 2
-    for _ in range(50):
+    for _ in range(_BISECTIONS):
         angle = (low + high) / 2
-        cosine = math.cos(angle)
-        term, series = (cosine if freedom % 2 else 1.0), 0.0
-        for power in range(freedom % 2, freedom - 1, 2):
-            series += term
-            term *= cosine**2 * (power + 1) / (power + 2)
-        inside = math.sin(angle) * series
-        if freedom % 2:
-            inside = (angle + inside) * 2 / math.pi
-        low, high = (angle, high) if inside < confidence else (low, angle)
+        if _probability_inside(angle, freedom) < confidence:
+            low = angle
+        else:
+            high = angle
     return math.sqrt(freedom) * math.tan(low)
+
+
+def _probability_inside(angle: float, freedom: int) -> float:
+    """P(|T| < t) for t = sqrt(freedom) * tan(angle). It is a finite series in the powers of the angle's cosine."""
+    cosine = math.cos(angle)
+    first_power = freedom % 2
+    term = cosine**first_power
+    series = 0.0
+    for power in range(first_power, freedom - 1, 2):
+        series += term
+        term *= cosine**2 * (power + 1) / (power + 2)
+    if freedom % 2 == 0:
+        return math.sin(angle) * series
+    return (angle + math.sin(angle) * series) * 2 / math.pi

@@ -1,115 +1,218 @@
-"""`flagprof diff` for a terminal."""
+"""`flagprof diff` for a terminal. Markdown and the report use the same sentences and tables."""
 
 from __future__ import annotations
 
-from flagprof.analysis.diff.changes import Change
-from flagprof.analysis.diff.compare import COUNTS, Diff, Metric
-from flagprof.analysis.statistics import IMPROVEMENT, REGRESSION
-from flagprof.output.text import Page, counted, milliseconds, number
+from dataclasses import dataclass
 
-_LABELS = {"kernels": "kernels", "operators": "operators", "kernel_ns": "kernel ms", "wall_ns": "wall ms"}
+from flagprof.analysis.diff.changes import Change, Part, Status
+from flagprof.analysis.diff.compare import Diff
+from flagprof.analysis.diff.context import Difference
+from flagprof.analysis.diff.metrics import Metric, MetricName
+from flagprof.analysis.diff.verdicts import SideName, Verdict
+from flagprof.model.summary import Unit
+from flagprof.output.text import NO_FIGURE, Page, Style, Table, counted, first, milliseconds, number
 
-
-def headline(result: Diff) -> str:
-    count, wall, kernel = (result.metrics[name] for name in (result.unit, "wall_ns", "kernel_ns"))
-    if wall.delta is None:
-        time = f"{milliseconds(kernel.delta, '+')} ms of kernel time in all"
-    else:
-        noise = f" (noise {milliseconds(_noise(wall))})" if wall.interval else ""
-        time = f"{milliseconds(wall.delta, '+')} ms a step{noise}"
-        largest = max((abs(part.delta_ns) for part in result.breakdown), default=0)
-        if named := [part for part in result.breakdown[:4] if 20 * abs(part.delta_ns) > largest]:
-            time += ": " + ", ".join(f"{part.part} {milliseconds(part.delta_ns, '+')}" for part in named)
-    more = f"{number(abs(count.delta))} {'more' if count.delta > 0 else 'fewer'}" if count.delta else "as many"
-    clauses = [time, f"{more} {result.unit}"]
-    if result.verdict in (REGRESSION, IMPROVEMENT) and wall.verdict != result.verdict:  # Lead with what decided.
-        decisive = kernel.verdict == result.verdict
-        clauses = [f"{milliseconds(kernel.delta, '+')} ms of kernel time"] * decisive + [clauses[1], f"wall {time}"]
-    return f"{result.verdict}: {'; '.join(clauses)}"
+_LABELS = {
+    MetricName.KERNELS: "kernels",
+    MetricName.OPERATORS: "operators",
+    MetricName.KERNEL_NS: "kernel ms",
+    MetricName.WALL_NS: "wall ms",
+}
+_MOST_PARTS_IN_HEADLINE = 4
+_NEGLIGIBLE_RATIO = 20
+"""The headline leaves out a part whose change is so many times smaller than the largest."""
+_UNSET = "(unset)"
 
 
-def metric_rows(result: Diff) -> tuple[list[str], list[list[str]]]:
-    rows = []
-    for name in (result.unit, "kernel_ns", "wall_ns"):
-        metric = result.metrics[name]
-        if metric.delta is None or (name == "kernel_ns" and result.unit == "operators"):
-            continue
-        write = number if name in COUNTS else milliseconds
-        percent = f"{metric.delta / metric.base:+.1%}" if metric.base else "-"
-        figures = [write(metric.base), write(metric.new), write(metric.delta, "+"), percent, write(_noise(metric))]
-        rows.append([_LABELS[name], *figures, metric.verdict])
-    return ["per step" if result.by_step else "in all", "base", "new", "change", "", "noise", "verdict"], rows
+@dataclass
+class MetricText:
+    """One metric's figures, as they are shown."""
+
+    label: str
+    base: str
+    new: str
+    change: str
+    percent: str | None
+    """None where the base is zero."""
+    noise: str
+    verdict: Verdict
 
 
-def sections(result: Diff, top: int, shared: bool) -> list[tuple[str, list[str], list[list[str]]]]:
-    """What follows the answer, as tables with a title and a header. `shared` output is meant for other people."""
-    found = []
-    differences = [each.fit_to_share() if shared else each for each in result.differences]
-    if differing := [[each.name, each.base or "(unset)", each.new or "(unset)"] for each in differences]:
-        found.append(
-            ("Settings and versions that differ", ["setting"], [[f"{n}: {a} -> {b}"] for n, a, b in differing])
-        )
-    if parts := result.breakdown:
-        rows = [
-            [
-                f"{milliseconds(each.base_ns)} -> {milliseconds(each.new_ns)}",
-                milliseconds(each.delta_ns, "+"),
-                each.part,
-            ]
-            for each in parts[: top or None]
-        ]
-        if rest := parts[len(rows) :]:
-            rows.append(["", milliseconds(sum(each.delta_ns for each in rest), "+"), f"{len(rest)} more"])
-        found.append(("Wall time by part", ["ms", "change ms", "part"], rows))
-    changed = [change for change in result.changes if change.status == "changed"]
-    unit = result.unit.capitalize()
-    by_name = {
-        f"{unit} added": [change for change in result.changes if change.status == "added"],
-        f"{unit} gone": [change for change in result.changes if change.status == "gone"],
-        f"{unit} changed in calls": [change for change in changed if change.base_calls != change.new_calls],
-        f"{unit} changed in time only": [change for change in changed if change.base_calls == change.new_calls],
-    }
-    groups = {"Phases": result.phases, "Kernels by operator": result.operators} | (
-        by_name if result.same_vendor else {}
-    )
-    for title, changes in groups.items():
-        if shown := changes[: top or None]:
-            found.append((title + f" (the largest {top} of {len(changes)})" * (shown != changes), *change_rows(shown)))
-    return found
+@dataclass
+class Section:
+    """One of the tables that follow the answer."""
 
-
-def change_rows(changes: list[Change]) -> tuple[list[str], list[list[str]]]:
-    return ["calls", "ms", "change ms", "name"], [
-        [
-            f"{number(change.base_calls)} -> {number(change.new_calls)}",
-            f"{milliseconds(change.base_ns)} -> {milliseconds(change.new_ns)}",
-            milliseconds(change.new_ns - change.base_ns, "+"),
-            change.name,
-        ]
-        for change in changes
-    ]
-
-
-def scope(result: Diff) -> str:
-    noun = "step" if result.by_step else "recording"
-    sides = [
-        f"{counted(result.steps[side], noun)} of {counted(result.runs[side], 'run')} ({result.completeness[side]})"
-        for side in ("base", "new")
-    ]
-    ranks = f", as means over {len(result.ranks)} ranks" if len(result.ranks) > 1 else ""
-    return f"Compared {sides[0]} with {sides[1]}{ranks}. Noise is half the 95% interval."
+    title: str
+    table: Table
+    is_prominent: bool = False
+    """Whether the report shows it unfolded."""
 
 
 def show_diff(page: Page, result: Diff, top: int) -> None:
     page.line(headline(result), result.verdict)
-    page.table(*metric_rows(result))
+    page.table(*metric_table(result))
     for line in (scope(result), *result.notes):
-        page.line(line, "dim")
-    for title, header, rows in sections(result, top, shared=False):
+        page.line(line, Style.DIM)
+    for section in sections(result, top, shared=False):
         page.line()
-        page.line(title, "bold")
-        page.table(header, rows)
+        page.line(section.title, Style.BOLD)
+        page.table(*section.table)
 
 
-def _noise(metric: Metric) -> float | None:
-    return (metric.interval[1] - metric.interval[0]) / 2 if metric.interval else None
+def headline(result: Diff) -> str:
+    return f"{result.verdict}: {main_changes(result)}"
+
+
+def main_changes(result: Diff) -> str:
+    """The change in time and in count, in one line that begins with what decided the verdict."""
+    wall = result.metrics[MetricName.WALL_NS]
+    kernel = result.metrics[MetricName.KERNEL_NS]
+    kernel_time = f"{milliseconds(kernel.delta, '+')} ms of kernel time"
+    time = f"{kernel_time} in all" if wall.delta is None else _wall_change(wall, result.breakdown)
+    count = _count_change(result.metrics[MetricName.count_of(result.unit)], result.unit)
+    if not result.verdict.is_change or wall.verdict is result.verdict:
+        return f"{time}; {count}"
+    if kernel.verdict is result.verdict:
+        return f"{kernel_time}; {count}; wall {time}"
+    return f"{count}; wall {time}"
+
+
+def _wall_change(wall: Metric, breakdown: list[Part]) -> str:
+    text = f"{milliseconds(wall.delta, '+')} ms a step"
+    if wall.noise is not None:
+        text += f" (noise {milliseconds(wall.noise)})"
+    largest_ns = max((abs(part.delta_ns) for part in breakdown), default=0)
+    parts = [
+        f"{part.part} {milliseconds(part.delta_ns, '+')}"
+        for part in breakdown[:_MOST_PARTS_IN_HEADLINE]
+        if _NEGLIGIBLE_RATIO * abs(part.delta_ns) > largest_ns
+    ]
+    if parts:
+        text += ": " + ", ".join(parts)
+    return text
+
+
+def _count_change(count: Metric, unit: Unit) -> str:
+    if not count.delta:
+        return f"as many {unit}"
+    direction = "more" if count.delta > 0 else "fewer"
+    return f"{number(abs(count.delta))} {direction} {unit}"
+
+
+def scope(result: Diff) -> str:
+    """A sentence on what was compared with what."""
+    text = f"Compared {_side_scope(result, SideName.BASE)} with {_side_scope(result, SideName.NEW)}"
+    if len(result.ranks) > 1:
+        text += f", as means over {len(result.ranks)} ranks"
+    return f"{text}. Noise is half the 95% interval."
+
+
+def _side_scope(result: Diff, side: SideName) -> str:
+    noun = "step" if result.by_step else "recording"
+    return f"{counted(result.steps[side], noun)} of {counted(result.runs[side], 'run')} ({result.completeness[side]})"
+
+
+def metric_texts(result: Diff) -> list[MetricText]:
+    """The metrics that have figures, the count first and the wall time last."""
+    if result.unit is Unit.KERNELS:
+        names = [MetricName.KERNELS, MetricName.KERNEL_NS, MetricName.WALL_NS]
+    else:
+        names = [MetricName.OPERATORS, MetricName.WALL_NS]
+    texts = []
+    for name in names:
+        metric = result.metrics[name]
+        if metric.delta is None:
+            continue
+        write = number if name.is_count else milliseconds
+        texts.append(
+            MetricText(
+                label=_LABELS[name],
+                base=write(metric.base),
+                new=write(metric.new),
+                change=write(metric.delta, "+"),
+                percent=f"{metric.delta / metric.base:+.1%}" if metric.base else None,
+                noise=write(metric.noise),
+                verdict=metric.verdict,
+            )
+        )
+    return texts
+
+
+def metric_table(result: Diff) -> Table:
+    extent = "per step" if result.by_step else "in all"
+    rows = [
+        [
+            metric.label,
+            metric.base,
+            metric.new,
+            metric.change,
+            metric.percent or NO_FIGURE,
+            metric.noise,
+            metric.verdict,
+        ]
+        for metric in metric_texts(result)
+    ]
+    return Table([extent, "base", "new", "change", "", "noise", "verdict"], rows)
+
+
+def sections(result: Diff, top: int, shared: bool) -> list[Section]:
+    """What follows the answer. `shared` output is meant for other people, so it shows nothing that may be secret."""
+    found = []
+    differences = result.differences
+    if shared:
+        differences = [difference.fit_to_share() for difference in differences]
+    if differences:
+        found.append(_section_of_differences(differences))
+    if result.breakdown:
+        found.append(_section_of_parts(result.breakdown, top))
+    changes_by_title = {"Phases": result.phases, "Kernels by operator": result.operators}
+    if result.same_vendor:
+        changes_by_title |= _by_kind_of_change(result.changes, result.unit)
+    for title, changes in changes_by_title.items():
+        if changes:
+            found.append(_section_of_changes(title, changes, top))
+    return found
+
+
+def _section_of_differences(differences: list[Difference]) -> Section:
+    rows = [[f"{each.name}: {each.base or _UNSET} -> {each.new or _UNSET}"] for each in differences]
+    return Section("Settings and versions that differ", Table(["setting"], rows), is_prominent=True)
+
+
+def _section_of_parts(parts: list[Part], top: int) -> Section:
+    shown = first(parts, top)
+    hidden = parts[len(shown) :]
+    rows = [
+        [f"{milliseconds(part.base_ns)} -> {milliseconds(part.new_ns)}", milliseconds(part.delta_ns, "+"), part.part]
+        for part in shown
+    ]
+    if hidden:
+        rows.append(["", milliseconds(sum(part.delta_ns for part in hidden), "+"), f"{len(hidden)} more"])
+    return Section("Wall time by part", Table(["ms", "change ms", "part"], rows))
+
+
+def _by_kind_of_change(changes: list[Change], unit: Unit) -> dict[str, list[Change]]:
+    noun = unit.capitalize()
+    on_both_sides = [change for change in changes if change.status is Status.CHANGED]
+    return {
+        f"{noun} added": [change for change in changes if change.status is Status.ADDED],
+        f"{noun} gone": [change for change in changes if change.status is Status.GONE],
+        f"{noun} changed in calls": [change for change in on_both_sides if change.base_calls != change.new_calls],
+        f"{noun} changed in time only": [change for change in on_both_sides if change.base_calls == change.new_calls],
+    }
+
+
+def _section_of_changes(title: str, changes: list[Change], top: int) -> Section:
+    shown = first(changes, top)
+    if len(shown) < len(changes):
+        title += f" (the largest {top} of {len(changes)})"
+    rows = [
+        [
+            f"{number(change.base_calls)} -> {number(change.new_calls)}",
+            f"{milliseconds(change.base_ns)} -> {milliseconds(change.new_ns)}",
+            milliseconds(change.delta_ns, "+"),
+            change.name,
+        ]
+        for change in shown
+    ]
+    return Section(title, Table(["calls", "ms", "change ms", "name"], rows))

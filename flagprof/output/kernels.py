@@ -3,51 +3,63 @@
 from __future__ import annotations
 
 from flagprof.analysis.flat import FlatProfile, Row
-from flagprof.model.summary import Run
-from flagprof.output.text import Page, counted, milliseconds, number, shorten
+from flagprof.model.summary import Run, Unit
+from flagprof.output.text import Page, Style, counted, first, milliseconds, number, shorten
+
+_KIND_OF_TIME = {Unit.KERNELS: "kernel time", Unit.OPERATORS: "self time, as there is no GPU activity"}
+_LONGEST_KERNEL_BESIDE_OPERATOR = 50
 
 
 def show_kernels(page: Page, run: Run, profile: FlatProfile, top: int) -> None:
-    over = f" over {counted(profile.steps, 'step')} of all ranks" if profile.steps else ""
-    time = "self time, as there is no GPU activity" if profile.unit == "operators" else "kernel time"
-    page.line(f"{profile.calls} {profile.unit}{over}, {milliseconds(profile.time_ns)} ms of {time}: {run.completeness}")
-    heading = "operator, inputs and kernel" if any(row.kernel for row in profile.rows) else "name"
-    _show_rows(page, profile.rows, heading, top)
+    calls = f"{profile.calls} {profile.unit}"
+    if profile.steps:
+        calls += f" over {counted(profile.steps, 'step')} of all ranks"
+    page.line(f"{calls}, {milliseconds(profile.time_ns)} ms of {_KIND_OF_TIME[profile.unit]}: {run.completeness}")
+    _show_rows(page, profile.rows, top)
     if profile.steps and profile.unassigned_calls:
-        page.line(f"  {profile.unassigned_calls} are in no step. They count in the totals only.", "dim")
+        page.line(f"  {profile.unassigned_calls} are in no step. They count in the totals only.", Style.DIM)
     if profile.copies:
-        calls, time_ns = sum(row.calls for row in profile.copies), sum(row.time_ns for row in profile.copies)
-        page.line()
-        page.line(f"{calls} copies and fills, {milliseconds(time_ns)} ms, which is not kernel time")
-        _show_rows(page, profile.copies, "name", top)
+        _show_copies(page, profile.copies, top)
 
 
-def _show_rows(page: Page, all_rows: list[Row], heading: str, top: int) -> None:
-    rows = all_rows[: top or None]
-    page.table(
-        ["share", "total ms", "calls", "ms a step", "calls a step", "category", heading],
-        (
-            [
-                f"{row.share:.1%}",
-                milliseconds(row.time_ns),
-                str(row.calls),
-                milliseconds(row.time_ns_per_step),
-                number(row.calls_per_step),
-                row.category,
-                _describe(row),
-            ]
-            for row in rows
-        ),
-    )
-    if hidden := all_rows[len(rows) :]:
-        page.line(f"  {len(hidden)} more take {sum(row.share for row in hidden):.1%}. --top 0 shows all.", "dim")
+def _show_copies(page: Page, copies: list[Row], top: int) -> None:
+    calls = sum(row.calls for row in copies)
+    time_ns = sum(row.time_ns for row in copies)
+    page.line()
+    page.line(f"{calls} copies and fills, {milliseconds(time_ns)} ms, which is not kernel time")
+    _show_rows(page, copies, top)
 
 
-def _describe(row: Row) -> str:
+def _show_rows(page: Page, rows: list[Row], top: int) -> None:
+    shown = first(rows, top)
+    hidden = rows[len(shown) :]
+    heading = "operator, inputs and kernel" if any(row.kernel for row in rows) else "name"
+    page.table(["share", "total ms", "calls", "ms a step", "calls a step", "category", heading], map(_cells, shown))
+    if hidden:
+        page.line(f"  {len(hidden)} more take {sum(row.share for row in hidden):.1%}. --top 0 shows all.", Style.DIM)
+
+
+def _cells(row: Row) -> list[str]:
+    return [
+        f"{row.share:.1%}",
+        milliseconds(row.time_ns),
+        str(row.calls),
+        milliseconds(row.time_ns_per_step),
+        number(row.calls_per_step),
+        row.category,
+        _name(row),
+    ]
+
+
+def _name(row: Row) -> str:
     if not row.kernel:
         return row.name
-    known = isinstance(row.shapes, list) and isinstance(row.dtypes, list)
-    tensors = (
-        [f"{dtype}{shape}" for shape, dtype in zip(row.shapes, row.dtypes, strict=False) if shape] if known else []
-    )
-    return f"{row.name}({', '.join(tensors).replace('c10::', '')}) -> {shorten(row.kernel, 50)}"
+    return f"{row.name}({_input_tensors(row)}) -> {shorten(row.kernel, _LONGEST_KERNEL_BESIDE_OPERATOR)}"
+
+
+def _input_tensors(row: Row) -> str:
+    """As in `BFloat16[8, 64], float[64]`. Inputs with no shape are scalars, and are left out."""
+    if not isinstance(row.shapes, list) or not isinstance(row.dtypes, list):
+        return ""
+    tensors = [f"{dtype}{shape}" for shape, dtype in zip(row.shapes, row.dtypes, strict=False) if shape]
+    return ", ".join(tensors).replace("c10::", "")

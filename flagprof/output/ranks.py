@@ -2,60 +2,87 @@
 
 from __future__ import annotations
 
-from flagprof.analysis.job.ranks import Comparison, Standing
+from flagprof.analysis.job.standings import Cause, Comparison, Standing
 from flagprof.config.selection import compact
-from flagprof.output.text import Page, milliseconds
+from flagprof.output.text import Page, Style, first, milliseconds
 
-_CAUSES = {"compute": "its kernels take longer", "input": "it waits for its input", "host": "it is held up on the host"}
-
-
-def sentences(result: Comparison) -> list[str]:
-    if not result.stragglers:
-        return [_no_straggler(result), *result.remarks]
-    return [
-        f"Rank {each.rank}{f' on {each.host}' if each.host else ''} is late by {milliseconds(each.late_ns)} ms a step, "
-        f"in {each.late_steps} of {each.steps} steps: {_CAUSES[each.cause or 'host']}."
-        for each in result.stragglers
-    ]
-
-
-def _no_straggler(result: Comparison) -> str:
-    if not result.conclusive:
-        return "Cannot tell whether there is a straggler."
-    missed = [f"{result.unseen_ranks} other(s) were not recorded"] * bool(result.unseen_ranks)
-    missed += [f"rank(s) {compact(result.uncompared_ranks)} could not be compared"] * bool(result.uncompared_ranks)
-    if missed:
-        return f"No straggler among the compared ranks: {'; '.join(missed)}. A wait for those looks like transfer."
-    return "No steady straggler." if result.remarks else "No straggler."
+_CAUSES = {
+    Cause.COMPUTE: "its kernels take longer",
+    Cause.INPUT: "it waits for its input",
+    Cause.HOST: "it is held up on the host",
+}
+_HEADER = ["rank", "late ms", "late in", "wall ms", "compute ms", "input ms", "waiting ms", "transfer ms", "peers"]
 
 
 def show_ranks(page: Page, result: Comparison, top: int) -> None:
-    clear = result.conclusive and not (result.remarks or result.uncompared_ranks)
-    for line in sentences(result)[: top or None]:
-        page.line(line, "lossy" if result.stragglers else "complete" if clear else "unknown")
+    for line in first(sentences(result), top):
+        page.line(line, _style_of_answer(result))
     if not result.ranks and not result.watched:
         return
     _show_standings(page, result.ranks or result.watched, top)
     if result.ranks and result.watched and result.watched != result.ranks:
         page.line("In the steps that were only watched:")
         _show_standings(page, result.watched, top)
-    page.line("The rank that the others wait for is the one that waits least.", "dim")
+    page.line("The rank that the others wait for is the one that waits least.", Style.DIM)
+
+
+def sentences(result: Comparison) -> list[str]:
+    """The answer: one sentence for each straggler, or why there is none."""
+    if not result.stragglers:
+        return [_no_straggler(result), *result.remarks]
+    return [_straggler(standing) for standing in result.stragglers]
+
+
+def _straggler(standing: Standing) -> str:
+    who = f"Rank {standing.rank}"
+    if standing.host:
+        who += f" on {standing.host}"
+    return (
+        f"{who} is late by {milliseconds(standing.late_ns)} ms a step, "
+        f"in {standing.late_steps} of {standing.steps} steps: {_CAUSES[standing.cause or Cause.HOST]}."
+    )
+
+
+def _no_straggler(result: Comparison) -> str:
+    if not result.conclusive:
+        return "Cannot tell whether there is a straggler."
+    missed = []
+    if result.unseen_ranks:
+        missed.append(f"{result.unseen_ranks} other(s) were not recorded")
+    if result.uncompared_ranks:
+        missed.append(f"rank(s) {compact(result.uncompared_ranks)} could not be compared")
+    if missed:
+        return f"No straggler among the compared ranks: {'; '.join(missed)}. A wait for those looks like transfer."
+    if result.remarks:
+        return "No steady straggler."
+    return "No straggler."
+
+
+def _style_of_answer(result: Comparison) -> Style:
+    if result.stragglers:
+        return Style.BAD
+    if not result.conclusive or result.remarks or result.uncompared_ranks:
+        return Style.DOUBTFUL
+    return Style.GOOD
 
 
 def _show_standings(page: Page, standings: list[Standing], top: int) -> None:
-    shown = sorted(standings, key=lambda each: (not each.cause, -each.late_ns))[: top or None]
-    page.table(
-        ["rank", "late ms", "late in", "wall ms", "compute ms", "input ms", "waiting ms", "transfer ms", "peers"],
-        (
-            [
-                str(each.rank),
-                milliseconds(each.late_ns),
-                f"{each.late_steps}/{each.steps}",
-                *map(milliseconds, (each.wall_ns, each.compute_ns, each.input_ns, each.wait_ns, each.transfer_ns)),
-                each.group,
-            ]
-            for each in shown
-        ),
-    )
+    stragglers_first = sorted(standings, key=lambda standing: (standing.cause is None, -standing.late_ns))
+    shown = first(stragglers_first, top)
+    page.table(_HEADER, map(_cells, shown))
     if len(shown) < len(standings):
-        page.line(f"  The latest {len(shown)} of {len(standings)} ranks. --top 0 shows all.", "dim")
+        page.line(f"  The latest {len(shown)} of {len(standings)} ranks. --top 0 shows all.", Style.DIM)
+
+
+def _cells(standing: Standing) -> list[str]:
+    return [
+        str(standing.rank),
+        milliseconds(standing.late_ns),
+        f"{standing.late_steps}/{standing.steps}",
+        milliseconds(standing.wall_ns),
+        milliseconds(standing.compute_ns),
+        milliseconds(standing.input_ns),
+        milliseconds(standing.wait_ns),
+        milliseconds(standing.transfer_ns),
+        standing.group,
+    ]

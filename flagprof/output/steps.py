@@ -1,16 +1,18 @@
-"""`flagprof steps` for a terminal."""
+"""`flagprof steps` for a terminal, and the warnings that every command gives about a run."""
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Callable
-from statistics import median
+from statistics import median, median_high
 
 from flagprof.config.selection import compact
-from flagprof.model.summary import Rank, Run, Step
-from flagprof.output.text import Page, counted, milliseconds, number
+from flagprof.model.manifest import Manifest
+from flagprof.model.summary import Rank, Run, Step, Unit
+from flagprof.model.verdicts import Caveat, Completeness
+from flagprof.output.breakdown import show_breakdown
+from flagprof.output.text import NO_FIGURE, Page, Style, capitalised, counted, milliseconds, number
 
-_WATCHED_SHOWN = 10
+_MOST_WATCHED_STEPS = 10
 
 
 def warnings(run: Run) -> list[str]:
@@ -18,83 +20,81 @@ def warnings(run: Run) -> list[str]:
     lines = [f"Skipped: {message}" for message in (*run.unreadable, *run.ignored)]
     if run.missing_ranks:
         lines.append(f"Rank(s) {compact(run.missing_ranks)} were requested but never reported to {run.path}.")
-    speakers: dict[str, list[Rank]] = {}
+    ranks_by_warning: dict[str, list[Rank]] = {}
     for rank in run.ranks:
         for warning in dict.fromkeys(rank.warnings):
-            speakers.setdefault(warning, []).append(rank)
-    for warning, ranks in speakers.items():
-        plain = [rank.rank for rank in ranks if rank.rank is not None and rank.manifest and not rank.attempt]
-        named = [
-            rank.label if rank.manifest else str(rank.source) for rank in ranks if not rank.manifest or rank.attempt
-        ]
-        who = [f"rank{'s' * (len(plain) > 1)} {compact(plain)}"] * bool(plain) + named
-        lines.append(f"{', '.join(who)}: {warning}")
+            ranks_by_warning.setdefault(warning, []).append(rank)
+    for warning, ranks in ranks_by_warning.items():
+        lines.append(f"{_list_ranks(ranks)}: {warning}")
     return lines
 
 
+def _list_ranks(ranks: list[Rank]) -> str:
+    """As in `ranks 0-3, rank 5 (attempt 1)`. Other people's traces go by their files."""
+    numbers = []
+    names = []
+    for rank in ranks:
+        if rank.manifest is None:
+            names.append(str(rank.source))
+        elif rank.attempt or rank.rank is None:
+            names.append(rank.label)
+        else:
+            numbers.append(rank.rank)
+    if numbers:
+        noun = "rank" if len(numbers) == 1 else "ranks"
+        names.insert(0, f"{noun} {compact(numbers)}")
+    return ", ".join(names)
+
+
 def show_steps(page: Page, run: Run, top: int, breakdown: bool) -> None:
-    page.line(f"{run.path}{f', run {run.run_id}' if run.run_id else ''}: {run.completeness}", "bold")
+    """Show `top` ranks, after an overview where there are more. With a `top` of 0, show every rank and step."""
+    title = run.path
+    if run.run_id:
+        title += f", run {run.run_id}"
+    page.line(f"{title}: {run.completeness}", Style.BOLD)
     shown = run.ranks
-    if 0 < top < len(shown):
-        one_job = run.run_id or len({rank.rank for rank in shown} - {None}) == len(shown)
-        (_show_overview if one_job else _show_files)(page, run)
-        shown = sorted(shown, key=lambda rank: rank.completeness == "complete")[:top]
-        page.line(f"  {top} of {len(run.ranks)} ranks follow, the least complete first. --top 0 shows all.", "dim")
+    if 0 < top < len(run.ranks):
+        if _is_one_job(run):
+            _show_overview(page, run)
+        else:
+            _show_files(page, run)
+        shown = sorted(run.ranks, key=lambda rank: rank.completeness is Completeness.COMPLETE)[:top]
+        page.line(f"  {top} of {len(run.ranks)} ranks follow, the least complete first. --top 0 shows all.", Style.DIM)
     for rank in shown:
         page.line()
-        file = (
-            str(rank.source) if rank.rank is not None and not rank.manifest and str(rank.source) != run.path else None
-        )
-        page.line(", ".join(filter(None, [rank.label, rank.host, rank.device, file])) + f": {rank.completeness}")
-        watched = [step for step in rank.steps if step.only_watched]
-        hidden = {step.step for step in watched[:-_WATCHED_SHOWN]} if top else set()
-        if rank.steps:
-            page.table(
-                ["step", "kernels", "kernel ms", "operators", "host ms", "wall ms", "completeness"],
-                (
-                    [
-                        str(step.step),
-                        number(step.kernels),
-                        milliseconds(step.kernel_ns),
-                        number(step.operators),
-                        milliseconds(step.host_ns),
-                        milliseconds(step.wall_ns),
-                        step.completeness,
-                    ]
-                    for step in rank.steps
-                    if step.step not in hidden
-                ),
-            )
-        if watched:
-            slowest, usual = max(watched, key=lambda step: step.host_ns), median(step.host_ns for step in watched)
-            page.line(
-                f"  {len(watched)} steps were only watched ({len(hidden)} not shown): median {milliseconds(usual)} ms, "
-                f"slowest {milliseconds(slowest.host_ns)} ms at step {slowest.step}."
-            )
+        page.line(f"{_title_of_rank(rank, run)}: {rank.completeness}")
+        _show_steps_of_rank(page, rank, every_step=top == 0)
         for line in _footnotes(rank):
             page.line(f"  {line}")
         if breakdown and rank.counted_steps:
-            _show_breakdown(page, rank.counted_steps)
-    if checks := run.check_results:
+            show_breakdown(page, rank.counted_steps)
+    checks = [[result, check] for check, result in run.check_results.items()]
+    if checks:
         page.line()
-        page.table(["result", "check"], ([result, check] for check, result in checks.items()))
+        page.table(["result", "check"], checks)
+
+
+def _is_one_job(run: Run) -> bool:
+    """Other people's traces are taken for one job where each has a rank of its own."""
+    if run.run_id:
+        return True
+    numbers = {rank.rank for rank in run.ranks if rank.rank is not None}
+    return len(numbers) == len(run.ranks)
 
 
 def _show_files(page: Page, run: Run) -> None:
-    page.table(
-        ["rank", "steps", "kernels", "kernel ms", "completeness", "file"],
-        (
-            [
-                number(rank.rank),
-                compact(step.step for step in rank.steps) or "-",
-                number(rank.kernels),
-                milliseconds(rank.kernel_ns),
-                rank.completeness,
-                str(rank.source),
-            ]
-            for rank in run.ranks
-        ),
-    )
+    rows = [
+        [
+            number(rank.rank),
+            compact(step.step for step in rank.steps) or NO_FIGURE,
+            number(rank.kernels),
+            milliseconds(rank.kernel_ns),
+            rank.completeness,
+            str(rank.source),
+        ]
+        for rank in run.ranks
+    ]
+    page.table(["rank", "steps", "kernels", "kernel ms", "completeness", "file"], rows)
 
 
 def _show_overview(page: Page, run: Run) -> None:
@@ -102,74 +102,101 @@ def _show_overview(page: Page, run: Run) -> None:
     for rank in run.ranks:
         for step in rank.counted_steps:
             by_number.setdefault(step.step, []).append(step)
-
-    def spread(steps: list[Step], name: str, write: Callable[[float], str]) -> str:
-        values = sorted(getattr(step, name) for step in steps)
-        return " / ".join(write(values[index]) for index in (0, len(values) // 2, -1))
-
+    rows = [
+        [
+            str(step_number),
+            str(len(steps)),
+            _spread([step.kernels for step in steps], number),
+            _spread([step.kernel_ns for step in steps], milliseconds),
+            _spread([step.wall_ns for step in steps], milliseconds),
+        ]
+        for step_number, steps in sorted(by_number.items())
+    ]
     page.line("Least / median / most over the ranks:")
-    page.table(
-        ["step", "ranks", "kernels", "kernel ms", "wall ms"],
-        (
-            [str(key), str(len(steps)), spread(steps, "kernels", number)]
-            + [spread(steps, name, milliseconds) for name in ("kernel_ns", "wall_ns")]
-            for key, steps in sorted(by_number.items())
-        ),
-    )
+    page.table(["step", "ranks", "kernels", "kernel ms", "wall ms"], rows)
 
 
-def _show_breakdown(page: Page, steps: list[Step]) -> None:
-    wall_ns = sum(step.wall_ns or 0 for step in steps)
-    parts = sum((Counter(step.parts) for step in steps), Counter[str]())
-    page.line()
-    page.table(
-        ["ms a step", "share", "part"],
-        ([milliseconds(ns / len(steps)), f"{ns / wall_ns:.1%}", name] for name, ns in parts.most_common()),
-    )
-    if names := list(dict.fromkeys(name for step in steps for name in step.phases)):
-        host_ns, kernels, kernel_ns = (
-            [sum(getattr(step.phases.get(name), key, 0) for step in steps) / len(steps) for name in names]
-            for key in ("host_ns", "kernels", "kernel_ns")
+def _spread(figures: list[int | None], write: Callable[[float], str]) -> str:
+    known = [figure for figure in figures if figure is not None]
+    if not known:
+        return NO_FIGURE
+    return f"{write(min(known))} / {write(median_high(known))} / {write(max(known))}"
+
+
+def _title_of_rank(rank: Rank, run: Run) -> str:
+    facts = [rank.label, rank.host, rank.device]
+    # The label of a rank with no number is its file, and a run of one file has that as its title.
+    if rank.manifest is None and rank.rank is not None and str(rank.source) != run.path:
+        facts.append(str(rank.source))
+    return ", ".join(fact for fact in facts if fact)
+
+
+def _show_steps_of_rank(page: Page, rank: Rank, every_step: bool) -> None:
+    watched = [step for step in rank.steps if step.only_watched]
+    hidden: set[int] = set()
+    if not every_step:
+        hidden = {step.step for step in watched[:-_MOST_WATCHED_STEPS]}
+    if rank.steps:
+        rows = [_cells_of_step(step) for step in rank.steps if step.step not in hidden]
+        page.table(["step", "kernels", "kernel ms", "operators", "host ms", "wall ms", "completeness"], rows)
+    if watched:
+        median_ns = median(step.host_ns for step in watched)
+        slowest = max(watched, key=lambda step: step.host_ns)
+        page.line(
+            f"  {len(watched)} steps were only watched ({len(hidden)} not shown): "
+            f"median {milliseconds(median_ns)} ms, slowest {milliseconds(slowest.host_ns)} ms at step {slowest.step}."
         )
-        page.line()
-        columns = map(milliseconds, host_ns), map(number, kernels), map(milliseconds, kernel_ns), names
-        page.table(["host ms", "kernels", "kernel ms", "phase"], zip(*columns, strict=True))
-    if gaps := sorted(((gap, step.step) for step in steps for gap in step.gaps), key=lambda each: -each[0].duration_ns):
-        page.line()
-        page.table(
-            ["idle ms", "in step", "at ms", "the host was in"],
-            (
-                [milliseconds(gap.duration_ns), str(key), milliseconds(gap.offset_ns), gap.host or "untraced code"]
-                for gap, key in gaps[:5]
-            ),
-        )
+
+
+def _cells_of_step(step: Step) -> list[str]:
+    return [
+        str(step.step),
+        number(step.kernels),
+        milliseconds(step.kernel_ns),
+        number(step.operators),
+        milliseconds(step.host_ns),
+        milliseconds(step.wall_ns),
+        step.completeness,
+    ]
 
 
 def _footnotes(rank: Rank) -> list[str]:
-    lines = []
-    if rank.kernels is None:
-        lines.append("No counts." if rank.steps else "No data.")
-    elif rank.unit == "operators":
-        lines.append("No GPU activity, so operators stand in for kernels.")
-    else:
-        totals = f"{counted(rank.kernels, 'kernel')} in {milliseconds(rank.kernel_ns)} ms"
-        lines.append(f"{totals}, {rank.unassigned_kernels} of them in no step.")
+    lines = [_totals(rank)]
     if rank.summary_only:
         lines.append("It is a summary with no timestamps, so it has no steps.")
-    elif not rank.steps and not rank.manifest:
+    elif not rank.steps and rank.manifest is None:
         lines.append("It has no steps. If its ranges mark them under other names, give --step-pattern.")
-    for caveat in rank.all_caveats:
-        steps = [step.step for step in rank.steps if caveat in step.caveats]
-        where = f"Step {compact(steps)}: " if steps and caveat not in rank.caveats else ""
-        lines.append(f"{where}{caveat.reason}." if where else f"{caveat.reason[0].upper()}{caveat.reason[1:]}.")
-    if rank.manifest is None:
-        return lines
-    if rank.manifest.slow_steps:
-        lines.append(f"Slow step(s) that set off a capture: {compact(rank.manifest.slow_steps)}.")
-    times = rank.manifest.step_times
+    lines += [_caveat_line(caveat, rank) for caveat in rank.all_caveats]
+    if rank.manifest is not None:
+        lines += _footnotes_of_capture(rank.manifest)
+    return lines
+
+
+def _totals(rank: Rank) -> str:
+    if rank.kernels is None:
+        return "No counts." if rank.steps else "No data."
+    if rank.unit is Unit.OPERATORS:
+        return "No GPU activity, so operators stand in for kernels."
+    totals = f"{counted(rank.kernels, 'kernel')} in {milliseconds(rank.kernel_ns)} ms"
+    return f"{totals}, {rank.unassigned_kernels} of them in no step."
+
+
+def _caveat_line(caveat: Caveat, rank: Rank) -> str:
+    if caveat in rank.caveats:
+        return f"{capitalised(caveat.reason)}."
+    steps = [step.step for step in rank.steps if caveat in step.caveats]
+    return f"Step {compact(steps)}: {caveat.reason}."
+
+
+def _footnotes_of_capture(manifest: Manifest) -> list[str]:
+    """What set off the capture, and what it cost."""
+    lines = []
+    if manifest.slow_steps:
+        lines.append(f"Slow step(s) that set off a capture: {compact(manifest.slow_steps)}.")
+    times = manifest.step_times
     if times and times.during_ns:
-        medians = {"before": times.before_ns, "during": times.during_ns, "after": times.after_ns}
-        shown = ", ".join(f"{milliseconds(time_ns)} {when}" for when, time_ns in medians.items() if time_ns)
-        stall = rank.manifest.longest_stop_stall_ns or 0
-        lines.append(f"Median step in ms: {shown} the window. Saving stalled training for {stall / 1e9:.2f} s.")
+        medians_ns = {"before": times.before_ns, "during": times.during_ns, "after": times.after_ns}
+        medians = ", ".join(f"{milliseconds(time_ns)} {when}" for when, time_ns in medians_ns.items() if time_ns)
+        stall_ns = manifest.longest_stop_stall_ns or 0
+        lines.append(f"Median step in ms: {medians} the window. Saving stalled training for {stall_ns / 1e9:.2f} s.")
     return lines

@@ -4,25 +4,78 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, TypeVar
 
 from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
+from flagprof.analysis.diff.verdicts import Verdict
+from flagprof.enums import StrEnum
 from flagprof.errors import printable
+from flagprof.model.verdicts import CheckResult, Completeness
 
-_STYLES = {
-    "complete": "green",
-    "no_change": "green",
-    "improvement": "green",
-    "lossy": "bold red",
-    "regression": "bold red",
-    "failed": "bold red",
-    "unknown": "yellow",
-    "inconclusive": "yellow",
+NO_FIGURE = "-"
+"""What is shown for a figure that was not recorded."""
+
+_Item = TypeVar("_Item")
+
+
+class Style(StrEnum):
+    """How text is shown, in Rich's words."""
+
+    PLAIN = ""
+    BOLD = "bold"
+    DIM = "dim"
+    GOOD = "green"
+    BAD = "bold red"
+    DOUBTFUL = "yellow"
+
+
+_STYLE_OF_VERDICT: dict[str, Style] = {
+    Completeness.COMPLETE: Style.GOOD,
+    Completeness.LOSSY: Style.BAD,
+    Completeness.UNKNOWN: Style.DOUBTFUL,
+    Verdict.NO_CHANGE: Style.GOOD,
+    Verdict.IMPROVEMENT: Style.GOOD,
+    Verdict.REGRESSION: Style.BAD,
+    Verdict.INCONCLUSIVE: Style.DOUBTFUL,
+    CheckResult.FAILED: Style.BAD,
 }
 _NOISE_IN_NAMES = re.compile(r"^void |\(anonymous namespace\)::|\bat::native::|\bat::cuda::|\bc10::|\bstd::")
-_NUMBER = re.compile(r"[-+\d,./%> ]*")
+_FIGURES = re.compile(r"[-+\d,./%> ]*")
+_WIDTH_OF_A_LOG = 160
+_COLUMN_GAP = "  "
+_LEAST_ROOM_FOR_NAMES = 40
+_ELLIPSIS = "..."
+
+
+class Table(NamedTuple):
+    """A table as text, which a terminal, Markdown and the report each lay out in their own way."""
+
+    header: list[str]
+    rows: list[list[str]]
+
+
+@dataclass
+class _Column:
+    width: int
+    holds_figures: bool
+    room: int | None = None
+    """Set on the last column, whose names are shortened to this length and are not padded."""
+
+    @classmethod
+    def of(cls, heading: str, *cells: str) -> _Column:
+        return cls(max(map(cell_len, (heading, *cells))), all(_FIGURES.fullmatch(cell) for cell in cells))
+
+    def lay_out(self, cell: str) -> str:
+        padding = " " * (self.width - cell_len(cell))
+        if self.holds_figures:
+            return padding + cell
+        if self.room is not None:
+            return shorten(cell, self.room)
+        return cell + padding
 
 
 class Page:
@@ -30,25 +83,27 @@ class Page:
 
     def __init__(self) -> None:
         self._console = Console(highlight=False, soft_wrap=True)
-        self.width = self._console.width if self._console.is_terminal else 160
+        self.width = self._console.width if self._console.is_terminal else _WIDTH_OF_A_LOG
 
-    def line(self, text: str = "", style: str = "") -> None:
-        self._console.print(Text(printable(text), style=_STYLES.get(style, style)))
+    def line(self, text: str = "", style: str = Style.PLAIN) -> None:
+        """`style` is a `Style`, or a verdict whose colour the line takes."""
+        self._console.print(Text(printable(text), style=str(_STYLE_OF_VERDICT.get(style, style))))
 
     def table(self, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-        """Numbers go to the right. A last column of names is shortened to fit."""
+        """Figures go to the right, and verdicts get their colour. A last column of names is shortened to fit."""
         body = [[printable(cell) for cell in row] for row in rows]
-        columns = list(zip(header, *body, strict=True))
-        widths = [max(map(cell_len, column)) for column in columns]
-        numeric = [all(_NUMBER.fullmatch(cell) for cell in column[1:]) for column in columns]
-        room = max(self.width - sum(widths[:-1]) - 2 * len(widths), 40)
+        columns = [_Column.of(*cells) for cells in zip(header, *body, strict=True)]
+        *others, last = columns
+        taken = sum(column.width for column in others) + len(_COLUMN_GAP) * len(columns)
+        last.room = max(self.width - taken, _LEAST_ROOM_FOR_NAMES)
+
         text = Text()
-        for index, row in enumerate([list(header), *body]):
-            for position, (cell, width, right) in enumerate(zip(row, widths, numeric, strict=True)):
-                last = position == len(row) - 1
-                padding = " " * (width - cell_len(cell))
-                shown = padding + cell if right else shorten(cell, room) if last else cell + padding
-                text.append("  " + shown, "dim" if index == 0 else _STYLES.get(cell, ""))
+        for column, heading in zip(columns, header, strict=True):
+            text.append(_COLUMN_GAP + column.lay_out(heading), Style.DIM.value)
+        text.append("\n")
+        for row in body:
+            for column, cell in zip(columns, row, strict=True):
+                text.append(_COLUMN_GAP + column.lay_out(cell), _STYLE_OF_VERDICT.get(cell, Style.PLAIN).value)
             text.append("\n")
         self._console.print(text, end="")
 
@@ -57,20 +112,47 @@ def shorten(name: str, room: int) -> str:
     """Drop the namespaces that every kernel has, and then the middle. `--json` has the whole name."""
     if len(name) > room:
         name = _NOISE_IN_NAMES.sub("", name)
+    if len(name) <= room:
+        return name
     tail = room // 5
-    return name if len(name) <= room else f"{name[: room - tail - 3]}...{name[-tail:]}"
+    head = room - tail - len(_ELLIPSIS)
+    return name[:head] + _ELLIPSIS + name[-tail:]
 
 
 def milliseconds(nanoseconds: float | None, sign: str = "") -> str:
+    """A short time gets more decimals. With `sign` as "+", a positive time has its sign too."""
     if nanoseconds is None:
-        return "-"
-    digits = 4 if 0 < abs(nanoseconds) < 1e4 else 3 if 0 < abs(nanoseconds) < 1e6 else 2
-    return f"{nanoseconds / 1e6:{sign},.{digits}f}"
+        return NO_FIGURE
+    if nanoseconds == 0 or abs(nanoseconds) >= 1_000_000:
+        decimals = 2
+    elif abs(nanoseconds) >= 10_000:
+        decimals = 3
+    else:
+        decimals = 4
+    return f"{nanoseconds / 1e6:{sign},.{decimals}f}"
 
 
 def number(value: float | None, sign: str = "") -> str:
-    return "-" if value is None else f"{value:{sign}.2f}".rstrip("0").rstrip(".")
+    """A count or a mean of counts, with at most two decimals."""
+    if value is None:
+        return NO_FIGURE
+    return f"{value:{sign}.2f}".rstrip("0").rstrip(".")
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'' if count == 1 else 's'}"
+    """As in "1 step" and "2 steps"."""
+    if count == 1:
+        return f"1 {noun}"
+    return f"{count} {noun}s"
+
+
+def capitalised(sentence: str) -> str:
+    """Unlike `str.capitalize`, this keeps the case of the names in the sentence."""
+    return sentence[:1].upper() + sentence[1:]
+
+
+def first(items: list[_Item], top: int) -> list[_Item]:
+    """The items that `--top` shows. 0 stands for all."""
+    if top == 0:
+        return items
+    return items[:top]

@@ -3,7 +3,8 @@ from pathlib import Path
 import pytest
 
 import false_alarms
-from flagprof.analysis.statistics import judge, student
+from flagprof.analysis.diff.verdicts import judge
+from flagprof.analysis.statistics import student
 from support import FLAGPROF, assert_refused, start
 from synthetic import steady
 
@@ -15,6 +16,7 @@ def diff(cli, base, new):
 
 
 def verdicts(result):
+    """The overall verdict, and then those of the kernels, their time and the wall time."""
     return [result["verdict"], *(result["metrics"][name]["verdict"] for name in ("kernels", "kernel_ns", "wall_ns"))]
 
 
@@ -64,14 +66,16 @@ def test_lost_kernels_are_no_speed_up(cli):
 
 
 def test_one_step_gives_the_times_no_verdict(cli):
-    assert verdicts(diff(cli, steady(steps=1), steady(steps=1, wall=2000)))[2:] == ["inconclusive"] * 2
+    metrics = diff(cli, steady(steps=1), steady(steps=1, wall=2000))["metrics"]
+    assert metrics["kernel_ns"]["verdict"] == metrics["wall_ns"]["verdict"] == "inconclusive"
 
 
 def test_like_ranks_are_paired_and_one_stage_is_not_diluted(cli):
     for rank in range(4):
         steady(BASE * (rank + 1), rank=rank).write(f"base/{rank}.json")
-        if rank < 3:
-            steady(BASE * (rank + 1) + (("extra", 0.001),) * (rank == 2), rank=rank).write(f"new/{rank}.json")
+    steady(BASE, rank=0).write("new/0.json")
+    steady(BASE * 2, rank=1).write("new/1.json")
+    steady((*BASE * 3, ("extra", 0.001)), rank=2).write("new/2.json")
     result = cli("diff", "base", "new", "--json")
     assert (result.json["ranks"], result.json["verdict"]) == ([0, 1, 2], "regression")
     assert "regression on rank(s) 2 alone" in result.stderr

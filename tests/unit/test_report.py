@@ -38,18 +38,21 @@ def large_job(names, watched, captured=4, late=777):
     def steps(wait_ns):
         made = [Step(n, 100 * MS + n, before_ns=MS + n) for n in range(watched + captured)]
         for step in made[watched:]:
-            step.wall_ns, step.kernels, step.kernel_ns = step.host_ns, len(names), 50 * MS
-            step.parts, step.collective_ns = {"gemm": 50 * MS, "idle": step.host_ns - 50 * MS}, wait_ns
+            step.wall_ns = step.host_ns
+            step.kernels = len(names)
+            step.kernel_ns = 50 * MS
+            step.parts = {"gemm": 50 * MS, "idle": step.host_ns - 50 * MS}
+            step.collective_ns = wait_ns
+            step.input_ns = 0
         made[-1].usage = usage
         return made
 
     usual = steps(40 * MS)
-    ranks = [
-        Rank(Source(f"rank-{n}"), rank=n, kernels=1, names=names, steps=steps(5 * MS) if n == late else usual)
-        for n in range(1024)
-    ]
+    ranks = [Rank(Source(f"rank-{n}"), rank=n, kernels=1, names=names, steps=usual) for n in range(1024)]
+    ranks[late].steps = steps(5 * MS)
     for rank in ranks:
-        rank.warnings, rank.manifest = [f"trouble {rank.rank} " * 200], manifest(coordinates={"pipeline": 0})
+        rank.warnings = [f"trouble {rank.rank} " * 200]
+        rank.manifest = manifest(coordinates={"pipeline": 0})
     return Run("job", ranks)
 
 
@@ -124,7 +127,7 @@ def test_a_job_that_was_only_watched():
 
 def test_one_late_rank_in_1024_stays_in_sight():
     first, *_ = heat.maps(Side.of("", large_job(["gemm"], watched=0), ()))
-    hot = {cell.tip.split(",")[0] for _, cells in first.rows for cell in cells if cell.shade}
+    hot = {cell.tip.split(",")[0] for row in first.rows for cell in row.cells if cell.shade}
     assert (first.title, len(first.rows), hot) == ("In collectives", 64, {"rank 777"})
 
 
@@ -137,7 +140,7 @@ def test_a_pipeline_stage_that_waits_less_is_not_late():
 
     maps = heat.maps(Side.of("", Run("job", [rank(n, n // 2) for n in range(4)]), ()))
     (waits,) = (each for each in maps if each.title == "In collectives")
-    assert {cell.shade for _, cells in waits.rows for cell in cells} == {0}
+    assert {cell.shade for row in waits.rows for cell in row.cells} == {0}
 
 
 def test_a_diff_of_1024_ranks_stays_under_10_mb():

@@ -2,30 +2,38 @@
 
 from __future__ import annotations
 
-import re
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
-from flagprof.analysis.diff.pairing import Pairing, Side
-from flagprof.model.summary import Rank, Step
+from flagprof.analysis.diff.names import CommonNames
+from flagprof.analysis.diff.pairing import Pairing, Sample, Side
+from flagprof.enums import StrEnum
+from flagprof.model.summary import Rank, Step, Unit
 
-Rows = Callable[[Rank, Step], Iterable[tuple[str, int, int]]]
-"""A step's names, each with its calls and its time."""
+_DIGITS = 6
+"""Means are rounded to so many decimals, so that equal ones compare as equal however they were added up."""
 
-_GENERATED = re.compile(r"(^triton_\w*?)(?:_\d+)*(?:_(?:\d+(?:de?|c)?)+)?$")
-_DECORATION = re.compile(r"(?: \[clone [^\]]*\]|\.kd)$|(?<=_GLOBAL__N_)_\w{8}_\d+|\b0x[0-9a-f]+\b")
-_SPELLING = re.compile(
-    r"T\d+|void|int|unsigned|long|bool|true|false|const|lambda|instance|operator|anonymous|namespace|unnamed"
-)
+_Entry = tuple[str, int, int]
+"""A name, its calls and its time. It is a plain tuple, as a large job has millions."""
+_EntriesOfStep = Callable[[Rank, Step], Iterable[_Entry]]
 
 
 @dataclass
 class Part:
+    """One part of a step's wall time, as a mean for a step."""
+
     part: str
     base_ns: float
     new_ns: float
     delta_ns: int
+
+
+class Status(StrEnum):
+    ADDED = "added"
+    GONE = "gone"
+    CHANGED = "changed"
+    """It is on both sides, with other calls or another time."""
 
 
 @dataclass
@@ -33,96 +41,143 @@ class Change:
     """One kernel, operator or phase, in calls and time per step."""
 
     name: str
-    status: str
-    """`added`, `gone`, or `changed` in calls or time."""
+    status: Status
     base_calls: float
     new_calls: float
     base_ns: float
     new_ns: float
 
+    @property
+    def delta_ns(self) -> float:
+        return self.new_ns - self.base_ns
 
-def breakdown(pairing: Pairing, wall_delta: float) -> list[Part]:
-    """Largest first. The deltas are whole nanoseconds, and add up to the rounded `wall_delta` exactly."""
-    found = compare(pairing, lambda _, step: ((name, 0, ns) for name, ns in step.parts.items()), keep_equal=True)
-    parts = [Part(each.name, each.base_ns, each.new_ns, round(each.new_ns - each.base_ns)) for each in found]
+
+@dataclass(slots=True)
+class _Amount:
+    calls: float = 0
+    time_ns: float = 0
+
+
+def breakdown(pairing: Pairing, wall_delta: float | None) -> list[Part]:
+    """The parts, largest change first. Their deltas are whole nanoseconds that add up to the rounded `wall_delta`."""
+    if wall_delta is None:
+        return []
+    parts = [
+        Part(change.name, change.base_ns, change.new_ns, round(change.delta_ns))
+        for change in _compare(pairing, _part_entries)
+    ]
     if parts:
-        parts[0].delta_ns += round(wall_delta) - sum(part.delta_ns for part in parts)
+        rounding_error = round(wall_delta) - sum(part.delta_ns for part in parts)
+        parts[0].delta_ns += rounding_error
     return parts
 
 
 def of_usage(pairing: Pairing, same_profiler: bool) -> list[Change]:
-    """Kernels, or operators where there is no GPU."""
-    keys: dict[str, str] = {}
-    first_names: dict[object, str] = {}
+    """The kernels that changed, or the operators where there is no GPU."""
+    common_names = CommonNames(same_profiler)
 
-    def rows(rank: Rank, step: Step) -> Iterable[tuple[str, int, int]]:
-        for index, calls, time_ns in zip(step.usage.name, step.usage.calls, step.usage.time_ns, strict=True):
-            if (name := rank.names[index]) not in keys:
-                plain = _GENERATED.sub(r"\1", _DECORATION.sub("", name))
-                keys[name] = first_names.setdefault(plain if same_profiler else _identifiers(plain), plain)
-            yield keys[name], calls, time_ns
+    def entries(rank: Rank, step: Step) -> Iterable[_Entry]:
+        names = [common_names[rank.names[index]] for index in step.usage.name]
+        return zip(names, step.usage.calls, step.usage.time_ns, strict=True)
 
-    return compare(pairing, rows)
+    return _unequal(_compare(pairing, entries))
 
 
 def of_phases(pairing: Pairing) -> list[Change]:
-    """By kernel time, or by time on the host where there is no GPU."""
-
-    def rows(rank: Rank, step: Step) -> Iterable[tuple[str, int, int]]:
-        for name, phase in step.phases.items():
-            yield name, phase.kernels, phase.kernel_ns if rank.unit == "kernels" else phase.host_ns
-
-    return [change for change in compare(pairing, rows) if change.status == "changed"]
+    """The phases of both sides that changed, by kernel time, or by time on the host where there is no GPU."""
+    changes = _unequal(_compare(pairing, _phase_entries))
+    return [change for change in changes if change.status is Status.CHANGED]
 
 
 def of_operators(pairing: Pairing) -> list[Change]:
-    """Kernels by the operator that launched them, which is the same on every vendor's GPU."""
+    """The kernels that changed, by the operator that launched them, which is the same on every vendor's GPU."""
+    compared = pairing.base.steps + pairing.new.steps
+    if not all(rank.launched for rank, _ in compared):
+        return []
+    if not pairing.by_step:
+        return _unequal(_compare(pairing, _operator_entries_of_recording))
 
-    def rows(rank: Rank, step: Step) -> Iterable[tuple[str, int, int]]:
+    # Ranges that share a step number share one entry in `Rank.launched`, so only the first of them counts it.
+    first_with_number: dict[tuple[int, int], Step] = {}
+    for rank, step in compared:
+        first_with_number.setdefault((id(rank), step.step), step)
+
+    def entries(rank: Rank, step: Step) -> Iterator[_Entry]:
+        if step is not first_with_number[id(rank), step.step]:
+            return
         for launched in rank.launched:
-            if not pairing.by_step:
-                yield from ((rank.names[launched.operator], *counted) for counted in launched.steps.values())
-            elif step.step in launched.steps and step is first_of_number[id(rank), step.step]:
-                yield rank.names[launched.operator], *launched.steps[step.step]
+            if step.step in launched.steps:
+                calls, time_ns = launched.steps[step.step]
+                yield rank.names[launched.operator], calls, time_ns
 
-    # Ranges that share a number share one entry, which must count once.
-    samples = [sample for run in pairing.base + pairing.new for sample in run]
-    first_of_number = {(id(rank), step.step): step for sample in samples for rank, step in reversed(sample.steps)}
-    everywhere = all(rank.launched for run in pairing.base + pairing.new for each in run for rank, _ in each.steps)
-    return compare(pairing, rows) if everywhere else []
+    return _unequal(_compare(pairing, entries))
 
 
-def compare(pairing: Pairing, rows: Rows, keep_equal: bool = False) -> list[Change]:
-    base, new = _per_step(pairing.base, rows), _per_step(pairing.new, rows)
-    changes = []
-    for name in {**base, **new}:
-        status = "added" if name not in base else "gone" if name not in new else "changed"
-        (base_calls, base_ns), (new_calls, new_ns) = (
-            [round(x, 6) for x in each.get(name, (0, 0))] for each in (base, new)
-        )
-        if keep_equal or (base_calls, base_ns) != (new_calls, new_ns):
-            changes.append(Change(name, status, base_calls, new_calls, base_ns, new_ns))
-    return sorted(changes, key=lambda change: (-abs(change.new_ns - change.base_ns), change.name))
+def _part_entries(_rank: Rank, step: Step) -> Iterator[_Entry]:
+    for name, time_ns in step.parts.items():
+        yield name, 0, time_ns
 
 
-def _per_step(side: Side, rows: Rows) -> dict[str, list[float]]:
-    """Mean calls and time a step for each name, weighting runs alike and ranks alike."""
-    means: defaultdict[str, list[float]] = defaultdict(lambda: [0.0, 0.0])
-    for run in side:
-        for sample in run:
-            calls: Counter[str] = Counter()
-            times: Counter[str] = Counter()
-            for rank, step in sample.steps:
-                for name, count, time_ns in rows(rank, step):
-                    calls[name] += count
-                    times[name] += time_ns
-            weight = len(side) * len(run) * len(sample.steps)
-            for name in calls:
-                means[name][0] += calls[name] / weight
-                means[name][1] += times[name] / weight
+def _phase_entries(rank: Rank, step: Step) -> Iterator[_Entry]:
+    for name, phase in step.phases.items():
+        time_ns = phase.kernel_ns if rank.unit is Unit.KERNELS else phase.host_ns
+        yield name, phase.kernels, time_ns
+
+
+def _operator_entries_of_recording(rank: Rank, _step: Step) -> Iterator[_Entry]:
+    for launched in rank.launched:
+        for calls, time_ns in launched.steps.values():
+            yield rank.names[launched.operator], calls, time_ns
+
+
+def _unequal(changes: list[Change]) -> list[Change]:
+    return [change for change in changes if change.base_calls != change.new_calls or change.base_ns != change.new_ns]
+
+
+def _compare(pairing: Pairing, entries_of: _EntriesOfStep) -> list[Change]:
+    """Every name of either side, changed or not, with the largest change in time first."""
+    base = _means_per_step(pairing.base, entries_of)
+    new = _means_per_step(pairing.new, entries_of)
+    changes = [_change(name, base.get(name), new.get(name)) for name in base | new]
+    return sorted(changes, key=lambda change: (-abs(change.delta_ns), change.name))
+
+
+def _change(name: str, base: _Amount | None, new: _Amount | None) -> Change:
+    status = Status.CHANGED
+    if base is None:
+        status = Status.ADDED
+        base = _Amount()
+    if new is None:
+        status = Status.GONE
+        new = _Amount()
+    return Change(
+        name,
+        status,
+        base_calls=round(base.calls, _DIGITS),
+        new_calls=round(new.calls, _DIGITS),
+        base_ns=round(base.time_ns, _DIGITS),
+        new_ns=round(new.time_ns, _DIGITS),
+    )
+
+
+def _means_per_step(side: Side, entries_of: _EntriesOfStep) -> dict[str, _Amount]:
+    """Each name's mean for a step. All runs weigh the same, and so do all ranks of a run."""
+    means: defaultdict[str, _Amount] = defaultdict(_Amount)
+    for samples in side.samples:
+        for sample in samples:
+            divisor = len(side.samples) * len(samples) * len(sample)
+            for name, total in _totals(sample, entries_of).items():
+                mean = means[name]
+                mean.calls += total.calls / divisor
+                mean.time_ns += total.time_ns / divisor
     return means
 
 
-def _identifiers(name: str) -> frozenset[str]:
-    """Profilers spell a C++ name differently, but mention the same things."""
-    return frozenset(word for word in re.findall(r"\b[A-Za-z_]\w*", name) if not _SPELLING.fullmatch(word))
+def _totals(sample: Sample, entries_of: _EntriesOfStep) -> dict[str, _Amount]:
+    totals: defaultdict[str, _Amount] = defaultdict(_Amount)
+    for rank, step in sample:
+        for name, calls, time_ns in entries_of(rank, step):
+            total = totals[name]
+            total.calls += calls
+            total.time_ns += time_ns
+    return totals

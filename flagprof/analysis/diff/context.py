@@ -5,75 +5,88 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 
+from flagprof.enums import StrEnum
 from flagprof.masking import is_plainly_harmless
-from flagprof.model.summary import Rank
+from flagprof.model.summary import STEPS_FROM_TRACE, Rank
 
-_WHY_IT_MATTERS = {
-    "device": "ran on different devices",
-    "world_size": "have different world sizes",
-    "step_source": "mark their steps differently, so a step may not cover the same work",
-    "step_marker": "mark their steps with different ranges, so a step may not cover the same work",
-    "format": "were recorded by different profilers, whose overheads differ",
-    "shapes": "differ in recording operators and their shapes, which slows the host",
-    "operators": "differ in recording operators, which slows the host",
-    "callstack": "differ in recording call stacks, which slows the host",
+
+class Fact(StrEnum):
+    """Something about a recording that must be the same on both sides for a fair comparison."""
+
+    DEVICE = "device"
+    WORLD_SIZE = "world_size"
+    STEP_SOURCE = "step_source"
+    STEP_MARKER = "step_marker"
+    FORMAT = "format"
+    SHAPES = "shapes"
+    OPERATORS = "operators"
+    CALLSTACK = "callstack"
+
+
+_WHY_IT_MATTERS: dict[str, str] = {
+    Fact.DEVICE: "ran on different devices",
+    Fact.WORLD_SIZE: "have different world sizes",
+    Fact.STEP_SOURCE: "mark their steps differently, so a step may not cover the same work",
+    Fact.STEP_MARKER: "mark their steps with different ranges, so a step may not cover the same work",
+    Fact.FORMAT: "were recorded by different profilers, whose overheads differ",
+    Fact.SHAPES: "differ in recording operators and their shapes, which slows the host",
+    Fact.OPERATORS: "differ in recording operators, which slows the host",
+    Fact.CALLSTACK: "differ in recording call stacks, which slows the host",
 }
 _NOT_SHOWN = "(not shown)"
 _PLAIN_NAME = re.compile(r"[-+]*[a-z](?:[a-z_.-]|[A-Z][a-z]{2}|\d{1,3}(?![a-z\d]))*")
-"""A secret that has a `=` or begins with `--` is taken for a name too."""
+"""The argument names that may be shown. Not all may: a secret that has a `=` or begins with `--` passes for a name."""
 _VERSION = re.compile(
-    r"\d{1,4}(?:\.\d{1,5})+(?:\.?(?:a|b|rc|dev|post)\d*)*(?:\+(?:cpu|cu|rocm|das|dtk|git)?[\da-f.]{0,12})?"
+    r"""
+    \d{1,4}(?:\.\d{1,5})+                               # The release, as in 2.7.1.
+    (?:\.?(?:a|b|rc|dev|post)\d*)*                      # Its stage, as in rc1.
+    (?:\+(?:cpu|cu|rocm|das|dtk|git)?[\da-f.]{0,12})?   # The build, as in +cu126.
+    """,
+    re.VERBOSE,
 )
+_FLAG = re.compile(r"(?P<name>--[^=]+)(?:=(?P<value>.*))?", re.DOTALL)
+_HYDRA_OVERRIDE = re.compile(r"(?P<name>[+\w.]+)=(?P<value>[^=].*)", re.DOTALL)
+_PROGRAM = "program"
+"""The name of the words of a command that come before its first flag."""
+_TORCH_FORMAT = "kineto"
+_HIP_FORMAT_PREFIXES = ("hip", "roc")
+_HIP_DEVICE_OR_VERSION = re.compile("AMD|Instinct|DCU|gfx|hip_")
 
 
 @dataclass
 class Difference:
     name: str
+    """A `Fact`, a package that has a version, or an argument of the trainer."""
     base: str | None
     new: str | None
 
     def fit_to_share(self) -> Difference:
         """A trainer's argument may be a secret under any name, so only plainly harmless values are kept."""
-        if self.name in _WHY_IT_MATTERS or (self.base and self.new and _are_versions(self.base, self.new)):
+        if self.name in _WHY_IT_MATTERS or (_is_version(self.base) and _is_version(self.new)):
             return self
-        base, new = (
-            value if value is None or is_plainly_harmless(self.name, value) else _NOT_SHOWN
-            for value in (self.base, self.new)
-        )
-        return Difference(self.name if _PLAIN_NAME.fullmatch(self.name) else _NOT_SHOWN, base, new)
+        name = self.name if _PLAIN_NAME.fullmatch(self.name) else _NOT_SHOWN
+        return Difference(name, self._shown(self.base), self._shown(self.new))
+
+    def _shown(self, value: str | None) -> str | None:
+        if value is None or is_plainly_harmless(self.name, value):
+            return value
+        return _NOT_SHOWN
 
 
-def _are_versions(*values: str) -> bool:
-    return all(_VERSION.fullmatch(value) for value in values)
+def _is_version(value: str | None) -> bool:
+    return value is not None and _VERSION.fullmatch(value) is not None
 
 
 def differences(base: Rank, new: Rank) -> list[Difference]:
     """What is known of both and differs. A flag on one side only has the other as None."""
-    before, after = _facts(base), _facts(new)
-    if "shapes" in before and "shapes" in after:  # Else whether there are operators is the only sign of it.
-        before.pop("operators", None)
-    found = [
-        Difference(name, before[name], after[name]) for name in before if after.get(name, before[name]) != before[name]
-    ]
+    found = _differing_facts(_facts(base), _facts(new))
     if base.manifest and new.manifest:
-        before, after = _arguments(base.manifest.command), _arguments(new.manifest.command)
-        names = [name for name in {**before, **after} if before.get(name) != after.get(name)]
-        found += [Difference(name, before.get(name), after.get(name)) for name in names]
+        found += _differing_arguments(_arguments(base.manifest.command), _arguments(new.manifest.command))
     return found
 
 
-def same_vendor(base: Rank, new: Rank) -> bool:
-    """Kernels' names mean nothing across vendors."""
-    on_hip = {
-        rank.format.startswith(("hip", "roc"))
-        or bool(re.search("AMD|Instinct|DCU|gfx|hip_", f"{rank.device}{rank.versions}"))
-        for rank in (base, new)
-        if rank.format
-    }
-    return len(on_hip) < 2
-
-
 def comparability(found: list[Difference]) -> list[str]:
+    """A warning for each difference that makes the comparison unfair."""
     return [
         f"The runs may not be comparable: they {_WHY_IT_MATTERS[each.name]} ({each.base} and {each.new})."
         for each in found
@@ -81,22 +94,58 @@ def comparability(found: list[Difference]) -> list[str]:
     ]
 
 
+def same_vendor(base: Rank, new: Rank) -> bool:
+    """Kernels' names mean nothing across vendors. A rank of no known format is taken to match."""
+    if not base.format or not new.format:
+        return True
+    return _ran_on_hip(base) == _ran_on_hip(new)
+
+
+def _ran_on_hip(rank: Rank) -> bool:
+    if rank.format and rank.format.startswith(_HIP_FORMAT_PREFIXES):
+        return True
+    return _HIP_DEVICE_OR_VERSION.search(f"{rank.device}{rank.versions}") is not None
+
+
+def _differing_facts(base: dict[str, str], new: dict[str, str]) -> list[Difference]:
+    names = [name for name in base if name in new and base[name] != new[name]]
+    # Whether there are operators is a sign of the shapes setting, and is only needed where that is not known.
+    if Fact.SHAPES in base and Fact.SHAPES in new:
+        names = [name for name in names if name != Fact.OPERATORS]
+    return [Difference(name, base[name], new[name]) for name in names]
+
+
+def _differing_arguments(base: dict[str, str], new: dict[str, str]) -> list[Difference]:
+    return [Difference(name, base.get(name), new.get(name)) for name in base | new if base.get(name) != new.get(name)]
+
+
 def _facts(rank: Rank) -> dict[str, str]:
-    facts = {name: getattr(rank, name) for name in ("device", "world_size", "step_source", "step_marker", "format")}
-    facts |= rank.settings | rank.versions
-    if rank.format == "kineto" and rank.kernels and rank.step_source != "trace":
-        facts["operators"] = any(step.operators for step in rank.steps)
+    """What is known of a rank's recording, settings and versions."""
+    facts: dict[str, object] = {
+        Fact.DEVICE: rank.device,
+        Fact.WORLD_SIZE: rank.world_size,
+        Fact.STEP_SOURCE: rank.step_source,
+        Fact.STEP_MARKER: rank.step_marker,
+        Fact.FORMAT: rank.format,
+        **rank.settings,
+        **rank.versions,
+    }
+    if rank.format == _TORCH_FORMAT and rank.kernels and rank.step_source != STEPS_FROM_TRACE:
+        facts[Fact.OPERATORS] = any(step.operators for step in rank.steps)
     return {name: str(value) for name, value in facts.items() if value is not None}
 
 
 def _arguments(command: list[str]) -> dict[str, str]:
-    """A command line as `--flag` or Hydra key to value."""
-    words: dict[str, list[str]] = {"program": []}
-    current = "program"
+    """The value of each `--flag` and Hydra key of a command line. A flag with no value is "on"."""
+    name = _PROGRAM
+    values: dict[str, list[str]] = {name: []}
     for word in command:
-        if match := re.fullmatch(r"(--[^=]+)(?:=(.*))?|([+\w.]+)=([^=].*)", word, re.S):
-            current, value = match[1] or match[3], match[2] or match[4]
-            words[current] = [value] if value else []
-        else:
-            words[current].append(word)
-    return {name: " ".join(values) or "on" for name, values in words.items()}
+        match = _FLAG.fullmatch(word) or _HYDRA_OVERRIDE.fullmatch(word)
+        if match is None:
+            values[name].append(word)
+            continue
+        name = match["name"]
+        values[name] = []
+        if match["value"]:
+            values[name].append(match["value"])
+    return {name: " ".join(words) or "on" for name, words in values.items()}

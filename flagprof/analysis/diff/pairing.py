@@ -2,30 +2,58 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, replace
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import NamedTuple
 
+from flagprof.analysis.diff import runtime_copies
+from flagprof.analysis.diff.verdicts import SideName
 from flagprof.config.selection import compact
+from flagprof.enums import StrEnum
 from flagprof.errors import FlagprofError
-from flagprof.model.summary import Rank, Run, Source, Step, Usage
-from flagprof.model.verdicts import Caveat
+from flagprof.model.summary import Rank, Run, Source, Step, Unit
 
-_RUNTIME_COPY = "__amd_rocclr_"
-"""The ROCm runtime's own copy and fill kernels, which some profilers list as kernels and others as copies."""
+
+class RankStep(NamedTuple):
+    """A step, with the summary that it came from."""
+
+    rank: Rank
+    step: Step
+
+
+Sample = list[RankStep]
+"""The compared steps of one rank of one run. They may come from several files or attempts."""
 
 
 @dataclass
-class Sample:
-    """One rank of one run: its steps, each with the summary that it came from."""
+class Side:
+    """The base or the new side of a diff."""
 
-    steps: list[tuple[Rank, Step]] = field(default_factory=list)
+    name: SideName
+    runs: list[Run]
+    """The runs as they were given. Several are repeats of one job."""
+    samples: list[list[Sample]]
+    """For each run, one sample for each rank."""
 
     @property
-    def caveats(self) -> list[Caveat]:
-        return [caveat for _, step in self.steps for caveat in step.caveats]
+    def steps(self) -> list[RankStep]:
+        """Every compared step, of all runs and ranks."""
+        return [step for run in self.samples for sample in run for step in sample]
 
+    @property
+    def step_count(self) -> int:
+        """The compared steps of all runs. Each run counts those of the rank that has the most."""
+        return sum(max(len(sample) for sample in run) for run in self.samples)
 
-Side = list[list[Sample]]
-"""For each run, one sample for each rank."""
+    @property
+    def first_rank(self) -> Rank:
+        """The rank whose settings, versions and device stand for the side's."""
+        first_sample = self.samples[0][0]
+        return first_sample[0].rank
+
+    def only_rank(self, position: int) -> Side:
+        """This side with one rank, given by its position in `Pairing.ranks`."""
+        return Side(self.name, self.runs, [[run[position]] for run in self.samples])
 
 
 @dataclass
@@ -35,115 +63,144 @@ class Pairing:
     ranks: list[int | None]
     """The ranks that both sides have, in the samples' order. Empty where they share none."""
     by_step: bool
+    """False where some trace marks no steps, so that each whole recording stands as one step."""
     warnings: list[str]
+
+    @property
+    def sides(self) -> tuple[Side, Side]:
+        return self.base, self.new
+
+
+class _Omission(StrEnum):
+    """Why a step is left out, in the words of the warning."""
+
+    EMPTY = "with no work"
+    UNCOUNTED = "with no counts"
+    SUPERSEDED = "of an earlier attempt"
 
 
 def pair(base: list[Run], new: list[Run]) -> Pairing:
+    runs = [*base, *new]
     warnings: list[str] = []
-    for run in (*base, *new):
-        if not run.has_data:
-            causes = [warning for rank in run.ranks for warning in rank.warnings]
-            raise FlagprofError(f"{run.path} has no counts to compare. {causes[0] if causes else ''}".strip())
+    for run in runs:
+        _require_counts(run)
         warnings += check_one_job(run)
-    ranks = [rank for run in (*base, *new) for rank in run.ranks]
-    if len({rank.format for rank in ranks} - {None}) > 1 and any(
-        name.startswith(_RUNTIME_COPY) for rank in ranks for name in rank.names
-    ):
-        base, new = (
-            [replace(run, ranks=list(map(_without_copies, run.ranks))) for run in side] for side in (base, new)
-        )
-        warnings.append(
-            f"The {_RUNTIME_COPY}* copy and fill kernels are left out, as not every profiler counts them as kernels."
-        )
-    by_step = all(any(rank.counted_steps for rank in run.ranks) for run in (*base, *new))
+    if runtime_copies.may_be_counted_unevenly(runs):
+        runs = [runtime_copies.leave_out(run) for run in runs]
+        warnings.append(runtime_copies.LEFT_OUT)
+    by_step = all(any(rank.counted_steps for rank in run.ranks) for run in runs)
     if not by_step:
         warnings.append(
             "Not every trace marks steps, so whole recordings are compared, and they may cover different work. "
             "If the steps have other names, give --step-pattern."
         )
-    samples = [_samples(run, by_step, warnings) for run in (*base, *new)]
-    everyone = {rank for each in samples for rank in each}
-    shared = sorted(everyone.intersection(*samples), key=lambda rank: -1 if rank is None else rank)
-    left_out = [rank for rank in everyone.difference(shared) if rank is not None]
-    if not shared and len(left_out) > 1 and base[0].path != new[0].path:
-        warnings.append("The two sides have no rank in common, so unlike ranks are compared.")
-    elif shared and left_out:
-        warnings.append(f"Rank(s) {compact(left_out)} are not on both sides, and are left out.")
-    chosen = [[each[rank] for rank in shared] or list(each.values()) for each in samples]
-    return Pairing(chosen[: len(base)], chosen[len(base) :], shared, by_step, warnings)
 
-
-def check_one_job(run: Run) -> list[str]:
-    """A folder of anyone's traces may hold several jobs, whose mean would describe none of them."""
-    seen: dict[tuple[int | None, int | None], Source] = {}
-    for rank in () if run.run_id or any(rank.attempt for rank in run.ranks) else run.ranks:
-        for number in [*(step.step for step in rank.steps), None]:
-            other = seen.setdefault((rank.rank, number), rank.source)
-            if other != rank.source and rank.rank is not None and number is not None:
-                raise FlagprofError(
-                    f"{run.path} holds step {number} of rank {rank.rank} twice, in {other} and {rank.source}. "
-                    "Give the folder of one job, and add repeats with --base and --new."
-                )
-    pooled = len({rank.rank for rank in run.ranks}) < len(run.ranks) and bool(seen)
-    return [f"{run.path}: several traces of one rank, or of no known rank, are averaged."] * pooled
-
-
-def _without_copies(rank: Rank) -> Rank:
-    def kept(usage: Usage) -> Usage:
-        rows = zip(usage.name, usage.calls, usage.time_ns, strict=True)
-        columns = zip(*(row for row in rows if not rank.names[row[0]].startswith(_RUNTIME_COPY)), strict=True)
-        return Usage(*map(list, columns))
-
-    if rank.kernels is None or rank.unit != "kernels":
-        return rank
-    steps = [replace(step, usage=kept(step.usage)) for step in rank.steps]
-    for step in steps:
-        if step.kernels is not None:
-            step.kernels, step.kernel_ns = sum(step.usage.calls), sum(step.usage.time_ns)
-    unassigned = kept(rank.unassigned)
-    usages = [unassigned, *(step.usage for step in steps)]
-    return replace(
-        rank,
-        steps=steps,
-        unassigned=unassigned,
-        unassigned_kernels=sum(unassigned.calls),
-        kernels=sum(sum(usage.calls) for usage in usages),
-        kernel_ns=sum(sum(usage.time_ns) for usage in usages),
+    samples_of_runs = [_samples_by_rank(run, by_step, warnings) for run in runs]
+    all_ranks = {rank for samples in samples_of_runs for rank in samples}
+    shared = sorted(all_ranks.intersection(*samples_of_runs), key=_unknown_rank_first)
+    unshared = [rank for rank in all_ranks.difference(shared) if rank is not None]
+    if shared:
+        chosen = [[samples[rank] for rank in shared] for samples in samples_of_runs]
+        if unshared:
+            warnings.append(f"Rank(s) {compact(unshared)} are not on both sides, and are left out.")
+    else:
+        chosen = [list(samples.values()) for samples in samples_of_runs]
+        if len(unshared) > 1 and base[0].path != new[0].path:
+            warnings.append("The two sides have no rank in common, so unlike ranks are compared.")
+    return Pairing(
+        base=Side(SideName.BASE, base, chosen[: len(base)]),
+        new=Side(SideName.NEW, new, chosen[len(base) :]),
+        ranks=shared,
+        by_step=by_step,
+        warnings=warnings,
     )
 
 
-def _samples(run: Run, by_step: bool, warnings: list[str]) -> dict[int | None, Sample]:
-    samples: dict[int | None, Sample] = {}
-    empty, uncounted, superseded = set(), set(), set()
-    latest = {(rank.rank, step.step): rank.attempt for rank in run.ranks for step in rank.counted_steps}
+def check_one_job(run: Run) -> list[str]:
+    """Refuse a folder of anyone's traces that holds several jobs, whose mean would describe none of them.
+
+    Where it only may hold several, return a warning.
+    """
+    if run.run_id or any(rank.attempt for rank in run.ranks):
+        return []
+    _refuse_repeated_steps(run)
+    if len({rank.rank for rank in run.ranks}) < len(run.ranks):
+        return [f"{run.path}: several traces of one rank, or of no known rank, are averaged."]
+    return []
+
+
+def _refuse_repeated_steps(run: Run) -> None:
+    sources: dict[tuple[int, int], Source] = {}
+    for rank in run.ranks:
+        if rank.rank is None:
+            continue
+        for step in rank.steps:
+            first = sources.setdefault((rank.rank, step.step), rank.source)
+            if first != rank.source:
+                raise FlagprofError(
+                    f"{run.path} holds step {step.step} of rank {rank.rank} twice, in {first} and {rank.source}. "
+                    "Give the folder of one job, and add repeats with --base and --new."
+                )
+
+
+def _require_counts(run: Run) -> None:
+    if run.has_data:
+        return
+    first_warning = next((warning for rank in run.ranks for warning in rank.warnings), "")
+    raise FlagprofError(f"{run.path} has no counts to compare. {first_warning}".strip())
+
+
+def _unknown_rank_first(rank: int | None) -> int:
+    return -1 if rank is None else rank
+
+
+def _samples_by_rank(run: Run, by_step: bool, warnings: list[str]) -> dict[int | None, Sample]:
+    """The steps to compare. What is left out is added to `warnings`."""
+    counted_ranks = []
     for rank in run.ranks:
         if rank.kernels is None:
             warnings.append(f"{run.path}: {rank.label} has no counts, and is left out.")
-            continue
-        any_work = any(step.kernels or step.operators for step in rank.steps)
-        for step in rank.steps if by_step else [_whole(rank)]:
+        else:
+            counted_ranks.append(rank)
+
+    samples: defaultdict[int | None, Sample] = defaultdict(list)
+    if not by_step:
+        for rank in counted_ranks:
+            samples[rank.rank].append(RankStep(rank, _recording_as_one_step(rank)))
+        return samples
+
+    omitted: dict[_Omission, set[int]] = {omission: set() for omission in _Omission}
+    last_attempt = {(rank.rank, step.step): rank.attempt for rank in run.ranks for step in rank.counted_steps}
+    for rank in counted_ranks:
+        has_work = any(step.kernels or step.operators for step in rank.steps)
+        for step in rank.steps:
             if step.only_watched:
                 continue
             if step.kernels is None:
-                uncounted.add(step.step)
-            elif by_step and latest[rank.rank, step.step] != rank.attempt:
-                superseded.add(step.step)
-            elif by_step and any_work and not (step.kernels or step.operators or step.launches or step.caveats):
-                empty.add(step.step)  # torch.profiler's schedule leaves one when it is stopped just after a step.
+                omitted[_Omission.UNCOUNTED].add(step.step)
+            elif last_attempt[rank.rank, step.step] != rank.attempt:
+                omitted[_Omission.SUPERSEDED].add(step.step)
+            elif has_work and _is_empty(step):
+                omitted[_Omission.EMPTY].add(step.step)
             else:
-                samples.setdefault(rank.rank, Sample()).steps.append((rank, step))
-    for steps, why in ((empty, "with no work"), (uncounted, "with no counts"), (superseded, "of an earlier attempt")):
+                samples[rank.rank].append(RankStep(rank, step))
+    for omission, steps in omitted.items():
         if steps:
-            warnings.append(f"{run.path}: left out step(s) {compact(steps)} {why}.")
+            warnings.append(f"{run.path}: left out step(s) {compact(steps)} {omission}.")
     return samples
 
 
-def _whole(rank: Rank) -> Step:
-    """A whole recording as one step."""
-    whole = Step(0, 0, kernels=rank.kernels, kernel_ns=rank.kernel_ns, caveats=rank.all_caveats)
+def _is_empty(step: Step) -> bool:
+    """torch.profiler's schedule leaves an empty step when it is stopped just after one."""
+    return not (step.kernels or step.operators or step.launches or step.caveats)
+
+
+def _recording_as_one_step(rank: Rank) -> Step:
+    whole = Step(step=0, host_ns=0, kernels=rank.kernels, kernel_ns=rank.kernel_ns, caveats=rank.all_caveats)
     for usage in (rank.unassigned, *(step.usage for step in rank.steps)):
         whole.usage.name += usage.name
         whole.usage.calls += usage.calls
         whole.usage.time_ns += usage.time_ns
-    whole.operators = sum(whole.usage.calls) if rank.unit == "operators" else None
+    if rank.unit is Unit.OPERATORS:
+        whole.operators = sum(whole.usage.calls)
     return whole

@@ -6,12 +6,15 @@ import zlib
 from collections import defaultdict
 from dataclasses import dataclass
 from itertools import accumulate
+from typing import NamedTuple
 
 from flagprof.analysis.diff.compare import Diff
 from flagprof.model.categories import COMMUNICATION, COPIES, IDLE, OTHER, Rules, categorise
 from flagprof.output.report.side import Side
 
 _MOST_FALLS = 10
+_NEGLIGIBLE_RATIO = 200
+"""A change that is more than so many times smaller than the largest gets no bar of its own."""
 _COLOURS = {
     "gemm": "#3b6fd4",
     "attention": "#8a5cd0",
@@ -34,15 +37,19 @@ _COLOURS = {
 
 @dataclass
 class Share:
+    """One part of a side's time."""
+
     name: str
     time_ns: float
     share: float
+    """Its share of the side's own total, from 0 to 1."""
     width: float
-    """Of the longer side's total."""
 
 
 @dataclass
 class Fall:
+    """One bar of the waterfall."""
+
     name: str
     delta_ns: float
     left: float
@@ -54,45 +61,75 @@ class Waterfall:
     falls: list[Fall]
     """The last is the total."""
     zero: float
+    """The place of the line that marks no change."""
     of_wall: bool
-    """Otherwise it is of the time in all, by category."""
+    """True where the bars are parts of a step's wall time, and False where they are categories of the time in all."""
+
+
+class _Delta(NamedTuple):
+    name: str
+    time_ns: float
 
 
 def colour(part: str) -> str:
-    return _COLOURS.get(part) or f"hsl({zlib.crc32(part.encode(errors='replace')) % 360} 50% 55%)"
+    """A user's own category gets a hue from its name, so that it is the same in every report."""
+    if part in _COLOURS:
+        return _COLOURS[part]
+    hue = zlib.crc32(part.encode(errors="replace")) % 360
+    return f"hsl({hue} 50% 55%)"
 
 
-def breakdown(sides: list[Side]) -> list[list[Share]]:
-    """The sides list their parts in one order, and on one scale where both are means for a step."""
-    parts = [side.parts for side in sides]
-    totals = [sum(each.values()) for each in parts]
-    alike = len({bool(side.counted) for side in sides}) == 1
-    names = list(dict.fromkeys(name for each in parts for name in each))
-    return [
-        [
-            Share(name, each[name], each[name] / total, round(100 * each[name] / (max(totals) if alike else total), 3))
-            for name in names
-            if name in each
-        ]
-        for each, total in zip(parts, totals, strict=True)
-    ]
+def breakdown(side: Side, all_sides: list[Side]) -> list[Share]:
+    """One side's parts. All sides list theirs in one order, and are on one scale unless only some have steps."""
+    total_ns = sum(side.parts.values())
+    track_ns = total_ns
+    if all(bool(other.counted) == bool(side.counted) for other in all_sides):
+        track_ns = max(sum(other.parts.values()) for other in all_sides)
+    shares = []
+    for name in dict.fromkeys(name for other in all_sides for name in other.parts):
+        if name in side.parts:
+            time_ns = side.parts[name]
+            shares.append(Share(name, time_ns, share=time_ns / total_ns, width=round(100 * time_ns / track_ns, 3)))
+    return shares
 
 
 def waterfall(result: Diff, rules: Rules) -> Waterfall | None:
-    deltas: defaultdict[str, float] = defaultdict(float, {part.part: part.delta_ns for part in result.breakdown})
-    for change in () if result.breakdown else result.changes:
-        deltas[categorise(change.name, rules)] += change.new_ns - change.base_ns
-    moved = sorted(((name, ns) for name, ns in deltas.items() if ns), key=lambda each: -abs(each[1]))
-    if not moved:
+    """Each bar begins where the one before ends. None where no time changed."""
+    deltas = _deltas(result, rules)
+    if not deltas:
         return None
-    count = min(sum(200 * abs(ns) >= abs(moved[0][1]) for _, ns in moved), _MOST_FALLS)
-    if len(rest := moved[count:]) > 1:
-        moved[count:] = [(f"{len(rest)} more", sum(ns for _, ns in rest))]
-    levels = [0.0, *accumulate(ns for _, ns in moved)]
-    low, scale = min(levels), 100 / (max(levels) - min(levels))
+    deltas = _with_small_ones_merged(deltas)
+    starts_ns = [0.0, *accumulate(delta.time_ns for delta in deltas)]
+    lowest_ns = min(starts_ns)
+    scale = 100 / (max(starts_ns) - lowest_ns)
+    total_ns = starts_ns.pop()
 
-    def fall(name: str, start: float, delta: float) -> Fall:
-        return Fall(name, delta, round((min(start, start + delta) - low) * scale, 2), round(abs(delta) * scale, 2))
+    def fall(delta: _Delta, start_ns: float) -> Fall:
+        left_ns = min(start_ns, start_ns + delta.time_ns) - lowest_ns
+        return Fall(delta.name, delta.time_ns, round(left_ns * scale, 2), round(abs(delta.time_ns) * scale, 2))
 
-    falls = [fall(name, start, ns) for (name, ns), start in zip(moved, levels, strict=False)]
-    return Waterfall([*falls, fall("total", 0, levels[-1])], round(-low * scale, 2), bool(result.breakdown))
+    falls = [fall(delta, start_ns) for delta, start_ns in zip(deltas, starts_ns, strict=True)]
+    falls.append(fall(_Delta("total", total_ns), start_ns=0))
+    return Waterfall(falls, zero=round(-lowest_ns * scale, 2), of_wall=bool(result.breakdown))
+
+
+def _deltas(result: Diff, rules: Rules) -> list[_Delta]:
+    """The parts that changed, the largest change first. Where there are no steps, categories stand in for them."""
+    deltas_ns: defaultdict[str, float] = defaultdict(float)
+    if result.breakdown:
+        for part in result.breakdown:
+            deltas_ns[part.part] = part.delta_ns
+    else:
+        for change in result.changes:
+            deltas_ns[categorise(change.name, rules)] += change.delta_ns
+    deltas = [_Delta(name, time_ns) for name, time_ns in deltas_ns.items() if time_ns]
+    return sorted(deltas, key=lambda delta: -abs(delta.time_ns))
+
+
+def _with_small_ones_merged(deltas: list[_Delta]) -> list[_Delta]:
+    largest_ns = abs(deltas[0].time_ns)
+    large = [delta for delta in deltas[:_MOST_FALLS] if _NEGLIGIBLE_RATIO * abs(delta.time_ns) >= largest_ns]
+    small = deltas[len(large) :]
+    if len(small) < 2:
+        return deltas
+    return [*large, _Delta(f"{len(small)} more", sum(delta.time_ns for delta in small))]

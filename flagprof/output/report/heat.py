@@ -4,17 +4,27 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from flagprof.output.report.side import Grid, Side, groups, span
+from flagprof.model.summary import Rank, Step
+from flagprof.output.report.grid import Figures, Grid, groups, span, thinned
+from flagprof.output.report.side import Side
 from flagprof.output.text import milliseconds, number, shorten
 
-_MOST_ROWS, _MOST_COLUMNS = 64, 60
+_MOST_ROWS = 64
+_MOST_COLUMNS = 60
+_MOST_LABELLED_ROWS = 16
+_MOST_LABELLED_COLUMNS = 12
+_LONGEST_ROW_LABEL = 24
+_LONGEST_RANK_IN_TIP = 40
 _SHADES = 5
-_LEAST_RANGE = 0.2
+"""How many shades of red there are, and of blue. page.css has a class for each."""
+_LEAST_REACH_SHARE = 0.2
 """Full colour takes at least this share of a step, so that noise stays pale."""
+_NO_FIGURE = -1
+"""The distance from the median of a rank and step that has no figure. Any real distance is larger."""
 
 
 @dataclass
@@ -25,6 +35,12 @@ class Cell:
     tip: str
 
 
+class Row(NamedTuple):
+    label: str
+    cells: list[Cell | None]
+    """None where no rank and step of the cell has a figure."""
+
+
 @dataclass
 class HeatMap:
     title: str
@@ -32,87 +48,135 @@ class HeatMap:
     reach: str
     """The distance from the median that gets full colour."""
     columns: list[str]
-    rows: list[tuple[str, list[Cell | None]]]
+    rows: list[Row]
     merged: bool
+    """Whether a cell stands for several ranks or steps."""
     roomy: bool
-    """The cells are large enough to hold their figures."""
+    """Whether the cells are large enough to hold their figures."""
+
+
+@dataclass(frozen=True)
+class _Scale:
+    """How a map's figures are written and coloured."""
+
+    write: Callable[[float], str]
+    unit: str
+    least_reach: float
+    """Full colour is at least this far from the median."""
 
 
 def maps(side: Side) -> list[HeatMap]:
-    """The one that shows a straggler comes first, where there is one."""
+    """A side's heat maps. Where there is a straggler, those that show it come first."""
     if not side.times.steps:
         return []
-    ranks = side.run.ranks
-    least_ns = _LEAST_RANGE * float(np.nanmedian(side.times.values))
-    found = [_map("Step time", "Red is slower than the median.", side.times, least_ns)]
-    at = 0 if side.comparison and side.comparison.stragglers else 1
-    before = Grid.of(ranks, lambda step: step.before_ns)
-    if before.values.size and np.nanmax(before.values) > 0:
-        found.insert(at, _map("Between steps", "Red is a longer pause before the step.", before, least_ns))
-    peers = {each.rank: each.group for each in side.comparison.ranks} if side.comparison else {}
-    waits = Grid.of([rank for rank in ranks if rank.rank in peers], lambda step: step.collective_ns or None)
-    if len(waits.ranks) > 1:
-        meaning = "Red waits less than its peers do in that step: it came late, and they waited for it."
-        found.insert(at, _map("In collectives", meaning, waits, least_ns, _shortfall(waits, peers)))
-    if side.counted:
-        unit = side.profile.unit
-        if unit == "kernels":
-            grid = Grid.of(ranks, lambda step: step.kernel_ns)
-            found.append(_map("Kernel time", "Red is more than the median.", grid, least_ns))
-        grid = Grid.of(ranks, lambda step: step.kernels if unit == "kernels" else step.operators)
-        if grid.values.size:
-            found.append(_map(unit.capitalize(), "Red is more than the median.", grid, 1, write=number, unit=unit))
-    return found
+    least_reach_ns = _LEAST_REACH_SHARE * float(np.nanmedian(side.times.values))
+    time = _Scale(milliseconds, "ms", max(least_reach_ns, 1))
+    step_time = _against_median("Step time", "Red is slower than the median.", side.times, time)
+    waits = [_in_collectives(side, time), _between_steps(side, time)]
+    work = [_kernel_time(side, time), _counts(side)]
+    ordered = [*waits, step_time, *work] if side.has_stragglers else [step_time, *waits, *work]
+    return [heat_map for heat_map in ordered if heat_map is not None]
 
 
-def _shortfall(grid: Grid, peers: dict[int, str]) -> NDArray[np.float64]:
+def _in_collectives(side: Side, scale: _Scale) -> HeatMap | None:
+    if side.comparison is None:
+        return None
+    group_of: dict[int | None, str] = {standing.rank: standing.group for standing in side.comparison.ranks}
+    grid = Grid.of([rank for rank in side.run.ranks if rank.rank in group_of], _collective_ns)
+    if len(grid.ranks) < 2:
+        return None
+    meaning = "Red waits less than its peers do in that step: it came late, and they waited for it."
+    return _draw("In collectives", meaning, grid, _shortfall(grid, group_of), scale)
+
+
+def _collective_ns(step: Step) -> int | None:
+    """A step with no collective gets no cell, as it would look like the latest of all."""
+    if step.collective_ns == 0:
+        return None
+    return step.collective_ns
+
+
+def _shortfall(grid: Grid, group_of: dict[int | None, str]) -> Figures:
     """How far each figure lies under its peers' median in that step. Pipeline stages differ by design."""
-    rows: dict[str, list[int]] = {}
+    rows_of_group: dict[str, list[int]] = {}
     for row, rank in enumerate(grid.ranks):
-        rows.setdefault(peers[rank.rank or 0], []).append(row)
-    result = np.full_like(grid.values, np.nan)
-    for group in rows.values():
-        block = np.ix_(np.array(group), np.flatnonzero(~np.isnan(grid.values[group]).all(axis=0)))
-        result[block] = np.nanmedian(grid.values[block], axis=0) - grid.values[block]
-    return result
+        rows_of_group.setdefault(group_of[rank.rank], []).append(row)
+    shortfall = np.full_like(grid.values, np.nan)
+    for rows in rows_of_group.values():
+        is_empty_column = np.isnan(grid.values[rows]).all(axis=0)
+        block = np.ix_(np.array(rows), np.flatnonzero(~is_empty_column))
+        shortfall[block] = np.nanmedian(grid.values[block], axis=0) - grid.values[block]
+    return shortfall
 
 
-def _map(
-    title: str,
-    meaning: str,
-    grid: Grid,
-    least_reach: float,
-    excess: NDArray[np.float64] | None = None,
-    write: Callable[[float], str] = milliseconds,
-    unit: str = "ms",
-) -> HeatMap:
-    values = grid.values
-    excess = values - np.nanmedian(values) if excess is None else excess
-    distance = np.nan_to_num(np.abs(excess), nan=-1)
-    reach = max(float(distance.max()), least_reach, 1)
-    rows, columns = groups(len(grid.ranks), _MOST_ROWS), groups(len(grid.steps), _MOST_COLUMNS)
-    names = [shorten(rank.label.removeprefix("rank "), 24) for rank in grid.ranks]
+def _between_steps(side: Side, scale: _Scale) -> HeatMap | None:
+    grid = Grid.of(side.run.ranks, lambda step: step.before_ns)
+    if not grid.steps or np.nanmax(grid.values) <= 0:
+        return None
+    return _against_median("Between steps", "Red is a longer pause before the step.", grid, scale)
 
-    def cell(down: slice, across: slice) -> Cell | None:
-        block = distance[down, across]
-        row, column = divmod(int(block.argmax()), block.shape[1])
-        row, column = row + down.start, column + across.start
-        if distance[row, column] < 0:
+
+def _kernel_time(side: Side, scale: _Scale) -> HeatMap | None:
+    if not side.counted or not side.is_on_gpu:
+        return None
+    grid = Grid.of(side.run.ranks, lambda step: step.kernel_ns)
+    return _against_median("Kernel time", "Red is more than the median.", grid, scale)
+
+
+def _counts(side: Side) -> HeatMap | None:
+    if not side.counted:
+        return None
+    grid = Grid.of(side.run.ranks, side.count_in)
+    if not grid.steps:
+        return None
+    unit = side.profile.unit
+    return _against_median(unit.capitalize(), "Red is more than the median.", grid, _Scale(number, unit, least_reach=1))
+
+
+def _against_median(title: str, meaning: str, grid: Grid, scale: _Scale) -> HeatMap:
+    return _draw(title, meaning, grid, grid.values - np.nanmedian(grid.values), scale)
+
+
+def _draw(title: str, meaning: str, grid: Grid, excess: Figures, scale: _Scale) -> HeatMap:
+    """A cell shows a figure of `grid`. It is red where that figure's `excess` is positive, and blue where negative."""
+    distance = np.nan_to_num(np.abs(excess), nan=_NO_FIGURE)
+    reach = max(float(distance.max()), scale.least_reach)
+
+    def cell(ranks: slice, steps: slice) -> Cell | None:
+        block = distance[ranks, steps]
+        row_in_block, column_in_block = divmod(int(block.argmax()), steps.stop - steps.start)
+        row = ranks.start + row_in_block
+        column = steps.start + column_in_block
+        if distance[row, column] == _NO_FIGURE:
             return None
-        value = write(float(values[row, column]))
-        tip = f"{shorten(grid.ranks[row].label, 40)}, step {grid.steps[column]}: {value} {unit}"
-        return Cell(round(_SHADES * float(excess[row, column]) / reach), value, tip)
+        value = scale.write(float(grid.values[row, column]))
+        rank = shorten(grid.ranks[row].label, _LONGEST_RANK_IN_TIP)
+        shade = round(_SHADES * float(excess[row, column]) / reach)
+        return Cell(shade, value, tip=f"{rank}, step {grid.steps[column]}: {value} {scale.unit}")
 
-    across_every, down_every = -(-len(columns) // 12), -(-len(rows) // 16)
+    rank_groups = groups(len(grid.ranks), _MOST_ROWS)
+    step_groups = groups(len(grid.steps), _MOST_COLUMNS)
+    rank_names = [shorten(_row_name(rank), _LONGEST_ROW_LABEL) for rank in grid.ranks]
+    row_labels = thinned([span(rank_names, ranks) for ranks in rank_groups], _MOST_LABELLED_ROWS)
+    rows = [
+        Row(label, [cell(ranks, steps) for steps in step_groups])
+        for label, ranks in zip(row_labels, rank_groups, strict=True)
+    ]
     return HeatMap(
-        title,
-        meaning,
-        f"{write(reach)} {unit}",
-        ["" if index % across_every else str(grid.steps[group.start]) for index, group in enumerate(columns)],
-        [
-            ("" if index % down_every else span(names, down), [cell(down, across) for across in columns])
-            for index, down in enumerate(rows)
-        ],
-        merged=len(rows) * len(columns) < values.size,
-        roomy=len(rows) <= 16 and len(columns) <= 12,
+        title=title,
+        meaning=meaning,
+        reach=f"{scale.write(reach)} {scale.unit}",
+        columns=thinned([str(grid.steps[steps.start]) for steps in step_groups], _MOST_LABELLED_COLUMNS),
+        rows=rows,
+        merged=len(rank_groups) * len(step_groups) < grid.values.size,
+        roomy=len(rank_groups) <= _MOST_LABELLED_ROWS and len(step_groups) <= _MOST_LABELLED_COLUMNS,
     )
+
+
+def _row_name(rank: Rank) -> str:
+    """A rank's label without the word "rank", which heads the column."""
+    if rank.rank is None:
+        return rank.label
+    if rank.attempt:
+        return f"{rank.rank} (attempt {rank.attempt})"
+    return str(rank.rank)

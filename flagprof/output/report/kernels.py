@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from markupsafe import escape
 
+from flagprof.analysis.diff.changes import Change
 from flagprof.analysis.diff.compare import Diff
+from flagprof.analysis.flat import Row
 from flagprof.errors import printable
 from flagprof.model.categories import Rules, categorise
 from flagprof.output.report.side import Side
@@ -18,87 +21,105 @@ _MOST_NAME_BYTES = 700_000
 _LONGEST_NAME = 10_000
 
 
+class Figure(NamedTuple):
+    value: float
+    """What its column is sorted by."""
+    text: str
+
+
 @dataclass
 class Line:
     name: str
     category: str
-    figures: list[tuple[float, str]]
-    """Each as it is sorted and as it is shown."""
+    figures: list[Figure]
 
 
 @dataclass
-class Table:
+class KernelTable:
     title: str
     note: str
     header: list[str]
+    """The headings of the figures."""
     lines: list[Line]
     total: int
+    """How many lines there were before some were left out to bound the page's size."""
+    command: str
+    """The command whose JSON has them all."""
 
 
-def tables(sides: list[Side], result: Diff | None, rules: Rules) -> list[Table]:
-    found = [_of_changes(result, rules)] if result and result.changes and result.same_vendor else []
-    return found + [_of_side(side) for side in sides if side.profile.rows]
+def tables(sides: list[Side], result: Diff | None, rules: Rules) -> list[KernelTable]:
+    found = []
+    if result and result.changes and result.same_vendor:
+        found.append(_of_changes(result, rules))
+    found += [_of_side(side) for side in sides if side.profile.rows]
+    return found
 
 
-def _of_side(side: Side) -> Table:
+def _of_side(side: Side) -> KernelTable:
     profile = side.profile
-    per_step = ["calls a step", "ms a step"] * bool(profile.steps)
-    lines = (
-        Line(
-            row.name,
-            row.category,
-            [
-                *([_count(row.calls_per_step or 0), _time(row.time_ns_per_step or 0)] if per_step else ()),
-                _count(row.calls),
-                _time(row.time_ns),
-                (row.time_ns / max(row.calls, 1), f"{row.time_ns / max(row.calls, 1) / 1000:,.1f}"),
-                (row.share, f"{row.share:.1%}"),
-            ],
-        )
-        for row in profile.rows
-    )
     note = "Totals are over all ranks, and include what lies in no step."
-    note += " An operator's time leaves out the operators inside it." * (profile.unit == "operators")
-    header = [*per_step, "calls", "ms in all", "µs a call", "share"]
-    return Table(side.title, note, header, _within_budget(lines), len(profile.rows))
+    if not side.is_on_gpu:
+        note += " An operator's time leaves out the operators inside it."
+    header = ["calls", "ms in all", "µs a call", "share"]
+    if profile.steps:
+        header = ["calls a step", "ms a step", *header]
+    lines = _within_budget(_line_of_row(row) for row in profile.rows)
+    return KernelTable(side.title, note, header, lines, total=len(profile.rows), command="kernels")
 
 
-def _of_changes(result: Diff, rules: Rules) -> Table:
-    lines = (
-        Line(
-            change.name,
-            categorise(change.name, rules),
-            [
-                _count(change.base_calls),
-                _count(change.new_calls),
-                _time(change.base_ns),
-                _time(change.new_ns),
-                _time(change.new_ns - change.base_ns, "+"),
-            ],
-        )
-        for change in result.changes
+def _line_of_row(row: Row) -> Line:
+    figures = []
+    if row.calls_per_step is not None and row.time_ns_per_step is not None:
+        figures += [_count(row.calls_per_step), _time(row.time_ns_per_step)]
+    call_ns = row.time_ns / max(row.calls, 1)
+    figures += [
+        _count(row.calls),
+        _time(row.time_ns),
+        Figure(call_ns, f"{call_ns / 1000:,.1f}"),
+        Figure(row.share, f"{row.share:.1%}"),
+    ]
+    return Line(row.name, row.category, figures)
+
+
+def _of_changes(result: Diff, rules: Rules) -> KernelTable:
+    extent = "for a step" if result.by_step else "in all"
+    return KernelTable(
+        title="change",
+        note=f"The {result.unit} that differ in calls or time, {extent}.",
+        header=["base calls", "new calls", "base ms", "new ms", "change ms"],
+        lines=_within_budget(_line_of_change(change, rules) for change in result.changes),
+        total=len(result.changes),
+        command="diff",
     )
-    note = f"The {result.unit} that differ in calls or time, {'for a step' if result.by_step else 'in all'}."
-    header = ["base calls", "new calls", "base ms", "new ms", "change ms"]
-    return Table("change", note, header, _within_budget(lines), len(result.changes))
+
+
+def _line_of_change(change: Change, rules: Rules) -> Line:
+    figures = [
+        _count(change.base_calls),
+        _count(change.new_calls),
+        _time(change.base_ns),
+        _time(change.new_ns),
+        _time(change.delta_ns, "+"),
+    ]
+    return Line(change.name, categorise(change.name, rules), figures)
 
 
 def _within_budget(lines: Iterable[Line]) -> list[Line]:
     """C++ names run to kilobytes, so the page's size is bounded by bytes as well as by rows."""
     kept: list[Line] = []
-    size = 0
+    name_bytes = 0
     for line in lines:
         line.name = shorten(line.name, _LONGEST_NAME)
-        size += len(escape(printable(line.name)).encode())
-        if len(kept) == _MOST_ROWS or size > _MOST_NAME_BYTES:
+        name_bytes += len(escape(printable(line.name)).encode())
+        if len(kept) == _MOST_ROWS or name_bytes > _MOST_NAME_BYTES:
             break
         kept.append(line)
     return kept
 
 
-def _count(value: float) -> tuple[float, str]:
-    return value, number(value)
+def _count(value: float) -> Figure:
+    return Figure(value, number(value))
 
 
-def _time(nanoseconds: float, sign: str = "") -> tuple[float, str]:
-    return nanoseconds, milliseconds(nanoseconds, sign)
+def _time(nanoseconds: float, sign: str = "") -> Figure:
+    return Figure(nanoseconds, milliseconds(nanoseconds, sign))

@@ -3,37 +3,17 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable
 from dataclasses import dataclass
-
-import numpy as np
-from numpy.typing import NDArray
+from functools import cached_property
 
 from flagprof.analysis.flat import FlatProfile, flat_profile
-from flagprof.analysis.job.ranks import Comparison, compare_ranks
+from flagprof.analysis.job.ranks import compare_ranks
+from flagprof.analysis.job.standings import Comparison
 from flagprof.errors import FlagprofError
 from flagprof.model.categories import Rules
-from flagprof.model.summary import Rank, Run, Step
-
-
-@dataclass
-class Grid:
-    """A figure for each rank and step, NaN where there is none. Every row and column has some."""
-
-    ranks: list[Rank]
-    steps: list[int]
-    values: NDArray[np.float64]
-
-    @classmethod
-    def of(cls, ranks: list[Rank], figure: Callable[[Step], float | None]) -> Grid:
-        numbers = sorted({step.step for rank in ranks for step in rank.steps})
-        column = {number: index for index, number in enumerate(numbers)}
-        values = np.full((len(ranks), len(numbers)), np.nan)
-        for row, rank in zip(values, ranks, strict=True):
-            row[[column[step.step] for step in rank.steps]] = np.array(list(map(figure, rank.steps)), float)
-        known = ~np.isnan(values)
-        rows, columns = np.flatnonzero(known.any(axis=1)), np.flatnonzero(known.any(axis=0))
-        return cls([ranks[i] for i in rows], [numbers[i] for i in columns], values[np.ix_(rows, columns)])
+from flagprof.model.summary import Run, Step, Unit
+from flagprof.model.verdicts import Completeness
+from flagprof.output.report.grid import Grid
 
 
 @dataclass
@@ -41,47 +21,66 @@ class Side:
     title: str
     """`base` or `new` in a diff, and otherwise empty."""
     run: Run
-    completeness: str
     counted: list[Step]
     """The captured steps of all ranks."""
     times: Grid
     """Wall time, or the time on the host for a step that was not captured."""
     profile: FlatProfile
     comparison: Comparison | None
+    """None where there are no two ranks to compare."""
 
     @classmethod
     def of(cls, title: str, run: Run, rules: Rules) -> Side:
         try:
             comparison = compare_ranks(run)
-        except FlagprofError:  # There are no two ranks to compare.
+        except FlagprofError:
             comparison = None
         return cls(
-            title,
-            run,
-            run.completeness if run.has_data or run.completeness == "lossy" else "unknown",
-            [step for rank in run.ranks for step in rank.counted_steps],
-            Grid.of(run.ranks, lambda step: step.host_ns if step.wall_ns is None else step.wall_ns),
-            flat_profile(run.ranks, rules=rules),
-            comparison,
+            title=title,
+            run=run,
+            counted=[step for rank in run.ranks for step in rank.counted_steps],
+            times=Grid.of(run.ranks, _step_time_ns),
+            profile=flat_profile(run.ranks, rules=rules),
+            comparison=comparison,
         )
 
+    @cached_property
+    def completeness(self) -> Completeness:
+        """The run's, except that a run with no counts is never shown as complete."""
+        completeness = self.run.completeness
+        if completeness is Completeness.COMPLETE and not self.run.has_data:
+            return Completeness.UNKNOWN
+        return completeness
+
     @property
+    def has_stragglers(self) -> bool:
+        return self.comparison is not None and bool(self.comparison.stragglers)
+
+    @property
+    def is_on_gpu(self) -> bool:
+        return self.profile.unit is Unit.KERNELS
+
+    @property
+    def has_summary_only_rank(self) -> bool:
+        return any(rank.summary_only for rank in self.run.ranks)
+
+    def count_in(self, step: Step) -> int | None:
+        """A step's kernels, or its operators where the run has no GPU."""
+        return step.kernels if self.is_on_gpu else step.operators
+
+    @cached_property
     def parts(self) -> dict[str, float]:
-        """Mean time a step, largest first. With no steps, the time in all by category."""
-        sums: Counter[str] = Counter()
-        for step in self.counted:
-            sums.update(step.parts)
-        for row in () if self.counted else self.profile.rows:
-            sums[row.category] += row.time_ns
-        return {name: ns / max(len(self.counted), 1) for name, ns in sums.most_common() if ns > 0}
+        """Each part's mean time for a step, largest first. With no steps, each category's time in all."""
+        sums_ns: Counter[str] = Counter()
+        if self.counted:
+            for step in self.counted:
+                sums_ns.update(step.parts)
+        else:
+            for row in self.profile.rows:
+                sums_ns[row.category] += row.time_ns
+        steps = max(len(self.counted), 1)
+        return {name: time_ns / steps for name, time_ns in sums_ns.most_common() if time_ns > 0}
 
 
-def groups(count: int, most: int) -> list[slice]:
-    """Cut `count` items into at most `most` runs of neighbours."""
-    size = max(-(-count // most), 1)
-    return [slice(start, min(start + size, count)) for start in range(0, count, size)]
-
-
-def span(labels: list[int] | list[str], group: slice) -> str:
-    first, last = labels[group.start], labels[group.stop - 1]
-    return str(first) if first == last else f"{first}-{last}"
+def _step_time_ns(step: Step) -> int:
+    return step.host_ns if step.wall_ns is None else step.wall_ns

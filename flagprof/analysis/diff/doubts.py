@@ -1,0 +1,140 @@
+"""Reasons to doubt a metric's verdict: lost records, steps that are marked differently, and work outside the steps."""
+
+from __future__ import annotations
+
+from statistics import fmean
+
+from flagprof.analysis.diff.metrics import Metric, Metrics
+from flagprof.analysis.diff.pairing import Pairing, Side
+from flagprof.analysis.diff.verdicts import SideName, Verdict
+from flagprof.analysis.statistics import Estimate, margin
+from flagprof.model.summary import Rank, Run
+from flagprof.model.verdicts import Caveat, Completeness, Level
+
+_SMALL_COUNT_SHARE = 0.05
+"""The share of a step's kernels that a different marking of steps can add or take, as Megatron's logging does."""
+_SMALL_COUNT = 10
+"""So many kernels are a small change in a step of any size."""
+_MOVED_SHARE = 0.5
+"""Work may only have moved where the kernel time outside the steps makes up for this share of the change in them."""
+_VERDICT_FROM_LOSS = {SideName.BASE: Verdict.REGRESSION, SideName.NEW: Verdict.IMPROVEMENT}
+"""What a loss of kernels on each side looks like."""
+
+
+def doubt_count(count: Metric, by_step: bool, marked_differently: bool) -> None:
+    """Make a change in the count inconclusive where the sides may only cover different work."""
+    if not count.verdict.is_change:
+        return
+    if not by_step or (marked_differently and _is_small_change(count)):
+        count.verdict = Verdict.INCONCLUSIVE
+
+
+def _is_small_change(count: Metric) -> bool:
+    if count.delta is None or count.base is None:
+        return False
+    return abs(count.delta) <= max(_SMALL_COUNT_SHARE * count.base, _SMALL_COUNT)
+
+
+def only_one_used_a_gpu(pairing: Pairing) -> bool:
+    if pairing.base.first_rank.unit is not pairing.new.first_rank.unit:
+        return True
+    return _ran_kernels(pairing.base) != _ran_kernels(pairing.new)
+
+
+def _ran_kernels(side: Side) -> bool:
+    return any(rank.kernels for run in side.runs for rank in run.ranks)
+
+
+def caveats_of(side: Side) -> list[Caveat]:
+    """The caveats of the steps that are compared, and any loss in what was asked for but cannot be compared."""
+    caveats = [caveat for _, step in side.steps for caveat in step.caveats]
+    for run in side.runs:
+        of_run = [caveat for rank in _without_earlier_attempts(run) for caveat in rank.all_caveats] + run.absences
+        caveats += [caveat for caveat in of_run if caveat.level is Level.LOSSY]
+    return caveats
+
+
+def _without_earlier_attempts(run: Run) -> list[Rank]:
+    if not run.run_id:  # In a folder of anyone's traces, two files of one rank both count.
+        return run.ranks
+    last_of_each = {rank.rank: rank for rank in run.ranks}
+    return list(last_of_each.values())
+
+
+def doubt_incomplete_side(side: SideName, caveats: list[Caveat], metrics: Metrics) -> list[str]:
+    """Lost kernels must never read as a speed-up.
+
+    Where a loss is suspected, each verdict that it could explain becomes inconclusive. Returns the warning to give.
+    """
+    if not caveats:
+        return []
+    worst = max(caveats, key=lambda caveat: caveat.level)
+    if worst.level is Level.SUSPECT:
+        for metric in metrics.values():
+            if metric.verdict in (_VERDICT_FROM_LOSS[side], Verdict.NO_CHANGE):
+                metric.verdict = Verdict.INCONCLUSIVE
+    return [f"The {side} side is {Completeness.of(caveats)}: {worst.reason}."]
+
+
+def other_step_pattern(pairing: Pairing) -> list[str]:
+    """A warning where the sides were read with different step patterns, as a baseline and a run can be."""
+    base = pairing.base.runs[0].step_pattern
+    new = pairing.new.runs[0].step_pattern
+    if base == new:
+        return []
+    patterns = f"{base or 'none'} and {new or 'none'}"
+    return [f"The sides' step patterns differ ({patterns}). Give the one that the baseline was saved with."]
+
+
+def moved_work(pairing: Pairing, kernel_time: Metric) -> list[str]:
+    """A warning where kernels crossed a step's edge, which changes the step's figures and not the job's."""
+    if not (pairing.by_step and kernel_time.delta and kernel_time.verdict.is_change):
+        return []
+    base_ns = _kernel_ns_outside_steps(pairing.base)
+    new_ns = _kernel_ns_outside_steps(pairing.new)
+    if (base_ns - new_ns) / kernel_time.delta < _MOVED_SHARE:
+        return []
+    return [
+        f"Kernel time outside the steps went from {base_ns / 1e6:.2f} to {new_ns / 1e6:.2f} ms a step, "
+        "so work may only have moved across their edges."
+    ]
+
+
+def _kernel_ns_outside_steps(side: Side) -> float:
+    """The mean for a step and a rank."""
+    distinct_ranks = {id(rank): rank for rank, _ in side.steps}.values()
+    return fmean(sum(rank.unassigned.time_ns) / len(rank.counted_steps) for rank in distinct_ranks)
+
+
+def slower_between_steps(pairing: Pairing, wall: Metric) -> list[str]:
+    """A warning where the time between steps grew. Logging, evaluation and data loading may lie there, in no metric."""
+    base_runs = _estimate_between_ns(pairing.base)
+    new_runs = _estimate_between_ns(pairing.new)
+    if not base_runs or not new_runs or wall.delta is None or wall.smallest_effect is None:
+        return []
+    base_ns = fmean(run.mean for run in base_runs)
+    new_ns = fmean(run.mean for run in new_runs)
+    growth_ns = new_ns - base_ns
+    noise_ns = margin(base_runs, new_runs) or 0
+    grew = growth_ns >= max(wall.smallest_effect, noise_ns, 1)
+    is_faster_in_all = growth_ns + wall.delta <= -wall.smallest_effect
+    if not grew or is_faster_in_all:
+        return []
+    return [
+        f"The time between steps went from {base_ns / 1e6:.2f} to {new_ns / 1e6:.2f} ms, which no metric holds. "
+        "Look at logging, evaluation, checkpoints and data loading."
+    ]
+
+
+def _estimate_between_ns(side: Side) -> list[Estimate]:
+    """The mean time between steps, for each run that recorded any."""
+    runs = []
+    for samples in side.samples:
+        ranks = []
+        for sample in samples:
+            times = [step.between_ns for _, step in sample if step.between_ns is not None]
+            if times:
+                ranks.append(Estimate.of(times))
+        if ranks:
+            runs.append(Estimate.over_ranks(ranks))
+    return runs

@@ -1,0 +1,104 @@
+"""The steps that a group of peers has in common, with each rank's times in them.
+
+A collective ends for all its ranks together, so the rank that comes last spends the least time in it. Only durations
+are compared, so the hosts' clocks need not agree.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from statistics import median, median_high
+
+from flagprof.model.categories import computing_ns
+from flagprof.model.summary import Rank, Step
+from flagprof.model.verdicts import Level
+
+
+@dataclass(slots=True)
+class Times:
+    """What one rank spent one step on."""
+
+    wall_ns: int
+    collective_ns: int
+    compute_ns: int
+    input_ns: int | None
+    """None where it was not recorded."""
+
+    @classmethod
+    def of(cls, step: Step) -> Times | None:
+        """None for a step that cannot show lateness: it has no collective, or its times were not recorded."""
+        if step.wall_ns is None or step.collective_ns is None or step.collective_ns == 0:
+            return None
+        compute_ns = step.computing_ns
+        if compute_ns is None:
+            compute_ns = computing_ns(step.parts)
+        return cls(step.wall_ns, step.collective_ns, compute_ns, step.input_ns)
+
+
+class SharedStep:
+    """One step, as all ranks of a group ran it."""
+
+    def __init__(self, number: int, times: dict[int, Times]) -> None:
+        self.number = number
+        self.times = times
+        """By rank."""
+        self.wall_ns = median(rank.wall_ns for rank in times.values())
+        self.transfer_ns = min(rank.collective_ns for rank in times.values())
+        """The last rank to arrive waits for no one, so its time in collectives is all transfer."""
+        self._on_time_collective_ns = median_high(rank.collective_ns for rank in times.values())
+        """The upper median is that of a rank that is on time, even where half the ranks are late."""
+
+    @classmethod
+    def of(cls, number: int, steps: dict[int, Step]) -> SharedStep | None:
+        """`steps` is by rank. None unless all of them can show lateness."""
+        times = {}
+        for rank, step in steps.items():
+            own = Times.of(step)
+            if own is None:
+                return None
+            times[rank] = own
+        return cls(number, times)
+
+    def late_ns(self, rank: int) -> int:
+        """How much less a rank waited than one that was on time. It is negative where it waited longer."""
+        return self._on_time_collective_ns - self.times[rank].collective_ns
+
+    def excess_compute_ns(self, rank: int) -> float:
+        """How much longer a rank computed than those that were on time."""
+        return self.times[rank].compute_ns - self._on_time_compute_ns
+
+    def excess_input_ns(self, rank: int) -> float | None:
+        """How much longer a rank waited for input than those that were on time, where that was recorded of both."""
+        own_ns = self.times[rank].input_ns
+        if own_ns is None or self._on_time_input_ns is None:
+            return None
+        return own_ns - self._on_time_input_ns
+
+    @cached_property
+    def _on_time(self) -> list[Times]:
+        """The half of the ranks that waited longest."""
+        by_wait = sorted(self.times.values(), key=lambda rank: rank.collective_ns)
+        return by_wait[len(by_wait) // 2 :]
+
+    @cached_property
+    def _on_time_compute_ns(self) -> float:
+        return median(rank.compute_ns for rank in self._on_time)
+
+    @cached_property
+    def _on_time_input_ns(self) -> float | None:
+        recorded = [rank.input_ns for rank in self._on_time if rank.input_ns is not None]
+        return median(recorded) if recorded else None
+
+
+def whole_on_all(peers: dict[int, Rank]) -> dict[int, dict[int, Step]]:
+    """The steps that every peer has with no sign of loss: by step number, in order, and then by rank."""
+    whole = {number: _whole_steps(rank) for number, rank in peers.items()}
+    shared = set.intersection(*(set(steps) for steps in whole.values()))
+    return {number: {rank: steps[number] for rank, steps in whole.items()} for number in sorted(shared)}
+
+
+def _whole_steps(rank: Rank) -> dict[int, Step]:
+    return {
+        step.step: step for step in rank.counted_steps if all(caveat.level < Level.SUSPECT for caveat in step.caveats)
+    }
