@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import numpy as np
 
-from flagprof.model.events import NONE, Events, Integers, Trace, ends, events, joined
+from flagprof.model.events import NONE, PLACED_BY_TIME, Events, Integers, Trace, ends, events, joined
+
+_FIRST_MADE_UP_LINK = 1 << 50
+"""No tracer's ids come near it."""
 
 
 def link(table: Events, sources: Events) -> Integers:
-    """For each row, the first of `sources` with its process and link, or NONE."""
+    """For each row, the index of the earliest of `sources` that has its process and link, or NONE."""
     result = np.full(len(table), NONE, np.int64)
     for process in set(table["process"].tolist()):
         candidates = np.flatnonzero((sources["process"] == process) & (sources["link"] != NONE))
@@ -24,7 +27,10 @@ def link(table: Events, sources: Events) -> Integers:
 
 
 def enclosing(inner: Events, outer: Events) -> Integers:
-    """For each host event, the last of `outer` to begin on its thread, if that still lasts at its end, or NONE."""
+    """For each host event in `inner`, the index of the event in `outer` that lies around it, or NONE.
+
+    Only one is tried: the last to begin on the same thread, no later than the inner event.
+    """
     result = np.full(len(inner), NONE, np.int64)
     for process, lane in set(zip(outer["process"].tolist(), outer["lane"].tolist(), strict=True)):
         candidates = np.flatnonzero((outer["process"] == process) & (outer["lane"] == lane))
@@ -52,10 +58,17 @@ def without_launch(trace: Trace) -> Events:
     return result
 
 
+def place_by_time(trace: Trace, except_processes: Integers) -> None:
+    """Give the work that has no launch a stand-in at its own start, unless its process is one of those listed."""
+    work = without_launch(trace)
+    work = work[~np.isin(work["process"], except_processes) & (work["start_ns"] != NONE)]
+    add_stand_ins(trace, PLACED_BY_TIME, work, work["start_ns"])
+
+
 def give_links(trace: Trace) -> None:
     """Give the GPU rows that have no id one of their own, which a stand-in can share."""
-    free = 1 << 50
+    next_link = _FIRST_MADE_UP_LINK
     for table in (trace.kernels, trace.copies):
         rows = np.flatnonzero(table["link"] == NONE)
-        table["link"][rows] = free + np.arange(len(rows))
-        free += len(rows)
+        table["link"][rows] = next_link + np.arange(len(rows))
+        next_link += len(rows)

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
+from collections.abc import Iterable
 
 import numpy as np
 
-from flagprof.model.events import NONE, TABLES, Events, Strings, Trace, joined
-
-_NOTES = ("losses", "doubts", "repairs", "warnings", "blind_spots", "unread")
+from flagprof.model.events import NONE, TABLES, Events, Info, Strings, Trace, joined
+from flagprof.traces.rows import MAX_NS
 
 
 def merge(traces: list[Trace]) -> Trace:
@@ -18,36 +19,50 @@ def merge(traces: list[Trace]) -> Trace:
     parts: dict[str, list[Events]] = {name: [] for name in TABLES}
     first_link = 0
     for trace in sorted(traces, key=_start_ns):
-        renamed = np.array([*(strings[text] for text in trace.strings), NONE], np.int32)  # NONE indexes the last.
-        links = np.concatenate([getattr(trace, name)["link"] for name in TABLES])
+        # NONE is -1, so as an index it picks the last entry, and stays NONE.
+        new_indexes = np.array([*(strings[text] for text in trace.strings), NONE], np.int32)
+        links = np.concatenate([table["link"] for table in trace.tables.values()])
         links = np.unique(links[links != NONE])
-        for name in TABLES:
-            table = getattr(trace, name).copy()
-            table["name"], table["detail"] = renamed[table["name"]], renamed[table["detail"]]
+        for name, original in trace.tables.items():
+            table = original.copy()
+            table["name"] = new_indexes[table["name"]]
+            table["detail"] = new_indexes[table["detail"]]
             # Each window of one process counts its ids from 1 again. The new ones keep their order.
-            linked = table["link"] != NONE
-            table["link"][linked] = first_link + np.searchsorted(links, table["link"][linked])
+            is_linked = table["link"] != NONE
+            table["link"][is_linked] = first_link + np.searchsorted(links, table["link"][is_linked])
             parts[name].append(table)
         first_link += len(links)
-
-    # What a helper process with no GPU work cannot show says nothing about the trainer's kernels.
-    main = [trace.info for trace in traces if trace.has_gpu_work or trace.info.losses] or [t.info for t in traces]
-    info = dataclasses.replace(
-        main[0],
-        rank=next((each.rank for each in main if each.rank is not None), None),
-        device=next((each.device for each in main if each.device), None),
-        gpu_traced=any(each.gpu_traced for each in main),
-        counter_mode=any(each.counter_mode for each in main),
-        partial_by_design=any(each.partial_by_design for each in main),
-        is_mixed=any(each.is_mixed for each in main),
-        totals=[total for each in main for total in each.totals],
-        read_by={name: version for trace in traces for name, version in trace.info.read_by.items()},
-        process_ranks={process: rank for each in main for process, rank in each.process_ranks.items()},
-    )
-    for name in _NOTES:
-        setattr(info, name, list(dict.fromkeys(note for each in main for note in getattr(each, name))))
-    return Trace(info, list(strings), **{name: joined(tables) for name, tables in parts.items()})
+    return Trace(_merged_info(traces), list(strings), **{name: joined(tables) for name, tables in parts.items()})
 
 
 def _start_ns(trace: Trace) -> int:
-    return int(trace.calls["start_ns"].min(initial=2**62))
+    return int(trace.calls["start_ns"].min(initial=MAX_NS))
+
+
+def _merged_info(traces: list[Trace]) -> Info:
+    # What a helper process with no GPU work cannot show says nothing about the trainer's kernels.
+    infos = [trace.info for trace in traces if trace.has_gpu_work or trace.info.losses]
+    if not infos:
+        infos = [trace.info for trace in traces]
+    return dataclasses.replace(
+        infos[0],
+        rank=next((info.rank for info in infos if info.rank is not None), None),
+        device=next((info.device for info in infos if info.device), None),
+        gpu_traced=any(info.gpu_traced for info in infos),
+        counter_mode=any(info.counter_mode for info in infos),
+        partial_by_design=any(info.partial_by_design for info in infos),
+        is_mixed=any(info.is_mixed for info in infos),
+        totals=[total for info in infos for total in info.totals],
+        read_by={name: version for trace in traces for name, version in trace.info.read_by.items()},
+        process_ranks={process: rank for info in infos for process, rank in info.process_ranks.items()},
+        losses=_distinct(info.losses for info in infos),
+        doubts=_distinct(info.doubts for info in infos),
+        repairs=_distinct(info.repairs for info in infos),
+        warnings=_distinct(info.warnings for info in infos),
+        blind_spots=_distinct(info.blind_spots for info in infos),
+        unread=_distinct(info.unread for info in infos),
+    )
+
+
+def _distinct(lists_of_notes: Iterable[list[str]]) -> list[str]:
+    return list(dict.fromkeys(itertools.chain.from_iterable(lists_of_notes)))

@@ -20,7 +20,7 @@ class OtherOutputError(FlagprofError):
 
 
 def no_data(path: Path, info: Info, cause: str, fix: str) -> FlagprofError:
-    """Damage, where the reader met any, is the better explanation of an empty result."""
+    """The error for an empty result. Where the reader met damage, that is given in place of `cause` and `fix`."""
     if info.losses:
         return FlagprofError(f"{path} holds no data: {info.losses[0]}. Copy or record it again.")
     return NoDataError(f"{path} holds no data: {cause}. {fix}.")
@@ -31,4 +31,10 @@ def without_repeats(reports: Iterable[str]) -> list[str]:
     kinds: defaultdict[str, list[str]] = defaultdict(list)
     for report in reports:
         kinds[re.sub(r"\d+", "0", report)].append(report)
-    return [f"{first} (and {len(rest)} more like it)" if rest else first for first, *rest in kinds.values()]
+    kept = []
+    for first, *repeats in kinds.values():
+        if repeats:
+            kept.append(f"{first} (and {len(repeats)} more like it)")
+        else:
+            kept.append(first)
+    return kept

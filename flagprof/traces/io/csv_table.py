@@ -2,126 +2,163 @@
 
 from __future__ import annotations
 
-import codecs
 import csv
-import itertools
+import io
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
+import webencodings  # type: ignore[import-untyped, unused-ignore]
+
 from flagprof.errors import FlagprofError
 from flagprof.model.events import Info
 from flagprof.traces.io.stream import Stream
 
 _MAX_LINE = 1 << 24
-_DECIMAL = re.compile(r"[-+]?\d{1,30}(?:[.,]\d{0,30})?(?:[eE][-+]?\d{1,2})?")
-_GROUPED = re.compile(r"\d{1,3}(?:,\d{3})+")
 _PREAMBLE = re.compile(r'[\s,;"]*(?:#|sep=|$)')
+"""A line before the header: a comment, Excel's `sep=`, or one with no content."""
+_PADDING = '" \ufeff'
+"""What may surround a first cell. In files that were concatenated, each part may begin with U+FEFF."""
+
+_INTEGER = re.compile(r"-?[0-9]{1,20}")
+_DECIMAL = re.compile(r"[-+]?\d{1,30}(?:[.,]\d{0,30})?(?:[eE][-+]?\d{1,2})?")
+_WITH_THOUSANDS_COMMAS = re.compile(r"\d{1,3}(?:,\d{3})+")
+_AMBIGUOUS = re.compile(r"\d{1,3}[.,]\d{3}")
+"""Beside a semicolon, 1.234 and 1,234 are each a thousand in one country and about one in another."""
+_EXACT_FLOAT_LIMIT = 2**53
 
 
 def header(head: bytes) -> list[str]:
     """The column names of a file that begins with `head`. They are nonsense where it is no CSV."""
-    lines = head.decode(_encoding(head), errors="replace").splitlines()
-    line = next((line for line in lines if not _PREAMBLE.match(line)), "")
+    text, _encoding = webencodings.decode(head, "utf-8")
+    line = _header_line(text.splitlines())
     return [cell.strip('" \t') for cell in line.split(_delimiter(line))]
 
 
 class Table:
+    """One CSV file. Where it is cut off, the rows so far are kept and `info` gets a loss."""
+
     def __init__(self, path: Path, info: Info) -> None:
-        self.path, self._info = path, info
+        self.path = path
+        self._info = info
         self._stream = Stream(path)
-        self._head = self._stream.head()
-        self.columns = header(self._head)
-        self._line = 0
+        self.columns = header(self._stream.head())
+        self._line_number = 0
         self._delimiter = ","
 
     def rows(self, texts: Sequence[str], numbers: Sequence[str], loose: str = "") -> Iterator[list[Any]]:
-        """The cells of `texts`, then those of `numbers`, with None for an absent column.
+        """For each row, the cells of the columns `texts`, then the integers of `numbers`. An absent column gives None.
 
         `loose` is a column whose quotes the writer does not escape, so that it may have spilled into several cells.
         """
-        text_at, number_at = ([self._index(name) for name in names] for names in (texts, numbers))
-        width, loose_at = len(self.columns), self._index(loose)
-        while not self.columns[width - 1] and width > 1:
-            width -= 1
-        cut = ""
+        text_indexes = [self._index(name) for name in texts]
+        number_indexes = [self._index(name) for name in numbers]
+        width = self._width()
+        short_line = ""
         for cells in self._cells():
-            if cut:
-                raise self.error(cut)
-            while len(cells) > width and not cells[-1].strip():
-                cells.pop()
-            if loose_at is not None and (extra := len(cells) - width) > 0:
-                spilled = slice(loose_at, loose_at + extra + 1)
-                cells[spilled] = [self._delimiter.join(cells[spilled])]
-            if len(cells) != width:
-                cut = f"line {self._line} has {len(cells)} cells, and the header has {width}"
-                if len(cells) > width:
-                    raise self.error(cut)
+            if short_line:  # Only the last line can have been cut off.
+                raise self.error(short_line)
+            if len(cells) > width:
+                self._narrow(cells, width, self._index(loose))
+            if len(cells) < width:
+                short_line = self._wrong_width(cells, width)
                 continue
-            row: list[Any] = [None if at is None else cells[at] for at in text_at]
+            row: list[Any] = [None if index is None else cells[index] for index in text_indexes]
             try:
-                row += [None if at is None else int(cells[at]) for at in number_at]
+                row += [None if index is None else int(cells[index]) for index in number_indexes]
             except ValueError:
-                row += [None if at is None else self._number(cells[at], self.columns[at]) for at in number_at]
+                row += [self._respelled_number(cells, index) for index in number_indexes]
             yield row
-        if self._stream.damage or cut:
-            self._info.losses.append(f"{self.path.name} is cut off: {self._stream.damage or cut}")
+        if cause := self._stream.damage or short_line:
+            self._info.losses.append(f"{self.path.name} is cut off: {cause}")
 
     def error(self, cause: str) -> FlagprofError:
         return FlagprofError(f"{self.path} cannot be read: {cause}. Give the file as the profiler wrote it.")
 
     def _index(self, name: str) -> int | None:
-        return self.columns.index(name) if name and name in self.columns else None
+        if name and name in self.columns:
+            return self.columns.index(name)
+        return None
+
+    def _width(self) -> int:
+        """How many columns there are, without nameless ones at the end."""
+        width = len(self.columns)
+        while width > 1 and not self.columns[width - 1]:
+            width -= 1
+        return width
+
+    def _narrow(self, cells: list[str], width: int, loose_index: int | None) -> None:
+        """Bring a row down to `width` cells: drop blank ones from its end, and join those of the loose column."""
+        while len(cells) > width and not cells[-1].strip():
+            cells.pop()
+        extra = len(cells) - width
+        if not extra:
+            return
+        if loose_index is None:
+            raise self.error(self._wrong_width(cells, width))
+        spilled = slice(loose_index, loose_index + extra + 1)
+        cells[spilled] = [self._delimiter.join(cells[spilled])]
+
+    def _wrong_width(self, cells: list[str], width: int) -> str:
+        return f"line {self._line_number} has {len(cells)} cells, and the header has {width}"
 
     def _cells(self) -> Iterator[list[str]]:
         """The rows, without blank ones, comments and repeats of the header."""
         csv.field_size_limit(max(csv.field_size_limit(), _MAX_LINE))  # Template kernels have very long names.
         lines = self._lines()
-        first = next((line for line in lines if not _PREAMBLE.match(line)), "")
-        self._delimiter = _delimiter(first)
+        self._delimiter = _delimiter(_header_line(lines))
+        first_column, *other_columns = self.columns
         try:
             for cells in csv.reader(lines, delimiter=self._delimiter, skipinitialspace=True):
-                lead = cells[0].lstrip("\ufeff").strip('" ') if cells else ""
-                if lead == self.columns[0] and [cell.strip() for cell in cells[1:]] == self.columns[1:]:
+                if not cells:
                     continue
-                if (lead and not lead.startswith("#")) or any(cell.strip() for cell in cells[1:]):
+                first = cells[0].strip(_PADDING)
+                if first == first_column and [cell.strip() for cell in cells[1:]] == other_columns:
+                    continue
+                if (first and not first.startswith("#")) or any(cell.strip() for cell in cells[1:]):
                     yield cells
         except csv.Error as error:
-            raise self.error(f"line {self._line} is not CSV ({error})") from None
+            raise self.error(f"line {self._line_number} is not CSV ({error})") from None
 
     def _lines(self) -> Iterator[str]:
-        texts: Iterable[str] = codecs.iterdecode(self._stream.blocks(), _encoding(self._head), "replace")
-        ending = "\n" if b"\n" in self._head or b"\r" not in self._head else "\r"
-        rest = ""
-        for text in itertools.chain(texts, [ending]):
-            *lines, rest = (rest + text).split(ending)
-            if len(rest) > _MAX_LINE:
-                raise self.error(f"line {self._line + 1} is over {_MAX_LINE >> 20} MiB long")
+        texts, _encoding = webencodings.iter_decode(self._stream.blocks(), "utf-8")
+        newlines = io.IncrementalNewlineDecoder(None, translate=True)
+        unfinished = ""
+        for text in texts:
+            *lines, unfinished = (unfinished + newlines.decode(text)).split("\n")
+            if len(unfinished) > _MAX_LINE:
+                raise self.error(f"line {self._line_number + 1} is over {_MAX_LINE >> 20} MiB long")
             for line in lines:
-                self._line += 1
+                self._line_number += 1
                 yield line
+        self._line_number += 1
+        yield unfinished
 
-    def _number(self, cell: str, column: str) -> int:
-        text = cell.strip()
-        if self._delimiter == "," and _GROUPED.fullmatch(text):
+    def _respelled_number(self, cells: list[str], index: int | None) -> int | None:
+        """An integer that a spreadsheet may have saved as in `1,234` or `2.0e+00`."""
+        if index is None:
+            return None
+        text = cells[index].strip()
+        if self._delimiter == "," and _WITH_THOUSANDS_COMMAS.fullmatch(text):
             text = text.replace(",", "")
-        if re.fullmatch(r"-?[0-9]{1,20}", text):
+        if _INTEGER.fullmatch(text):
             return int(text)
-        where = f"on line {self._line}, {column} is {text[:40]!r}"
-        # Beside a semicolon, 1.234 and 1,234 are each a thousand in one country and about one in another.
-        if not _DECIMAL.fullmatch(text) or (self._delimiter != "," and re.fullmatch(r"\d{1,3}[.,]\d{3}", text)):
+        where = f"on line {self._line_number}, {self.columns[index]} is {text[:40]!r}"
+        is_ambiguous = self._delimiter != "," and _AMBIGUOUS.fullmatch(text)
+        if is_ambiguous or not _DECIMAL.fullmatch(text):
             raise self.error(f"{where}, which is not a plain number")
         value = Decimal(text.replace(",", "."))
-        if (value and int(value.as_tuple().exponent) > 0) or abs(value) >= 2**53:
+        lacks_last_digits = value != 0 and int(value.as_tuple().exponent) > 0
+        if lacks_last_digits or abs(value) >= _EXACT_FLOAT_LIMIT:
             raise self.error(f"{where}, which has lost digits by being saved as a floating-point number")
         return round(value)
 
 
-def _encoding(head: bytes) -> str:
-    return "utf-16" if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
+def _header_line(lines: Iterable[str]) -> str:
+    return next((line for line in lines if not _PREAMBLE.match(line)), "")
 
 
-def _delimiter(line: str) -> str:
-    return max(",;\t", key=line.count)
+def _delimiter(header_line: str) -> str:
+    return max(",;\t", key=header_line.count)

@@ -16,19 +16,38 @@ from flagprof.model.events import Info
 MAGIC = b"SQLite format 3\0"
 _ERRORS = (sqlite3.Error, UnicodeError, MemoryError)  # A corrupt length makes SQLite ask for gigabytes.
 
+# Fields of the file's header, each a big-endian integer.
+_HEADER_BYTES = 100
+_PAGE_SIZE = slice(16, 18)
+_CHANGE_COUNTER = slice(24, 28)
+_PAGE_COUNT = slice(28, 32)
+_PAGE_COUNT_VALID_FOR = slice(92, 96)
+_LARGEST_PAGE = 65536
+"""It does not fit in its field, where 1 stands for it."""
 
-def quoted(name: str) -> str:
+
+def _quoted(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 
 
 def journals(path: Path) -> list[Path]:
     """The neighbours which show that the writer never closed the database."""
-    journal, log = (Path(f"{path.resolve()}-{ending}") for ending in ("journal", "wal"))
-    return [journal] * journal.exists() + [log] * (log.exists() and log.stat().st_size > 0)
+    journal = Path(f"{path.resolve()}-journal")
+    log = Path(f"{path.resolve()}-wal")
+    found = []
+    if journal.exists():
+        found.append(journal)
+    if log.exists() and log.stat().st_size > 0:
+        found.append(log)
+    return found
+
+
+def with_journals(path: Path) -> list[Path]:
+    return [path, *journals(path)]
 
 
 def table_names(path: Path, head: bytes) -> set[str]:
-    """Empty for anything but a database whose schema can be read."""
+    """The names of its tables and views. There are none unless it is a database whose schema can be read."""
     if head.startswith(MAGIC):
         with contextlib.suppress(*_ERRORS), contextlib.closing(_connect(path)) as connection:
             return _names(connection)
@@ -63,17 +82,23 @@ class Database:
     def columns(self, table: str) -> set[str]:
         if table not in self.tables:
             return set()
-        return {str(row[1]) for row in self._query(table, f"PRAGMA table_info({quoted(table)})")}
+        described = self._query(table, f"PRAGMA table_info({_quoted(table)})")
+        return {str(name) for _position, name, *_details in described}
 
     def rows(self, table: str, required: str, optional: str = "") -> Iterator[tuple[Any, ...]]:
-        """The columns named in two lists of words. An absent table has no rows, and an absent optional is None."""
-        if not (present := {column.lower() for column in self.columns(table)}):
+        """The values of the columns in `required` and then `optional`, which are names with spaces between them.
+
+        An absent table has no rows, and an absent optional column gives None.
+        """
+        present = {column.lower() for column in self.columns(table)}
+        if not present:
             return
         if absent := [column for column in required.split() if column.lower() not in present]:
             self._info.losses.append(f"table {table} has no column {absent[0]}, and was left out")
             return
-        wanted = [quoted(each) if each.lower() in present else "NULL" for each in f"{required} {optional}".split()]
-        yield from self._query(table, f"SELECT {', '.join(wanted)} FROM {quoted(table)}")
+        names = required.split() + optional.split()
+        wanted = [_quoted(name) if name.lower() in present else "NULL" for name in names]
+        yield from self._query(table, f"SELECT {', '.join(wanted)} FROM {_quoted(table)}")
 
     def _query(self, table: str, statement: str) -> Iterator[tuple[Any, ...]]:
         try:
@@ -97,9 +122,11 @@ def _names(connection: sqlite3.Connection) -> set[str]:
 
 def _missing_bytes(path: Path) -> int:
     with open(path, "rb") as file:
-        header = file.read(100)
-    if header[24:28] != header[92:96]:  # Then the writer did not keep the page count up to date.
+        header = file.read(_HEADER_BYTES)
+    if header[_CHANGE_COUNTER] != header[_PAGE_COUNT_VALID_FOR]:  # The writer did not keep the count up to date.
         return 0
-    page_size = int.from_bytes(header[16:18], "big")
-    expected = int.from_bytes(header[28:32], "big") * (65536 if page_size == 1 else page_size)
+    page_size = int.from_bytes(header[_PAGE_SIZE], "big")
+    if page_size == 1:
+        page_size = _LARGEST_PAGE
+    expected = int.from_bytes(header[_PAGE_COUNT], "big") * page_size
     return max(0, expected - path.stat().st_size)

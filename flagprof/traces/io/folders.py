@@ -12,7 +12,7 @@ from pathlib import Path
 class Folder:
     path: Path
     names: list[str]
-    """Of its files, sorted."""
+    """The names of its files, sorted."""
     _subfolders: list[str]
 
     @property

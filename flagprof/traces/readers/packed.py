@@ -51,15 +51,19 @@ def refuse(path: Path) -> None:
     head = Stream(path).head(512)
     if head.startswith(_LFS_POINTER):
         raise FlagprofError(f"{path} is a Git LFS pointer, and not the trace itself. Fetch it with `git lfs pull`.")
-    packing = next((name for sign, name in _PACKINGS.items() if head.startswith(sign)), None)
-    if head.startswith(b"ustar", _TAR_SIGN_AT):
-        packing = "tar"
+    packing = _packing(head)
     if packing is None:
         return
     message = f"{path} is packed with {packing}, and flagprof unpacks only gzip. Unpack it first."
     if rank_in_name(path) is not None or is_named_like_a_trace(unpacked_name(path)):
         raise NoDataError(message)
     raise OtherOutputError(message)  # It may hold anything, such as the traces that lie unpacked beside it.
+
+
+def _packing(head: bytes) -> str | None:
+    if head.startswith(b"ustar", _TAR_SIGN_AT):
+        return "tar"
+    return next((name for sign, name in _PACKINGS.items() if head.startswith(sign)), None)
 
 
 def _is_dangling(path: Path) -> bool:

@@ -37,7 +37,7 @@ def _refusal(path: Path, outline: Outline) -> FlagprofError | None:
 
 def _regroup(groups: Groups) -> None:
     if any(name.tool == TOOL.name for name in groups):
-        from flagprof.traces.readers.hipprof.exports import join_exports  # It imports both readers.
+        from flagprof.traces.readers.hipprof.exports import join_exports  # It imports the database's reader.
 
         join_exports(groups)
 

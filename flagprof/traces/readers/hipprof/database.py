@@ -6,25 +6,33 @@ import re
 from collections import defaultdict
 from contextlib import closing
 from pathlib import Path
-from typing import Any
-
-import numpy as np
+from typing import Any, NamedTuple
 
 from flagprof.errors import FlagprofError
-from flagprof.model.events import NONE, Info, Trace
-from flagprof.model.links import link
-from flagprof.traces.io.database import Database, journals, table_names
+from flagprof.model.events import Content, Info, Trace
+from flagprof.traces.io.database import Database, table_names, with_journals
 from flagprof.traces.problems import no_data
+from flagprof.traces.readers.hipprof import HIPPROF, call_names
 from flagprof.traces.readers.hipprof.builder import RCCL_CALLS, RCCL_KERNELS, Builder
-from flagprof.traces.readers.summary_csv import read_totals
 
 _KERNEL_NAME = 6  # STR_TABLE.TYPE
 _KERNEL_COUNT = 2  # TRACE_COUNTER.TraceType
-_COPIES = {4595: "DeviceToHost", 4596: "HostToDevice", 4615: "Memset"}
-_UNNAMED = "HIP call "
-_CHECKED = re.compile("Launch|Capture")
-_PER_PROCESS = re.compile(r"(?:HIP|HIPOPS|HIPCOPY|HIPTX|RCCLOPS)_(.+)")
-_OTHER_WORK = re.compile(r"(?!HIPOPS_|RCCLOPS_)[A-Z]*OPS_")
+_COPY_NAMES = {4595: "DeviceToHost", 4596: "HostToDevice", 4615: "Memset"}
+_EVENT_COLUMNS = "BeginNs EndNs Name _Index"
+_TABLE_OF_A_PROCESS = re.compile(r"(?:HIP|HIPOPS|HIPCOPY|HIPTX|RCCLOPS)_(?P<key>.+)")
+_TABLE_OF_OTHER_WORK = re.compile(r"(?!HIPOPS_|RCCLOPS_)[A-Z]*OPS_")
+
+_Names = dict[str, dict[Any, str]]
+"""One process's strings, by their id and then by their type."""
+
+
+class _Config(NamedTuple):
+    """One process's row in CONFIG, with its values as the file has them."""
+
+    key: Any
+    """The ending of its tables' names."""
+    pid: Any
+    rank: Any
 
 
 def recognises(path: Path, head: bytes) -> bool:
@@ -32,142 +40,167 @@ def recognises(path: Path, head: bytes) -> bool:
 
 
 def members(path: Path) -> list[Path]:
-    return [path, *journals(path), *filter(Path.is_file, [_call_summary(path)])]
+    files = with_journals(path)
+    summary = call_names.summary_beside(path)
+    if summary.is_file():
+        files.append(summary)
+    return files
 
 
 def origin_ns(path: Path) -> int | None:
     """The instant from which the timelines that are exported from this database count."""
-    with closing(Database(path, Info("hipprof"))) as database:
-        return min((ns for (text,) in database.rows("CONFIG", "TIME_OF_DAY") if (ns := _integer(text))), default=None)
+    with closing(Database(path, Info(HIPPROF))) as database:
+        times = [_integer(text) for (text,) in database.rows("CONFIG", "TIME_OF_DAY")]
+    return min((time for time in times if time), default=None)
 
 
 def read(path: Path) -> Trace:
     builder = Builder()
     info = builder.info
     with closing(Database(path, info)) as database:
-        processes = list(database.rows("CONFIG", "KEY PID", "RANK_ID"))
-        finished = "TRACE_COUNTER" in database.tables
-        if not any(name.endswith(f"_{key}") for key, *_ in processes for name in database.tables):
-            if finished:
-                cause = (
-                    "the run ended with nothing traced, so tracing was never started or the program made no HIP call"
-                )
-                raise no_data(path, info, cause, "Check that the run reaches the window, and record with --hip-trace")
-            cause = "hipprof was killed before it saved"
-            raise no_data(path, info, cause, "Record again, and signal only the program, never hipprof")
-        names: defaultdict[Any, dict[str, dict[Any, str]]] = defaultdict(lambda: defaultdict(dict))
-        for key, kind, number, text in database.rows("STR_TABLE", "CONFIG_KEY TYPE STR_ID STR_NAME"):
-            names[key][str(number)][kind] = str(text)
-        stated = {
-            key: count
-            for key, kind, count in database.rows("TRACE_COUNTER", "", "Key TraceType TraceSum")
-            if kind == _KERNEL_COUNT and isinstance(count, int)
-        }
-        ranks = {}
-        for key, (pid, rank) in {key: rest for key, *rest in processes}.items():
-            process = builder.processes[key, _integer(pid) or 0]
-            if (found := _read_process(database, builder, key, process, names[key])) < stated.get(key, 0):
-                info.losses.append(f"hipprof counted {stated[key]} kernels in process {pid}, and {found} are there")
-            if (rank := _integer(rank)) is not None:
-                ranks[process] = rank
-        listed = {str(key) for key, *_ in processes}
-        if any((match := _PER_PROCESS.fullmatch(name)) and match[1] not in listed for name in database.tables):
-            info.doubts.append("the database has tables that belong to no process in its CONFIG, which were left out")
-        if unknown := sorted(filter(_OTHER_WORK.match, database.tables)):
-            info.unread.append(f"it has {unknown[0].partition('_')[0][:40]} tables, which flagprof does not read")
-    if not finished:
+        configs = {key: _Config(key, pid, rank) for key, pid, rank in database.rows("CONFIG", "KEY PID", "RANK_ID")}
+        if not any(table.endswith(f"_{key}") for key in configs for table in database.tables):
+            raise _why_no_tables(path, database, info)
+        _read_processes(database, builder, list(configs.values()))
+        _note_unread_tables(database, info, known_keys=set(map(str, configs)))
+    if not _is_finished(database):
         info.doubts.append("hipprof did not finish writing the database")
+    trace = builder.trace()
+    are_named = call_names.name_calls(trace, call_names.summary_beside(path))
+    builder.finish(trace)
+    traced_other_libraries = any(table.startswith(("MPI_", "HSA_")) for table in database.tables)
+    if trace.is_empty and (info.losses or not traced_other_libraries):
+        raise no_data(path, info, "its tables have no rows, so nothing ran while tracing was on", "Record it again")
+    if not are_named:
+        call_names.check_unnamed_launches(trace)
+    return trace
+
+
+def _is_finished(database: Database) -> bool:
+    return "TRACE_COUNTER" in database.tables
+
+
+def _why_no_tables(path: Path, database: Database, info: Info) -> FlagprofError:
+    if _is_finished(database):
+        cause = "the run ended with nothing traced, so tracing was never started or the program made no HIP call"
+        return no_data(path, info, cause, "Check that the run reaches the window, and record with --hip-trace")
+    cause = "hipprof was killed before it saved"
+    return no_data(path, info, cause, "Record again, and signal only the program, never hipprof")
+
+
+def _read_processes(database: Database, builder: Builder, configs: list[_Config]) -> None:
+    info = builder.info
+    names: defaultdict[Any, _Names] = defaultdict(dict)
+    for key, kind, number, text in database.rows("STR_TABLE", "CONFIG_KEY TYPE STR_ID STR_NAME"):
+        names[key].setdefault(str(number), {})[kind] = str(text)
+    stated_kernels = {
+        key: count
+        for key, kind, count in database.rows("TRACE_COUNTER", "", "Key TraceType TraceSum")
+        if kind == _KERNEL_COUNT and isinstance(count, int)
+    }
+    ranks = {}
+    for config in configs:
+        process = builder.processes[config.key, _integer(config.pid) or 0]
+        reader = _ProcessReader(database, builder, config.key, process, names[config.key])
+        reader.read()
+        stated = stated_kernels.get(config.key, 0)
+        if reader.kernels < stated:
+            info.losses.append(
+                f"hipprof counted {stated} kernels in process {config.pid}, and {reader.kernels} are there"
+            )
+        if (rank := _integer(config.rank)) is not None:
+            ranks[process] = rank
     if len(set(ranks.values())) > 1:
         info.process_ranks = ranks
     else:
         info.rank = next(iter(ranks.values()), None)
-    trace = builder.trace()
-    named = _name_calls(trace, _call_summary(path))
-    builder.finish(trace)
-    if trace.is_empty and (info.losses or not any(name.startswith(("MPI_", "HSA_")) for name in database.tables)):
-        raise no_data(path, info, "its tables have no rows, so nothing ran while tracing was on", "Record it again")
-    if not named:
-        _check_unnamed_launches(trace)
-    return trace
 
 
-def _read_process(
-    database: Database, builder: Builder, key: str, process: int, names: dict[str, dict[Any, str]]
-) -> int:
-    """Returns how many kernel rows there were."""
-    found = 0
-    kernels = database.rows(f"HIPOPS_{key}", "BeginNs EndNs Name _Index", "queue_id dev_id")
-    for start, end, name, index, queue, device in kernels:
-        text = names.get(str(name), {}).get(_KERNEL_NAME) or (f"kernel {name}" if str(name).isdigit() else name)
-        builder.add("kernels", start, end, text, process, _integer(queue), index)
-        builder.devices[process].add(device)
-        found += 1
-    for start, end, name, index, thread in database.rows(f"HIP_{key}", "BeginNs EndNs Name _Index", "tid"):
-        builder.add("calls", start, end, f"{_UNNAMED}{name}" if str(name).isdigit() else name, process, thread, index)
-    for start, end, index, kind, queue in database.rows(f"HIPCOPY_{key}", "BeginNs EndNs _Index", "Kind queue_id"):
-        builder.add("copies", start, end, _COPIES.get(kind, "Copy"), process, _integer(queue), index)
-    for start, end, text, *rest in database.rows(f"HIPTX_{key}", "BeginNs EndNs message", "tid begin_Index end_Index"):
-        builder.marker(start, end, text, process, *rest)
-    for prefix, table, lane in (("RCCL", RCCL_CALLS, "tid"), ("RCCLOPS", RCCL_KERNELS, "queue_id")):
-        if (source := f"{prefix}_{key}") not in database.tables:
-            continue
-        if not {"BeginNs", "EndNs", "Name", "_Index"} <= database.columns(source):
-            builder.info.doubts.append(f"the {prefix} table has unknown columns, so RCCL's kernels may be missing")
-            builder.info.partial_by_design = True
-            continue
-        for start, end, name, index, where in database.rows(source, "BeginNs EndNs Name _Index", lane):
+def _note_unread_tables(database: Database, info: Info, known_keys: set[str]) -> None:
+    matches = [_TABLE_OF_A_PROCESS.fullmatch(table) for table in database.tables]
+    if any(match["key"] not in known_keys for match in matches if match):
+        info.doubts.append("the database has tables that belong to no process in its CONFIG, which were left out")
+    if unknown := sorted(filter(_TABLE_OF_OTHER_WORK.match, database.tables)):
+        prefix, _, _key = unknown[0].partition("_")
+        info.unread.append(f"it has {prefix[:40]} tables, which flagprof does not read")
+
+
+class _ProcessReader:
+    """Adds the tables of one process to the builder. A name in them is either the text itself or its id."""
+
+    def __init__(self, database: Database, builder: Builder, key: object, process: int, names: _Names) -> None:
+        self._database = database
+        self._builder = builder
+        self._key = key
+        self._process = process
+        self._names = names
+        self.kernels = 0
+        """How many rows of kernels it has read."""
+
+    def read(self) -> None:
+        self._read_kernels()
+        self._read_calls()
+        self._read_copies()
+        self._read_markers()
+        if self._can_read_rccl_table("RCCL"):
+            self._read_rccl_calls()
+        if self._can_read_rccl_table("RCCLOPS"):
+            self._read_rccl_kernels()
+
+    def _read_kernels(self) -> None:
+        rows = self._database.rows(f"HIPOPS_{self._key}", _EVENT_COLUMNS, "queue_id dev_id")
+        for start, end, name, index, queue, device in rows:
+            if text := self._names.get(str(name), {}).get(_KERNEL_NAME):
+                name = text
+            elif str(name).isdigit():
+                name = f"kernel {name}"
+            self._builder.add(Content.KERNELS, start, end, name, self._process, _integer(queue), index)
+            self._builder.devices[self._process].add(device)
+            self.kernels += 1
+
+    def _read_calls(self) -> None:
+        for start, end, name, index, thread in self._database.rows(f"HIP_{self._key}", _EVENT_COLUMNS, "tid"):
+            if str(name).isdigit():
+                name = f"{call_names.UNNAMED}{name}"
+            self._builder.add(Content.CALLS, start, end, name, self._process, thread, index)
+
+    def _read_copies(self) -> None:
+        rows = self._database.rows(f"HIPCOPY_{self._key}", "BeginNs EndNs _Index", "Kind queue_id")
+        for start, end, index, kind, queue in rows:
+            name = _COPY_NAMES.get(kind, "Copy")
+            self._builder.add(Content.COPIES, start, end, name, self._process, _integer(queue), index)
+
+    def _read_markers(self) -> None:
+        rows = self._database.rows(f"HIPTX_{self._key}", "BeginNs EndNs message", "tid begin_Index end_Index")
+        for start, end, text, thread, first, last in rows:
+            self._builder.add_marker(start, end, text, self._process, thread, first, last)
+
+    def _can_read_rccl_table(self, prefix: str) -> bool:
+        """Whether the table is there with the expected columns. One with other columns is noted as a doubt."""
+        table = f"{prefix}_{self._key}"
+        if table not in self._database.tables:
+            return False
+        if set(_EVENT_COLUMNS.split()) <= self._database.columns(table):
+            return True
+        self._builder.info.doubts.append(f"the {prefix} table has unknown columns, so RCCL's kernels may be missing")
+        self._builder.info.partial_by_design = True
+        return False
+
+    def _read_rccl_calls(self) -> None:
+        for start, end, name, index, thread in self._database.rows(f"RCCL_{self._key}", _EVENT_COLUMNS, "tid"):
+            if str(name).isdigit():
+                name = f"RCCL call {name}"
+            self._builder.add(RCCL_CALLS, start, end, name, self._process, _integer(thread), index)
+
+    def _read_rccl_kernels(self) -> None:
+        for start, end, name, index, queue in self._database.rows(f"RCCLOPS_{self._key}", _EVENT_COLUMNS, "queue_id"):
             if str(name).isdigit():  # Which TYPE holds these names is not known.
-                known = (text for text in names.get(str(name), {}).values() if "ccl" in text.lower())
-                name = next(known, f"{prefix} {name}") if table == RCCL_KERNELS else f"RCCL call {name}"
-            builder.add(table, start, end, name, process, _integer(where), index)
-            found += table == RCCL_KERNELS
-    return found
+                texts = self._names.get(str(name), {}).values()
+                name = next((text for text in texts if "ccl" in text.lower()), f"RCCLOPS {name}")
+            self._builder.add(RCCL_KERNELS, start, end, name, self._process, _integer(queue), index)
+            self.kernels += 1
 
 
 def _integer(value: object) -> int | None:
-    return int(str(value)) if re.fullmatch("[0-9]{1,19}", str(value)) else None
-
-
-def _call_summary(path: Path) -> Path:
-    return path.with_name(path.name.removesuffix(".db") + ".hiptrace.csv")
-
-
-def _name_calls(trace: Trace, summary: Path) -> bool:
-    """Name the calls, or none of them, and say which.
-
-    The database has only ids, which change between releases. The summary beside it has only names. Both give the
-    number of calls and their total time to the nanosecond, and that identifies an id.
-    """
-    unnamed = [index for index in trace.name_indexes(trace.calls) if trace.strings[index].startswith(_UNNAMED)]
-    if not unnamed:
-        return True
-    candidates: defaultdict[tuple[int, int], list[str]] = defaultdict(list)
-    try:
-        for total in read_totals(summary, Info("hipprof")):
-            candidates[total.calls, total.time_ns].append(total.name)
-    except (OSError, FlagprofError):
-        return False
-    names = {}
-    for index in unnamed:
-        durations = trace.calls["duration_ns"][trace.calls["name"] == index]
-        matching = candidates[len(durations), int(durations.sum())]
-        if not matching or (len(matching) > 1 and any(map(_CHECKED.search, matching))):
-            return False
-        names[index] = " or ".join(matching)
-    for index, name in names.items():
-        trace.strings[index] = name
-    return True
-
-
-def _check_unnamed_launches(trace: Trace) -> None:
-    """A function that mostly launches a kernel is a launch. Its idle calls prove nothing: a graph may be recording."""
-    trace.info.blind_spots.append(
-        "the database gives its HIP calls no names, and no matching .hiptrace.csv lies beside it to supply them"
-    )
-    launched = link(trace.calls, trace.kernels) != NONE
-    idle = ~launched & (link(trace.calls, trace.copies) == NONE)
-    working, without = (
-        np.bincount(trace.calls["name"][rows], minlength=len(trace.strings)) for rows in (launched, idle)
-    )
-    if missing := int(without[working >= without].sum()):
-        trace.info.doubts.append(f"{missing} call(s) of a function that otherwise launches kernels have no kernel")
+    text = str(value)
+    return int(text) if re.fullmatch("[0-9]{1,19}", text) else None

@@ -6,7 +6,7 @@ import contextlib
 import re
 
 from flagprof.errors import FlagprofError
-from flagprof.traces.readers.hipprof import DATABASE, TIMELINE, TOOL, database, timeline
+from flagprof.traces.readers.hipprof import DATABASE, TIMELINE, TOOL, database, segments
 from flagprof.traces.readers.rocm import PERFETTO
 from flagprof.traces.readers.vendor import Candidate, GroupName, Groups, has_format
 
@@ -45,7 +45,7 @@ def _sources_by_time(name: GroupName, groups: Groups, databases: _Origins) -> li
     whole = _without_segment(name)
     if whole in groups and whole != name:
         origins[whole] = _origin_ns(groups[whole])
-    return [other for other, other_ns in origins.items() if other_ns and timeline.is_same_instant(other_ns, own_ns)]
+    return [other for other, other_ns in origins.items() if other_ns and segments.is_same_instant(other_ns, own_ns)]
 
 
 def _sources_by_name(name: GroupName, groups: Groups, databases: _Origins) -> list[GroupName]:
@@ -75,5 +75,5 @@ def _origin_ns(group: list[Candidate]) -> int | None:
             if candidate.format is DATABASE:
                 return database.origin_ns(candidate.path)
             if candidate.format is TIMELINE:
-                return timeline.origin_ns(candidate.path)
+                return segments.origin_ns(candidate.path)
     return None

@@ -8,38 +8,42 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from flagprof.model.events import Trace
+from flagprof.model.events import Content, Trace
+from flagprof.traces.readers.kineto.schema import Event
 
-_TABLES = {
-    "kernels": r"kernel",
-    "copies": r"(?:\w+_)?mem(?:cpy|set)",
-    "calls": r"runtime|\w+_(?:runtime|driver)",
-    "ranges": r"user_annotation",
-    "operators": r"cpu_op|operator",
+_CATEGORIES = {
+    Content.KERNELS: r"kernel",
+    Content.COPIES: r"(?:\w+_)?mem(?:cpy|set)",
+    Content.CALLS: r"runtime|\w+_(?:runtime|driver)",
+    Content.RANGES: r"user_annotation",
+    Content.OPERATORS: r"cpu_op|operator",
 }
 _COUNTER_RANGE = "cuda_profiler_range"
 _NO_WORK = re.compile(rf"trace|overhead|python_function|cuda_event|\w+_sync|\w+_user_annotation|{_COUNTER_RANGE}", re.I)
 """Categories that are known, and hold no work that the tables lack."""
 _OTHER_RUNTIME = re.compile(r"(?!cuda_|hip_)(\w+)_(?:runtime|driver)")
+_MAX_CATEGORIES_SHOWN = 5
 
 
 @functools.lru_cache(256)
-def table_of(category: str | None) -> str | None:
-    return next((table for table, pattern in _TABLES.items() if re.fullmatch(pattern, category or "", re.I)), None)
+def table_of(category: str | None) -> Content | None:
+    for table, pattern in _CATEGORIES.items():
+        if re.fullmatch(pattern, category or "", re.I):
+            return table
+    return None
 
 
-class Kinds:
-    """What has been seen of one file. Seeing an event twice changes nothing."""
+class Census:
+    """The categories, processes and devices that one file's events name. Noting an event twice changes nothing."""
 
     def __init__(self) -> None:
         self.unknown: defaultdict[str, set[str]] = defaultdict(set)
         """The categories that are not understood, each with the pids of its events."""
         self._categories: set[str] = set()
-        self._pids: defaultdict[str, set[str]] = defaultdict(set)
-        """By table."""
+        self._pids_by_table: defaultdict[Content, set[str]] = defaultdict(set)
         self._devices: set[str] = set()
 
-    def note(self, category: str | None, table: str | None, events: Sequence[Any]) -> None:
+    def note(self, category: str | None, table: Content | None, events: Sequence[Event[Any]]) -> None:
         """`table` is where the events go, or None if they are left out."""
         category = category or ""
         self._categories.add(category)
@@ -49,32 +53,40 @@ class Kinds:
         if table is None:
             self.unknown[category] |= pids
         else:
-            self._pids[table] |= pids
-        if table == "kernels":
-            named = {event.args.device for event in events} - {None}
-            self._devices |= set(map(str, named)) or pids  # A kernel's pid is its device too.
+            self._pids_by_table[table] |= pids
+        if table is Content.KERNELS:
+            devices = set(map(str, {event.args.device for event in events} - {None}))
+            self._devices |= devices or pids  # A kernel's pid is its device too.
 
     def describe(self, trace: Trace) -> None:
         """Put into the trace's `info` whatever keeps it from being `complete`."""
         info = trace.info
         info.counter_mode = _COUNTER_RANGE in self._categories
         if unread := self._unknown_outside_the_host():
-            shown = ", ".join(category[:40] or "none" for category in unread[:5])
+            shown = ", ".join(category[:40] or "none" for category in unread[:_MAX_CATEGORIES_SHOWN])
             info.unread.append(
                 f"it has events that flagprof does not read (category: {shown}), which may be an accelerator's work"
             )
-        runtimes = {match[1][:40] for category in self._categories if (match := _OTHER_RUNTIME.fullmatch(category))}
-        if runtimes:
-            notes = info.blind_spots if len(trace.kernels) else info.unread
-            notes.append(f"it traces an accelerator ({', '.join(sorted(runtimes))}) whose calls flagprof does not know")
-        processes = max(len(self._pids["calls"]), len(self._pids["operators"]))
+        if runtimes := self._other_runtimes():
+            note = f"it traces an accelerator ({', '.join(runtimes)}) whose calls flagprof does not know"
+            if len(trace.kernels):
+                info.blind_spots.append(note)
+            else:
+                info.unread.append(note)
+        processes = max(len(self._pids_by_table[Content.CALLS]), len(self._pids_by_table[Content.OPERATORS]))
         if processes > 1:
             info.is_mixed = True
             info.doubts.append(f"{processes} processes are merged in it and are added up; give each rank's own file")
         else:
             info.note_devices(len(self._devices))
 
+    def _other_runtimes(self) -> list[str]:
+        matches = [_OTHER_RUNTIME.fullmatch(category) for category in self._categories]
+        return sorted({match[1][:40] for match in matches if match})
+
     def _unknown_outside_the_host(self) -> list[str]:
         """People add events of their own to the host's threads. Those are no device's work."""
-        host = (self._pids["operators"] | self._pids["calls"] | self._pids["ranges"]) - self._pids["kernels"]
-        return sorted(category for category, pids in self.unknown.items() if pids - host or table_of(category))
+        pids = self._pids_by_table
+        host = (pids[Content.OPERATORS] | pids[Content.CALLS] | pids[Content.RANGES]) - pids[Content.KERNELS]
+        # A category that has a table is unknown only where its events have a phase that is not read.
+        return sorted(category for category, own in self.unknown.items() if own - host or table_of(category))

@@ -8,28 +8,32 @@ from pathlib import Path
 from typing import Any
 
 from flagprof.errors import FlagprofError
-from flagprof.model.events import NONE, OPAQUE_GRAPH, TABLES, Info, Trace
-from flagprof.traces.io.database import Database, journals, table_names
-from flagprof.traces.problems import no_data, without_repeats
-from flagprof.traces.rows import Rows
+from flagprof.model.events import NONE, OPAQUE_GRAPH, Content, Info, Trace
+from flagprof.traces.io.database import Database, table_names, with_journals
+from flagprof.traces.problems import no_data
+from flagprof.traces.readers.nsys.diagnostics import read_diagnostics
+from flagprof.traces.rows import MAX_NS, Rows
 
 _CUPTI = "CUPTI_ACTIVITY_KIND_"
-_OWN_TABLES = ("NVTX_EVENTS", "TARGET_INFO_SESSION_START_TIME", "META_DATA_EXPORT", "EXPORT_META_DATA")
+_METADATA_TABLES = ("META_DATA_EXPORT", "EXPORT_META_DATA")
+_OWN_TABLES = ("NVTX_EVENTS", "TARGET_INFO_SESSION_START_TIME", *_METADATA_TABLES)
 _COPY_TABLES = {"MEMCPY": "Memcpy", "MEMCPY2": "Memcpy", "MEMSET": "Memset", "GRAPH_TRACE": OPAQUE_GRAPH}
 _READ_TABLES = {"NVTX_EVENTS", *(_CUPTI + name for name in ("KERNEL", "RUNTIME", "DRIVER", *_COPY_TABLES))}
 _TABLE_OF_EVENTS = re.compile(rf"NVTX_EVENTS|{_CUPTI}\w*(?:KERNEL|RUNTIME|DRIVER|MEMCPY|MEMSET|GRAPH_TRACE)")
-_RANGES = (59, 60, 70, 71)  # Push/pop and start/end, from NVTX and from NVTXT files.
-_MARK = 34
-_ERROR = 3
-_ID_BITS = 24
+_GPU_COLUMNS = "correlationId globalPid streamId deviceId graphId"
+
+_NVTX_RANGES = (59, 60, 70, 71)  # Push/pop and start/end, from NVTX and from NVTXT files.
+_NVTX_MARK = 34
+_IDS_PER_FIELD = 1 << 24
+"""A globalTid holds the ids of the machine, the process and the thread. The last two have 24 bits each."""
+_NODE_ID_BITS = 32
+"""A graphNodeId holds the graph's id above these bits."""
 _EPOCH_NS = 10**17  # Times beyond this were exported with --ts-normalize.
 _STARTS_WORK = re.compile("Launch|BeginCapture")
-_LOSS = re.compile(r"\b(?:dropped|lost|discarded|overflow(?:ed)?)\b|ran out of|size limit", re.I)
-_NO_LOSS = re.compile(r"\b(?:might|may)\b|:\s*0\b|\b(?:0|no) (?:\w+ ){0,3}(?:dropped|lost)", re.I)
-_OTHER_SOURCE = re.compile(r"sampl|sched|OS runtime|backtrace|ftrace|\bperf\b|\bETW\b|metrics|context switch", re.I)
-_FAILED_FLUSH = re.compile(r"Flush\w* returned.*CUPTI_ERROR")
-_NO_CUDA = re.compile(r"(?:No|Zero) CUDA events", re.I)
-_WORTH_SHOWING = re.compile(r"driver version.*not supported", re.I)
+_MAX_RANGES_SHOWN = 5
+
+_Strings = dict[Any, Any]
+"""The table StringIds."""
 
 
 def recognises(path: Path, head: bytes) -> bool:
@@ -37,108 +41,123 @@ def recognises(path: Path, head: bytes) -> bool:
 
 
 def members(path: Path) -> list[Path]:
-    return [path, *journals(path)]
+    return with_journals(path)
 
 
 def read(path: Path, shown_as: Path | None = None) -> Trace:
+    """`shown_as` is the report that messages name, where `path` is a temporary export of it."""
     info = Info("nsys")
     rows = Rows(info)
     with closing(Database(path, info)) as database:
         strings = dict(database.rows("StringIds", "id value"))
-        _read_host(database, rows, strings)
-        device = _read_gpu(database, rows, strings)
-        _read_diagnostics(database, info)
-        info.gpu_traced |= any(name.startswith(_CUPTI) for name in database.tables)
-        if unknown := sorted(filter(_TABLE_OF_EVENTS.match, database.tables - _READ_TABLES)):
-            info.unread.append(f"it has tables that flagprof does not read, such as {unknown[0][:60]}")
-        names = dict(database.rows("TARGET_INFO_GPU", "", "id name"))
-        info.device = str(name) if device is not None and (name := names.get(device)) else None
-        for table in ("META_DATA_EXPORT", "EXPORT_META_DATA"):
-            if version := dict(database.rows(table, "", "name value")).get("EXPORT_PRODUCT_VERSION"):
-                info.versions["nsys"] = str(version)
-        (base_ns,) = next(database.rows("TARGET_INFO_SESSION_START_TIME", "", "utcEpochNs"), (0,))
+        _read_calls(database, rows, strings)
+        _read_ranges(database, rows, strings)
+        kernel_device = _read_kernels(database, rows, strings)
+        copy_device = _read_copies(database, rows)
+        read_diagnostics(database, info)
+        _describe(database, info, copy_device if kernel_device is None else kernel_device)
+        (session_start_ns,) = next(database.rows("TARGET_INFO_SESSION_START_TIME", "", "utcEpochNs"), (0,))
     trace = rows.trace()
     if trace.is_empty:
-        cause = "it has no CUDA or NVTX event, so the capture range never opened or this process did not use the GPU"
-        fix = "Record with --trace=cuda,nvtx, and let the run reach the window"
-        if info.unread:
-            raise FlagprofError(
-                f"{shown_as or path} is from a release of nsys that flagprof does not know: {info.unread[0]}. "
-                "Upgrade flagprof, or record with an older nsys."
-            )
-        if info.doubts:
-            cause, fix = info.doubts[0], "Check that this nsys supports the GPU and its driver"
-        raise no_data(shown_as or path, info, cause, fix)
-    info.gpu_traced |= bool(len(trace.calls) or trace.has_gpu_work)
-    for name in TABLES if isinstance(base_ns, int) and 0 < base_ns < 2**62 else ():
-        start = getattr(trace, name)["start_ns"]
-        start[(start != NONE) & (start < _EPOCH_NS)] += base_ns
+        raise _why_empty(shown_as or path, info)
+    if len(trace.calls) or trace.has_gpu_work:
+        info.gpu_traced = True
+    if isinstance(session_start_ns, int) and 0 < session_start_ns < MAX_NS:
+        _move_to_the_epoch(trace, session_start_ns)
     return trace
 
 
-def _ids(rows: Rows, global_id: Any) -> tuple[int, int]:
-    """The process and thread in a globalTid or globalPid. Above them are the ids of the machine."""
+def _describe(database: Database, info: Info, device_id: Any) -> None:
+    if any(name.startswith(_CUPTI) for name in database.tables):
+        info.gpu_traced = True
+    if unknown := sorted(filter(_TABLE_OF_EVENTS.match, database.tables - _READ_TABLES)):
+        info.unread.append(f"it has tables that flagprof does not read, such as {unknown[0][:60]}")
+    device_names = dict(database.rows("TARGET_INFO_GPU", "", "id name"))
+    if device_id is not None and device_names.get(device_id):
+        info.device = str(device_names[device_id])
+    for table in _METADATA_TABLES:
+        metadata = dict(database.rows(table, "", "name value"))
+        if version := metadata.get("EXPORT_PRODUCT_VERSION"):
+            info.versions["nsys"] = str(version)
+
+
+def _why_empty(path: Path, info: Info) -> FlagprofError:
+    if info.unread:
+        return FlagprofError(
+            f"{path} is from a release of nsys that flagprof does not know: {info.unread[0]}. "
+            "Upgrade flagprof, or record with an older nsys."
+        )
+    if info.doubts:
+        return no_data(path, info, info.doubts[0], "Check that this nsys supports the GPU and its driver")
+    cause = "it has no CUDA or NVTX event, so the capture range never opened or this process did not use the GPU"
+    return no_data(path, info, cause, "Record with --trace=cuda,nvtx, and let the run reach the window")
+
+
+def _move_to_the_epoch(trace: Trace, session_start_ns: int) -> None:
+    for table in trace.tables.values():
+        start = table["start_ns"]
+        start[(start != NONE) & (start < _EPOCH_NS)] += session_start_ns
+
+
+def _process_and_thread(rows: Rows, global_id: Any) -> tuple[int, int]:
+    """From a globalTid or a globalPid."""
     if not isinstance(global_id, int):  # Old exports leave it out, and hold one process.
         return next(iter(rows.processes.values()), 0), 0
-    rest, thread = divmod(global_id, 1 << _ID_BITS)
-    return rows.processes[divmod(rest, 1 << _ID_BITS)], thread
+    machine_and_pid, thread = divmod(global_id, _IDS_PER_FIELD)
+    return rows.processes[divmod(machine_and_pid, _IDS_PER_FIELD)], thread
 
 
-def _read_host(database: Database, rows: Rows, strings: dict[Any, Any]) -> None:
+def _read_calls(database: Database, rows: Rows, strings: _Strings) -> None:
     for table in ("RUNTIME", "DRIVER"):
-        for start, end, link, name_id, thread, status in database.rows(
-            _CUPTI + table, "start end correlationId", "nameId globalTid returnValue"
-        ):
+        calls = database.rows(_CUPTI + table, "start end correlationId", "nameId globalTid returnValue")
+        for start, end, link, name_id, global_id, status in calls:
             name = str(strings.get(name_id, "unnamed call"))
             if status and _STARTS_WORK.search(name):
                 name = f"failed {name}"  # It ran nothing, so no check may take it for a launch.
-            rows.add("calls", start, start if end is None else end, name, *_ids(rows, thread), link)
+            if end is None:
+                end = start
+            process, thread = _process_and_thread(rows, global_id)
+            rows.add(Content.CALLS, start, end, name, process, thread, link)
+
+
+def _read_ranges(database: Database, rows: Rows, strings: _Strings) -> None:
     unfinished = []
-    for start, end, kind, text, text_id, thread in database.rows(
-        "NVTX_EVENTS", "start", "end eventType text textId globalTid"
-    ):
+    nvtx_events = database.rows("NVTX_EVENTS", "start", "end eventType text textId globalTid")
+    for start, end, kind, text, text_id, global_id in nvtx_events:
         label = text or strings.get(text_id)
-        if kind == _MARK:
-            rows.add("ranges", start, start, label, *_ids(rows, thread), None)
-        elif end is not None and (kind is None or kind in _RANGES):
-            rows.add("ranges", start, end, label, *_ids(rows, thread), None)
-        elif kind in _RANGES:
+        if kind == _NVTX_MARK:
+            rows.add(Content.RANGES, start, start, label, *_process_and_thread(rows, global_id), None)
+        elif end is not None and (kind is None or kind in _NVTX_RANGES):
+            rows.add(Content.RANGES, start, end, label, *_process_and_thread(rows, global_id), None)
+        elif kind in _NVTX_RANGES:
             unfinished.append(str(label)[:60])
     if unfinished:  # Part of a step would pass for a whole one with fewer kernels.
-        shown = ", ".join(list(dict.fromkeys(unfinished))[:5])
+        shown = ", ".join(list(dict.fromkeys(unfinished))[:_MAX_RANGES_SHOWN])
         rows.info.warnings.append(f"{len(unfinished)} NVTX range(s) never ended, and are left out: {shown}.")
 
 
-def _read_gpu(database: Database, rows: Rows, strings: dict[Any, Any]) -> Any:
-    """Returns the id of a device that was used, or None."""
-    used = None
-    required, optional = "start end", "correlationId globalPid streamId deviceId graphId graphNodeId"
-    for start, end, link, process, stream, device, graph, node, long, short in database.rows(
-        _CUPTI + "KERNEL", required, f"{optional} demangledName shortName"
-    ):
-        name = strings.get(long) or strings.get(short) or "unnamed kernel"
-        graph = graph or (node >> 32 if isinstance(node, int) else None)  # A node's id begins with its graph's.
-        owner, _ = _ids(rows, process)
-        rows.add("kernels", start, end, name, owner, stream, link, graph)
-        rows.devices[owner].add(device)
-        used = device
+def _read_kernels(database: Database, rows: Rows, strings: _Strings) -> Any:
+    """Returns the id of a device that ran a kernel, or None."""
+    device = None
+    kernels = database.rows(_CUPTI + "KERNEL", "start end", f"{_GPU_COLUMNS} graphNodeId demangledName shortName")
+    for start, end, link, global_id, stream, device, graph, node, long_name_id, short_name_id in kernels:
+        name = strings.get(long_name_id) or strings.get(short_name_id) or "unnamed kernel"
+        if not graph and isinstance(node, int):
+            graph = node >> _NODE_ID_BITS
+        process, _thread = _process_and_thread(rows, global_id)
+        rows.add(Content.KERNELS, start, end, name, process, stream, link, graph)
+        rows.devices[process].add(device)
+    return device
+
+
+def _read_copies(database: Database, rows: Rows) -> Any:
+    """Returns the id of a device that made a copy, or None."""
+    first_device = None
     for table, name in _COPY_TABLES.items():
-        for start, end, link, process, stream, device, graph, _ in database.rows(_CUPTI + table, required, optional):
-            rows.add("copies", start, end, name, _ids(rows, process)[0], stream, link, graph)
-            used = device if used is None else used
-    return used
-
-
-def _read_diagnostics(database: Database, info: Info) -> None:
-    """Complete captures also say that events "might be missing", so only a definite report of loss counts."""
-    for text, severity in dict.fromkeys(database.rows("DIAGNOSTIC_EVENT", "", "text severity")):
-        line = " ".join(str(text).split())
-        info.gpu_traced |= _NO_CUDA.search(line) is not None
-        claim = next((part for part in line.split(". ") if _LOSS.search(part) and not _NO_LOSS.search(part)), None)
-        if claim and not _OTHER_SOURCE.search(claim) and "/" not in claim:  # A path may hold any word.
-            info.losses.append(f"nsys reported: {line[:200].rstrip('.')}")
-        elif _FAILED_FLUSH.search(line):  # A launch and its kernel go missing together, which no other check sees.
-            info.doubts.append(f"nsys reported: {line[:200].rstrip('.')}")
-        elif severity == _ERROR or _WORTH_SHOWING.search(line):
-            info.warnings.append(f"nsys reported: {line[:200]}")
-    info.losses, info.doubts, info.warnings = map(without_repeats, (info.losses, info.doubts, info.warnings))
+        copies = database.rows(_CUPTI + table, "start end", _GPU_COLUMNS)
+        for start, end, link, global_id, stream, device, graph in copies:
+            process, _thread = _process_and_thread(rows, global_id)
+            rows.add(Content.COPIES, start, end, name, process, stream, link, graph)
+            if first_device is None:
+                first_device = device
+    return first_device

@@ -21,6 +21,7 @@ def recognises(path: Path, head: bytes) -> bool:
 
 
 def read(path: Path, nsys: str | None = None) -> Trace:
+    """`nsys` is the program that exports it. By default that is the one on the PATH."""
     if not path.stat().st_size:
         raise NoDataError(f"{path} holds no data: it is empty, so nsys was killed while it saved. Record it again.")
     if path.suffix == ".qdstrm":
@@ -28,27 +29,40 @@ def read(path: Path, nsys: str | None = None) -> Trace:
             f"{path} is a raw stream that nsys did not get to convert. Convert it with QdstrmImporter -i {path.name}, "
             "from the host folder of the same nsys release, and give the .nsys-rep."
         )
-    by_hand = f"Run `nsys export --type sqlite {path.name}` where it was recorded, and give the .sqlite."
-    if not (binary := shutil.which(nsys or "nsys")):
+    binary = shutil.which(nsys or "nsys")
+    if not binary:
         missing = f"{nsys} cannot be run" if nsys else "nsys is not on PATH"
-        raise FlagprofError(f"{path} can be read only through nsys, and {missing}. {by_hand}")
+        raise FlagprofError(f"{path} can be read only through nsys, and {missing}. {_export_by_hand(path)}")
     with tempfile.TemporaryDirectory(prefix="flagprof-nsys-") as folder:
-        # Through a link, nsys sees the suffix that it insists on, and no folder of the user's to write in.
-        report = Path(folder, "report.qdrep" if path.suffix == ".qdrep" else "report.nsys-rep")
-        report.symlink_to(path.resolve())
-        exported, log = Path(folder, "export.sqlite"), Path(folder, "log")
-        command = [binary, "export", "--type", "sqlite", "--force-overwrite", "true", "-o", str(exported), str(report)]
-        try:
-            with open(log, "wb") as output:
-                status = subprocess.call(
-                    command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, timeout=EXPORT_TIME_LIMIT_S
-                )
-        except subprocess.TimeoutExpired:
-            raise FlagprofError(f"nsys did not export {path} within {EXPORT_TIME_LIMIT_S} s. {by_hand}") from None
-        if status or not exported.exists():
-            lines = log.read_text(errors="replace").replace(str(report), path.name).strip().splitlines()
-            raise FlagprofError(
-                f"nsys could not export {path} (status {status}: {lines[-1][-200:] if lines else 'no message'}). "
-                f"The report is damaged, or from a newer nsys. {by_hand}"
+        return database.read(_export(binary, path, Path(folder)), shown_as=path)
+
+
+def _export(binary: str, path: Path, folder: Path) -> Path:
+    """Have nsys write the report as a database in `folder`, and return that file."""
+    # Through a link, nsys sees the suffix that it insists on, and no folder of the user's to write in.
+    link = folder / ("report.qdrep" if path.suffix == ".qdrep" else "report.nsys-rep")
+    link.symlink_to(path.resolve())
+    exported = folder / "export.sqlite"
+    log = folder / "log"
+    command = [binary, "export", "--type", "sqlite", "--force-overwrite", "true", "-o", str(exported), str(link)]
+    try:
+        with open(log, "wb") as output:
+            status = subprocess.call(
+                command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, timeout=EXPORT_TIME_LIMIT_S
             )
-        return database.read(exported, shown_as=path)
+    except subprocess.TimeoutExpired:
+        raise FlagprofError(
+            f"nsys did not export {path} within {EXPORT_TIME_LIMIT_S} s. {_export_by_hand(path)}"
+        ) from None
+    if status or not exported.exists():
+        lines = log.read_text(errors="replace").replace(str(link), path.name).strip().splitlines()
+        last_words = lines[-1][-200:] if lines else "no message"
+        raise FlagprofError(
+            f"nsys could not export {path} (status {status}: {last_words}). "
+            f"The report is damaged, or from a newer nsys. {_export_by_hand(path)}"
+        )
+    return exported
+
+
+def _export_by_hand(path: Path) -> str:
+    return f"Run `nsys export --type sqlite {path.name}` where it was recorded, and give the .sqlite."

@@ -7,13 +7,15 @@ from pathlib import Path
 import msgspec
 
 from flagprof.errors import FlagprofError
-from flagprof.model.events import Trace
+from flagprof.model.events import Content, Info, Trace
+from flagprof.traces.io.json_events import first_character
 from flagprof.traces.io.stream import Stream
 from flagprof.traces.readers.rocm import common
 from flagprof.traces.rows import Rows
 
 _ROOT = "rocprofiler-sdk-tool"
-_GPU = 2
+_GPU_TYPES = (2, "GPU")
+"""An agent's type is a number in some releases and a word in others."""
 
 
 class _Handle(msgspec.Struct, gc=False, frozen=True):
@@ -103,75 +105,101 @@ class _File(msgspec.Struct):
 
 
 def recognises(path: Path, head: bytes) -> bool:
-    return head.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"{") and f'"{_ROOT}"'.encode() in head[:256]
+    return f'"{_ROOT}"'.encode() in head[:256] and first_character(head) == "{"
 
 
 def read(path: Path) -> Trace:
-    rows = common.builder()
-    for number, process in enumerate(_decode(path, rows).processes):
-        _add(rows, process, rows.processes[number, process.metadata.pid])
+    rows = common.new_rows()
+    for position, source in enumerate(_decode(path, rows.info).processes):
+        _ProcessReader(source, rows, rows.processes[position, source.metadata.pid]).read()
     return common.finish(rows, path)
 
 
-def _decode(path: Path, rows: Rows) -> _File:
+def _decode(path: Path, info: Info) -> _File:
     stream = Stream(path)
-    data = bytearray()
-    for block in stream.blocks():
-        data += block
-    del data[: data.find(b"{")]
+    text = stream.whole().decode("utf-8-sig", errors="replace")
     try:
-        try:
-            file = msgspec.json.decode(data, type=_File, strict=False)
-        except UnicodeDecodeError:
-            file = msgspec.json.decode(data.decode(errors="replace"), type=_File, strict=False)
-            rows.info.repairs.append("names that are not UTF-8 were repaired")
+        file = msgspec.json.decode(text, type=_File, strict=False)
     except msgspec.DecodeError as error:
         raise FlagprofError(
             f"{path} is cut off or corrupt ({stream.damage or error}). Copy it again, or give the CSV or the database."
         ) from None
-    rows.info.losses += filter(None, [stream.damage])
+    if any(map(_has_spoilt_names, file.processes)):
+        info.repairs.append("names that are not UTF-8 were repaired")
+    if stream.damage:
+        info.losses.append(stream.damage)
     return file
 
 
-def _add(rows: Rows, source: _Process, process: int) -> None:
-    buffers, strings = source.buffer_records, source.strings
-    gpus = (common.device_name(each.product_name, each.name) for each in source.agents if each.type in (_GPU, "GPU"))
-    rows.info.device = rows.info.device or next(gpus, None)
+def _has_spoilt_names(source: _Process) -> bool:
+    names = msgspec.json.encode([source.agents, source.strings, source.kernel_symbols])
+    return "\N{REPLACEMENT CHARACTER}".encode() in names
 
-    def add(table: str, record: _Record, name: str, lane: int) -> None:
-        rows.add(
-            table, record.start_timestamp, record.end_timestamp, name, process, lane, record.correlation_id.internal
-        )
 
-    kernels = buffers.kernel_dispatch
-    if not kernels:
-        counted = (each.dispatch_data for each in source.callback_records.counter_collection)
-        if kernels := [record for record in counted if record and record.end_timestamp]:
-            common.note_counters(rows.info)
-    symbols = {each.kernel_id: each.formatted_kernel_name or each.kernel_name for each in source.kernel_symbols}
-    for record in kernels:
-        dispatch = record.dispatch_info
-        name = symbols.get(dispatch.kernel_id) or f"kernel {dispatch.kernel_id}"
-        add("kernels", record, name, (record.stream_id or dispatch.queue_id).handle)
-        rows.devices[process].add(dispatch.agent_id)
+class _ProcessReader:
+    """Adds the records of one process to the rows."""
 
-    operations = {
-        (kind, number): name
-        for kind, entry in enumerate(strings.buffer_records)
-        for number, name in enumerate(entry.operations)
-    }
-    for record in buffers.memory_copy:
-        add(
-            "copies",
-            record,
-            operations.get((record.kind, record.operation), "Copy"),
-            (record.stream_id or _Handle()).handle,
-        )
-    for table, records in (("calls", buffers.hip_api + buffers.rccl_api), (common.HSA_CALLS, buffers.hsa_api)):
+    def __init__(self, source: _Process, rows: Rows, process: int) -> None:
+        self._source = source
+        self._rows = rows
+        self._process = process
+        self._operations = {
+            (kind, operation): name
+            for kind, entry in enumerate(source.strings.buffer_records)
+            for operation, name in enumerate(entry.operations)
+        }
+
+    def read(self) -> None:
+        buffers = self._source.buffer_records
+        self._name_device()
+        self._add_kernels(buffers.kernel_dispatch or self._counted_kernels())
+        self._add_copies(buffers.memory_copy)
+        self._add_calls(Content.CALLS, buffers.hip_api + buffers.rccl_api)
+        self._add_calls(common.HSA_CALLS, buffers.hsa_api)
+        self._add_ranges(buffers.marker_api)
+
+    def _name_device(self) -> None:
+        gpus = [agent for agent in self._source.agents if agent.type in _GPU_TYPES]
+        if gpus and not self._rows.info.device:
+            self._rows.info.device = common.device_name(gpus[0].product_name, gpus[0].name)
+
+    def _counted_kernels(self) -> list[_Record]:
+        records = (counters.dispatch_data for counters in self._source.callback_records.counter_collection)
+        timed = [record for record in records if record and record.end_timestamp]
+        if timed:
+            common.note_counters(self._rows.info)
+        return timed
+
+    def _add_kernels(self, records: list[_Record]) -> None:
+        symbols = self._source.kernel_symbols
+        names = {symbol.kernel_id: symbol.formatted_kernel_name or symbol.kernel_name for symbol in symbols}
         for record in records:
-            add(table, record, operations.get((record.kind, record.operation), "unnamed call"), record.thread_id)
-    labels = strings.marker_api
-    labels = labels if isinstance(labels, dict) else {label.key: label.value for label in labels}
-    for record in buffers.marker_api:
-        if (label := labels.get(record.correlation_id.internal)) is not None:  # Pause and Resume have none.
-            add("ranges", record, label, record.thread_id)
+            dispatch = record.dispatch_info
+            name = names.get(dispatch.kernel_id) or f"kernel {dispatch.kernel_id}"
+            lane = record.stream_id or dispatch.queue_id
+            self._add(Content.KERNELS, record, name, lane.handle)
+            self._rows.devices[self._process].add(dispatch.agent_id)
+
+    def _add_copies(self, records: list[_Record]) -> None:
+        for record in records:
+            name = self._operations.get((record.kind, record.operation), "Copy")
+            lane = record.stream_id or _Handle()
+            self._add(Content.COPIES, record, name, lane.handle)
+
+    def _add_calls(self, table: str, records: list[_Record]) -> None:
+        for record in records:
+            name = self._operations.get((record.kind, record.operation), "unnamed call")
+            self._add(table, record, name, record.thread_id)
+
+    def _add_ranges(self, records: list[_Record]) -> None:
+        labels = self._source.strings.marker_api
+        if isinstance(labels, list):
+            labels = {label.key: label.value for label in labels}
+        for record in records:
+            label = labels.get(record.correlation_id.internal)
+            if label is not None:  # Pause and Resume have none.
+                self._add(Content.RANGES, record, label, record.thread_id)
+
+    def _add(self, table: str, record: _Record, name: str, lane: int) -> None:
+        link = record.correlation_id.internal
+        self._rows.add(table, record.start_timestamp, record.end_timestamp, name, self._process, lane, link)
