@@ -126,10 +126,11 @@ def _output_by_stride(calls: Calls) -> Shape | None:
         paddings, strides, dilations = lists[-3:]
     else:  # PyTorch's own depthwise kernel.
         strides, paddings, dilations = lists[-3:]
+    axes = list(zip(sizes, widths, paddings, strides, dilations, strict=True))
+    if 0 in strides:
+        return None
     output_sizes = []
-    for size, width, padding, stride, dilation in zip(sizes, widths, paddings, strides, dilations, strict=True):
-        if stride == 0:
-            return None
+    for size, width, padding, stride, dilation in axes:
         output_sizes.append((size + 2 * padding - dilation * (width - 1) - 1) // stride + 1)
     if min(output_sizes) <= 0:
         return None
