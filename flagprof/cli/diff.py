@@ -53,7 +53,7 @@ def diff(
     as_json: Json = False,
 ) -> None:
     """What changed, by how much, and whether that is beyond the noise."""
-    from flagprof.analysis.statistics import INCONCLUSIVE, REGRESSION
+    from flagprof.analysis.diff.verdicts import Verdict
     from flagprof.api.diff import ask_diff
     from flagprof.output.diff import show_diff
     from flagprof.output.markdown import diff as as_markdown
@@ -66,7 +66,7 @@ def diff(
         print(as_markdown(answer.diff, top))
     else:
         show_diff(Page(), answer.diff, top)
-    if check and answer.diff.verdict == REGRESSION:
+    if check and answer.diff.verdict is Verdict.REGRESSION:
         raise typer.Exit(ExitCode.CHECK_FAILED)
-    if check and answer.diff.verdict == INCONCLUSIVE:
+    if check and answer.diff.verdict is Verdict.INCONCLUSIVE:
         raise typer.Exit(ExitCode.CHECK_CANNOT_TELL)

@@ -6,7 +6,7 @@ from typing import Any
 
 from flagprof.analysis.roofline.model import HbmDirection, Place, Point, Roofline
 from flagprof.model.choices import MemoryLevel
-from flagprof.output.text import Page, counted, milliseconds
+from flagprof.output.text import Page, Style, counted, milliseconds
 
 _UNMEASURED = "not measured"
 
@@ -31,7 +31,7 @@ def document(roofline: Roofline) -> dict[str, Any]:
 
 
 def show_roofline(page: Page, roofline: Roofline, top: int) -> None:
-    page.line(f"{roofline.device or 'Unknown GPU'}: {basis(roofline)}", "bold")
+    page.line(f"{roofline.device or 'Unknown GPU'}: {basis(roofline)}", Style.BOLD)
     points = sorted(roofline.points, key=lambda point: point.duration_ns or 0, reverse=True)
     shown = points[:top] if top else points
     if any(point.flops is not None or point.traffic.get(roofline.level) is not None for point in points):
@@ -42,11 +42,11 @@ def show_roofline(page: Page, roofline: Roofline, top: int) -> None:
             page.line()
             _show_counters(page, point)
     if len(shown) < len(points):
-        page.line(f"  ... and {len(points) - len(shown)} more. --top 0 shows all.", "dim")
+        page.line(f"  ... and {len(points) - len(shown)} more. --top 0 shows all.", Style.DIM)
     if roofline.notes:
         page.line()
     for note in roofline.notes:
-        page.line(note, "yellow")
+        page.line(note, Style.DOUBTFUL)
 
 
 def _show_table(page: Page, roofline: Roofline, points: list[Point]) -> None:
