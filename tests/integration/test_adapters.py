@@ -11,14 +11,29 @@ from typing import NamedTuple
 
 import pytest
 
-from support import LOOP, ROOT, TESTS, ask, counted_steps, manifests, only_rank, run, torchrun, window, wrapped
+from support import (
+    LOOP,
+    ROOT,
+    SCRIPTS,
+    TESTS,
+    ask,
+    at,
+    counted_steps,
+    manifests,
+    only_rank,
+    run,
+    torchrun,
+    window,
+    wrapped,
+)
 
 MEGATRON = TESTS / "standins" / "megatron_lm" / "pretrain_gpt.py"
+# Each trainer's script, and the `step_source` that it should be given.
 WITH_OWN_STEP = {
     "megatron": (MEGATRON, "megatron"),
     "flagscale": (TESTS / "standins" / "flagscale_2025" / "train_gpt.py", "megatron"),
 }
-TRAINERS = WITH_OWN_STEP | {"megatron-core": (TESTS / "scripts" / "mcore_loop.py", "optimizer")}
+TRAINERS = WITH_OWN_STEP | {"megatron-core": (SCRIPTS / "mcore_loop.py", "optimizer")}
 
 
 def microbatches_per_step():
@@ -38,7 +53,8 @@ def test_the_window_holds_whole_optimizer_steps(trainer, first):
 
 @pytest.mark.parametrize("trainer", WITH_OWN_STEP)
 def test_steps_are_absolute_after_a_resume(trainer):
-    result = wrapped(WITH_OWN_STEP[trainer][0], "--first", 10, "--steps", 4, *window(11, 13))
+    script, _ = WITH_OWN_STEP[trainer]
+    result = wrapped(script, "--first", 10, "--steps", 4, *window(11, 13))
     assert result.returncode == 0, result.stderr
     assert counted_steps(only_rank()) == [11, 12]
     assert microbatches_per_step() == 2
@@ -53,7 +69,8 @@ def test_a_skipped_last_step_still_closes_the_window():
 def test_the_traceback_is_the_trainers_own():
     result = wrapped(MEGATRON, "--fail-at", 3, *window(2, 5))
     traceback = result.stderr[result.stderr.index("Traceback") : result.stderr.index("the trainer's own error\n")]
-    assert (result.returncode, "patching.py" in traceback) == (1, False)
+    assert result.returncode == 1
+    assert "patching.py" not in traceback
     assert counted_steps(only_rank()) == [2]
 
 
@@ -65,19 +82,18 @@ class Real(NamedTuple):
     source: str
     phases: set
     microbatches: list
-    """In each of its first six steps."""
+    """How many microbatches each of its first six steps has."""
 
 
-SCRIPTS = TESTS / "scripts"
-APART = {"data", "forward", "backward", "optimizer"}
+ALL_PHASES = {"data", "forward", "backward", "optimizer"}
 SHORT_EPOCHS = [2, 2, 1] * 2
 LIGHTNING = SCRIPTS / "lightning_fit.py"
 REAL = {
-    "lightning": Real("lightning", [LIGHTNING], "lightning", APART, SHORT_EPOCHS),
+    "lightning": Real("lightning", [LIGHTNING], "lightning", ALL_PHASES, SHORT_EPOCHS),
     "pytorch_lightning": Real(
-        "pytorch-lightning", [LIGHTNING, "--package=pytorch_lightning"], "lightning", APART, SHORT_EPOCHS
+        "pytorch-lightning", [LIGHTNING, "--package=pytorch_lightning"], "lightning", ALL_PHASES, SHORT_EPOCHS
     ),
-    "transformers": Real("transformers", [SCRIPTS / "transformers_train.py"], "transformers", APART, SHORT_EPOCHS),
+    "transformers": Real("transformers", [SCRIPTS / "transformers_train.py"], "transformers", ALL_PHASES, SHORT_EPOCHS),
     "torchtitan": Real(
         "torchtitan",
         [SCRIPTS / "torchtitan_train.py"],
@@ -85,7 +101,7 @@ REAL = {
         {"data", "forward_backward", "optimizer"},
         [2] * 6,
     ),
-    "bridge": Real("megatron-bridge", [SCRIPTS / "bridge_pretrain.py"], "megatron-bridge", APART, [2] * 6),
+    "bridge": Real("megatron-bridge", [SCRIPTS / "bridge_pretrain.py"], "megatron-bridge", ALL_PHASES, [2] * 6),
 }
 
 
@@ -109,9 +125,11 @@ def events_of(file):
 
 
 def ranges(prefix, within=None):
+    """The trace's ranges whose names start with `prefix`, in order; with `within`, those that begin inside it."""
     (file,) = Path.cwd().glob("profile/*/*/*.pt.trace.json.gz")
     found = [event for event in events_of(file) if event["name"].startswith(prefix)]
-    found = [event for event in found if not within or 0 <= event["ts"] - within["ts"] <= within["dur"]]
+    if within:
+        found = [event for event in found if within["ts"] <= event["ts"] <= within["ts"] + within["dur"]]
     return sorted(found, key=lambda event: event["ts"])
 
 
@@ -119,8 +137,8 @@ def microbatches():
     return [len(ranges("aten::erfinv", step)) for step in ranges("ProfilerStep#")]
 
 
-def told(result):
-    """The losses, and the keys of each checkpoint."""
+def losses_and_checkpoints(result):
+    """The lines in which the script printed a loss, or the keys of a checkpoint."""
     return [line for line in result.stdout.splitlines() if line.startswith(("loss ", "saved "))]
 
 
@@ -145,8 +163,8 @@ def test_a_real_trainer_from_the_start_and_after_a_resume(trainer):
 
     shutil.rmtree("checkpoints")
     plain = run(sys.executable, *real.command)
-    assert len(told(plain)) >= 6, plain.stderr
-    assert told(result) == told(plain)
+    assert len(losses_and_checkpoints(plain)) >= 6, plain.stderr
+    assert losses_and_checkpoints(result) == losses_and_checkpoints(plain)
 
 
 def test_a_step_skipped_on_overflow_keeps_its_number():
@@ -189,7 +207,7 @@ def test_a_stream_that_runs_out_adds_nothing_to_a_step():
 def test_counts_reach_an_open_tensorboard_writer():
     events = pytest.importorskip("tensorboard.backend.event_processing.event_accumulator")
     opening = "import torch.utils.tensorboard as board; sys.writer = board.SummaryWriter('board')"
-    result = wrapped(LOOP, "--at", 0, 0, opening, *window(2, 4))
+    result = wrapped(LOOP, *at(0, opening), *window(2, 4))
     assert result.returncode == 0, result.stderr
     board = events.EventAccumulator("board").Reload()
     steps = only_rank()["steps"]

@@ -12,11 +12,13 @@ from flagprof.capture.backends import EXTERNAL
 from flagprof.config.identity import Identity
 from flagprof.config.plan import resolve
 from support import (
+    BARE_LOOP,
     LOOP,
     SHARED,
     WRAPPER,
     ask,
     assert_refused,
+    at,
     counted_steps,
     finish,
     flagprof,
@@ -41,6 +43,11 @@ def kernels_by_step():
     return {step["step"]: step["kernels"] for step in only_rank()["steps"]}
 
 
+def assert_trained(result):
+    assert result.returncode == 0, result.stderr
+    assert Path("result0.json").exists()
+
+
 def write_tool(script):
     Path("tool").write_text(f"#!/bin/sh\n{script}\n")
     Path("tool").chmod(0o755)
@@ -58,10 +65,11 @@ def hipprof_options(text):
 
 
 def test_hipprof_gets_one_session_a_rank_and_is_flushed():
-    assert torchrun(LOOP, *HIPPROF, "--hipprof-session-id", "my job").returncode == 0
+    assert torchrun(BARE_LOOP, *HIPPROF, "--hipprof-session-id", "my job").returncode == 0
     sessions = {}
     for line in Path("calls").read_text().splitlines():
-        sessions.setdefault(line.split()[0], []).append(line.split()[1])
+        session, action = line.split()
+        sessions.setdefault(session, []).append(action)
     assert list(sessions.values()) == [["--start", "--stop", "--flush"]] * 2
     assert all(session.startswith("my_job_") for session in sessions)
 
@@ -79,7 +87,7 @@ def test_flagscales_variables_work_and_steps_are_cut_by_time_without_markers():
         "RANK": 3,
         "WORLD_SIZE": 4,
     }
-    assert wrapped(LOOP, *HIPPROF, "--profile-ranks", 1, env=env).returncode == 0
+    assert wrapped(BARE_LOOP, *HIPPROF, "--profile-ranks", 1, env=env).returncode == 0
     command = manifests()[0]["tool"]["command"]
     assert command[2].startswith("flagscale_")
     assert command[3:8] == ["--trace-off", "--hip-trace", "--hsa-trace", "--segment-size", "7000"]
@@ -97,15 +105,16 @@ def test_flagscales_variables_work_and_steps_are_cut_by_time_without_markers():
     ],
 )
 def test_training_goes_on_after_a_bad_control_call(profiler, fault, said, tmp_path):
-    result = wrapped(LOOP, *window(1, 3, f"--profiler={profiler}", "--profile-control-timeout=2"), env=fault)
-    assert (result.returncode, Path("result0.json").exists(), processes_in(tmp_path)) == (0, True, [])
+    result = wrapped(BARE_LOOP, *window(1, 3, f"--profiler={profiler}", "--profile-control-timeout=2"), env=fault)
+    assert_trained(result)
+    assert processes_in(tmp_path) == []
     rank = only_rank()
     assert any(said in warning for warning in rank["warnings"])
     assert rank["completeness"] != "complete"
 
 
 def test_an_empty_database_is_no_data():
-    wrapped(LOOP, *HIPPROF, env={"FAKE_FAIL": "--start"})
+    wrapped(BARE_LOOP, *HIPPROF, env={"FAKE_FAIL": "--start"})
     assert_refused(flagprof("steps", "profile"), "no data")
     assert kernels_by_step() == {1: None, 2: None}
 
@@ -113,7 +122,7 @@ def test_an_empty_database_is_no_data():
 @pytest.mark.parametrize("profiler", ["hipprof", "rocprofv3"])
 def test_signals_never_reach_the_writer_of_the_report(profiler, tmp_path):
     flags = window(1, 3, f"--profiler={profiler}")
-    process = start(WRAPPER, LOOP, *flags, env={"FAKE_FINISH_SECONDS": 2}, start_new_session=True)
+    process = start(WRAPPER, BARE_LOOP, *flags, env={"FAKE_FINISH_SECONDS": 2}, start_new_session=True)
     wait_for(Path("writing").exists)
     os.killpg(process.pid, signal.SIGTERM)
     os.killpg(process.pid, signal.SIGKILL)
@@ -124,15 +133,22 @@ def test_signals_never_reach_the_writer_of_the_report(profiler, tmp_path):
 
 
 def test_a_report_that_never_finishes_is_given_up(tmp_path):
-    result = wrapped(LOOP, *HIPPROF, "--profile-finish-timeout=1", env={"FAKE_FINISH_SECONDS": 600})
+    result = wrapped(BARE_LOOP, *HIPPROF, "--profile-finish-timeout=1", env={"FAKE_FINISH_SECONDS": 600})
     assert (result.returncode, processes_in(tmp_path)) == (0, [])
     assert "Raise profile_finish_timeout" in result.stderr
 
 
+# The trainer's parent is flagprof's shim, whose parent is the profiler.
+KILL_THE_PROFILER = """
+shim_status = Path(f"/proc/{os.getppid()}/status").read_text().splitlines()
+(parent_line,) = [line for line in shim_status if line.startswith("PPid:")]
+os.kill(int(parent_line.removeprefix("PPid:")), signal.SIGKILL)
+"""
+
+
 def test_training_outlives_its_profiler():
-    kill = "os.kill(int(Path(f'/proc/{os.getppid()}/stat').read_text().rpartition(')')[2].split()[1]), 9)"
-    result = wrapped(LOOP, "--at", 0, 4, kill, *HIPPROF)
-    assert (result.returncode, Path("result0.json").exists()) == (0, True)
+    result = wrapped(BARE_LOOP, *at(4, KILL_THE_PROFILER), *HIPPROF)
+    assert_trained(result)
     assert "ended with status -9" in result.stderr
 
 
@@ -140,17 +156,17 @@ def test_a_crash_is_not_hidden_by_hipprofs_status():
     assert wrapped("-c", "import os; os.abort()", *HIPPROF).returncode == -signal.SIGABRT
 
 
-@pytest.mark.parametrize("profiler", ["rocprofv3", "rocprof-sys"])
-def test_older_releases_without_selected_regions(profiler):
-    result = wrapped(LOOP, *window(1, 3, f"--profiler={profiler}"), env={"FAKE_OLD": 1})
+@pytest.mark.parametrize(("profiler", "unassigned"), [("rocprofv3", 0), ("rocprof-sys", 12)])
+def test_older_releases_without_selected_regions(profiler, unassigned):
+    result = wrapped(BARE_LOOP, *window(1, 3, f"--profiler={profiler}"), env={"FAKE_OLD": 1})
     assert result.returncode == 0, result.stderr
     assert kernels_by_step() == {1: 3, 2: 3}
-    assert only_rank()["unassigned_kernels"] == (12 if profiler == "rocprof-sys" else 0)
+    assert only_rank()["unassigned_kernels"] == unassigned
 
 
 def test_rocprof_sys_gets_its_window_though_its_short_help_has_no_selected_regions():
     assert "--selected-regions" not in run("rocprof-sys-run", "--help").stdout
-    result = wrapped(LOOP, *window(1, 3, "--profiler=rocprof-sys"))
+    result = wrapped(BARE_LOOP, *window(1, 3, "--profiler=rocprof-sys"))
     assert result.returncode == 0, result.stderr
     assert (kernels_by_step(), only_rank()["unassigned_kernels"]) == ({1: 3, 2: 3}, 0)
 
@@ -170,14 +186,14 @@ def test_a_rocprof_sys_that_rejects_a_help_topic_is_asked_for_its_plain_help():
     ],
 )
 def test_rocprofv3_is_paused_once_whatever_value_selected_regions_has(words, starts_paused):
-    result = wrapped(LOOP, *window(1, 3, "--profiler=rocprofv3", f"--rocprofv3-args={words}"))
+    result = wrapped(BARE_LOOP, *window(1, 3, "--profiler=rocprofv3", f"--rocprofv3-args={words}"))
     assert result.returncode == 0, result.stderr
     assert manifests()[0]["tool"]["starts_paused"] == starts_paused
     assert (kernels_by_step(), only_rank()["unassigned_kernels"]) == ({1: 3, 2: 3}, 0)
 
 
 def test_rocprofv3_without_markers_is_refused():
-    result = wrapped(LOOP, *window(1, 3, "--profiler=rocprofv3", "--rocprofv3-args=--marker-trace off"))
+    result = wrapped(BARE_LOOP, *window(1, 3, "--profiler=rocprofv3", "--rocprofv3-args=--marker-trace off"))
     assert_refused(result, "turns --marker-trace off")
 
 
@@ -205,7 +221,8 @@ def test_rocprofv3_without_markers_is_refused():
 )
 def test_an_option_that_takes_the_window_the_output_or_the_trainer_is_refused(profiler, words):
     result = wrapped("-c", "pass", "--profile", f"--profiler={profiler}", f"--{profiler}-args={words}")
-    assert_refused(result, f"has {re.split('[ =]', words)[0]},", "Remove it")
+    option = re.split("[ =]", words)[0]
+    assert_refused(result, f"has {option},", "Remove it")
 
 
 @pytest.mark.parametrize(
@@ -241,8 +258,10 @@ def test_hipprofs_command_is_the_same_from_its_real_help():
     takes_value = hipprof_options(HIPPROF_HELP.read_text())
     assert all(map(real.offers, takes_value))
     while command:
-        if takes_value[command.pop(0)]:
-            assert not command.pop(0).startswith("-")
+        option = command.pop(0)
+        if takes_value[option]:
+            value = command.pop(0)
+            assert not value.startswith("-")
 
 
 @needs_shared
@@ -254,7 +273,7 @@ def test_the_hipprof_stand_in_has_only_real_options():
 
 def test_rocprof_sys_keeps_the_users_settings_and_its_environment_stays_out():
     env = {"ROCPROFSYS_CONFIG_FILE": "mine.cfg", "PASSWORD": "hunter2"}
-    wrapped(LOOP, *window(1, 3, "--profiler=rocprof-sys", "--rocprof-sys-args=--sample cputime"), env=env)
+    wrapped(BARE_LOOP, *window(1, 3, "--profiler=rocprof-sys", "--rocprof-sys-args=--sample cputime"), env=env)
     assert Path("settings").read_text() == "--sample cputime mine.cfg"
     ours = b"".join(path.read_bytes() for path in Path("profile").glob("*/*/*") if path.is_file())
     assert b"hunter2" not in ours + flagprof("steps", "profile", "--json").stdout.encode()
@@ -291,7 +310,7 @@ def test_rocprof_compute_runs_the_trainer_once_on_the_chosen_rank(tmp_path):
 @pytest.mark.parametrize("env", [{"FAKE_OLD": 1}, {"SLURM_PROCID": 0}], ids=["with --path", "in a folder of the rank"])
 def test_rocprof_compute_takes_a_set_of_counters(env):
     flags = window(1, 3, "--profiler=rocprof-compute", "--rocprof-compute-args=--set compute_thruput_flops")
-    result = wrapped(LOOP, *flags, env=env)
+    result = wrapped(BARE_LOOP, *flags, env=env)
     assert result.returncode == 0, result.stderr
     assert Path("passes").read_text() == "1"
     assert len(ask("roofline", "profile")["points"]) == 18
@@ -306,12 +325,12 @@ def test_rocprof_compute_takes_a_set_of_counters(env):
     ],
 )
 def test_a_mode_that_reruns_the_trainer_is_refused(flags):
-    result = wrapped(LOOP, "--profile", *flags, env={"FAKE_OLD": 1, "RANK": 0, "WORLD_SIZE": 2})
+    result = wrapped(BARE_LOOP, "--profile", *flags, env={"FAKE_OLD": 1, "RANK": 0, "WORLD_SIZE": 2})
     assert_refused(result, "reruns the trainer")
 
 
 def test_one_pass_of_counters_keeps_the_counts_but_not_the_verdict():
-    assert wrapped(LOOP, *window(1, 3, "--profiler=rocprofv3", "--rocprofv3-args=--pmc A B")).returncode == 0
+    assert wrapped(BARE_LOOP, *window(1, 3, "--profiler=rocprofv3", "--rocprofv3-args=--pmc A B")).returncode == 0
     assert (kernels_by_step(), only_rank()["completeness"]) == ({1: 3, 2: 3}, "unknown")
     assert "--selected-regions" not in manifests()[0]["tool"]["command"]
 

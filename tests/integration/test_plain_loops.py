@@ -7,10 +7,12 @@ from pathlib import Path
 import pytest
 
 from support import (
+    IMPORT_TORCH,
     LOOP,
     WRAPPER,
     ask,
     assert_refused,
+    at,
     counted_steps,
     finish,
     flagprof,
@@ -23,22 +25,23 @@ from support import (
     wrapped,
 )
 
-PRELUDE = """
-import torch
+# flagprof hides its hooks on an optimizer from torch's compiler, so tests of those hooks keep the compiler.
+IMPORT_WHOLE_TORCH = "import torch\n"
+MODEL = """
 model = torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.Linear(4, 4))
 def backward(): model(torch.rand(4).erfinv()).sum().backward()
 """
 
 
-def train(body, *flags):
-    Path("train.py").write_text(PRELUDE + body)
+def train(body, *flags, imports=IMPORT_TORCH):
+    Path("train.py").write_text(imports + MODEL + body)
     result = wrapped("train.py", *flags)
     assert result.returncode == 0, result.stderr
     return result
 
 
 def test_counts_arrive_while_training_goes_on():
-    process = start(WRAPPER, LOOP, "--at", 0, 5, "pause()", *window(1, 3))
+    process = start(WRAPPER, LOOP, *at(5, "pause()"), *window(1, 3))
     wait_for(Path("paused").exists)
     (records,) = Path("profile").glob("*/*/steps.jsonl")
     wait_for(lambda: list(records.parent.glob("*.json.gz")))
@@ -81,7 +84,7 @@ def test_data_loader_workers_are_left_alone(loader):
     ids=["two optimizers", "subclass", "scheduler", "compiled"],
 )
 def test_one_pass_of_the_loop_is_one_step(body):
-    result = train(body + "\nfor _ in range(5): backward(); step()", *window(2, 9))
+    result = train(body + "\nfor _ in range(5): backward(); step()", *window(2, 9), imports=IMPORT_WHOLE_TORCH)
     assert "Warning" not in result.stderr
     assert counted_steps(only_rank()) == [2, 3, 4]
     assert [row["calls"] for row in ask("kernels", "profile")["rows"] if row["name"] == "aten::erfinv"] == [3]
@@ -115,33 +118,53 @@ optimizer = Own(model.parameters(), {})
 
 def test_a_step_that_must_compile_whole_still_trains():
     loop = "step = torch.compile(lambda: optimizer.step(), backend='eager', fullgraph=True)\n"
-    result = train(OWN_OPTIMIZER + loop + "for _ in range(5): backward(); step()", *window(1, 3))
+    loop += "for _ in range(5): backward(); step()"
+    result = train(OWN_OPTIMIZER + loop, *window(1, 3), imports=IMPORT_WHOLE_TORCH)
     assert "No training step was seen" in result.stderr
 
 
 def test_a_scripts_own_optimizer_pickles_without_flagprof():
     pytest.importorskip("cloudpickle")
-    loop = "for _ in range(3): backward(); optimizer.step()\n"
-    train(
-        OWN_OPTIMIZER + loop + "import cloudpickle; open('o', 'wb').write(cloudpickle.dumps(optimizer))", *window(1, 2)
-    )
-    load = (
-        "import pickle, sys; sys.modules['flagprof'] = None; o = pickle.load(open('o', 'rb')); "
-        "o.param_groups[0]['params'] = []; o.step()"
-    )
-    assert run(sys.executable, "-c", load).returncode == 0
+    save = """
+import cloudpickle
+for _ in range(3): backward(); optimizer.step()
+with open("optimizer.pickle", "wb") as file:
+    cloudpickle.dump(optimizer, file)
+"""
+    train(OWN_OPTIMIZER + save, *window(1, 2), imports=IMPORT_WHOLE_TORCH)
+    load = """
+import pickle, sys
+sys.modules["flagprof"] = None  # Importing it fails.
+with open("optimizer.pickle", "rb") as file:
+    optimizer = pickle.load(file)
+optimizer.param_groups[0]["params"] = []
+optimizer.step()
+"""
+    assert run(sys.executable, "-c", IMPORT_TORCH + load).returncode == 0
 
 
 def test_a_switch_of_optimizers_is_named_as_the_cause():
-    loop = "first, second = (torch.optim.SGD(model.parameters()) for _ in 'ab')\n"
-    result = train(loop + "for each in [first] * 2 + [second] * 6: backward(); each.step()", *window(4, 6))
+    loop = """
+first, second = torch.optim.SGD(model.parameters()), torch.optim.SGD(model.parameters())
+for optimizer in [first] * 2 + [second] * 6:
+    backward()
+    optimizer.step()
+"""
+    result = train(loop, *window(4, 6))
     assert "stopped while another went on" in result.stderr
 
 
 @pytest.mark.parametrize("step", [2, 4], ids=["inside the window", "after it"])
 def test_a_forked_child_can_leave_through_python(step):
-    fork = "pid = os.fork() or (signal.alarm(60), sys.exit(3)); print('child', os.waitpid(pid, 0)[1] >> 8)"
-    result = wrapped(LOOP, "--at", 0, step, fork, *window(1, 3))
+    fork = """
+child = os.fork()
+if child == 0:
+    signal.alarm(60)  # In case it hangs on its way out.
+    sys.exit(3)
+_, status = os.waitpid(child, 0)
+print("child", os.waitstatus_to_exitcode(status))
+"""
+    result = wrapped(LOOP, *at(step, fork), *window(1, 3))
     assert (result.returncode, result.stdout, counted_steps(only_rank())) == (0, "child 3\n", [1, 2])
 
 
@@ -179,7 +202,8 @@ with flagprof.StepProfiler.from_config({}) as profiler:
 def test_a_users_hydra_app_gets_the_structured_config():
     Path("app.yaml").write_text("defaults: [{flagprof: default}, _self_]\nflagprof: {profile: true}\n")
     Path("app.py").write_text(
-        PRELUDE
+        IMPORT_TORCH
+        + MODEL
         + """
 import flagprof, hydra
 flagprof.register_config()
@@ -212,6 +236,8 @@ def test_a_missed_window_is_said_in_the_log_and_by_steps(words, outcome, said):
 
 
 def test_a_rank_that_sleeps_is_the_straggler_over_gloo():
-    sleeps = [word for step in range(1, 6) for word in ("--at", 1, step, "time.sleep(0.3)")]
+    sleeps = []
+    for step in range(1, 6):
+        sleeps += at(step, "time.sleep(0.3)", rank=1)
     assert torchrun(LOOP, *sleeps, *window(1, 6)).returncode == 0
     assert [(each["rank"], each["cause"]) for each in ask("ranks", "profile")["stragglers"]] == [(1, "host")]

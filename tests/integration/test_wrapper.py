@@ -2,6 +2,7 @@
 
 import json
 import os
+import subprocess
 import sys
 from pathlib import Path
 
@@ -23,26 +24,30 @@ TWO_RANKS = {"RANK": 1, "WORLD_SIZE": 2}
 
 
 @pytest.mark.parametrize("program", [["my dir/probe.py"], ["-m", "probe"], ["-X", "utf8", "probe.py"]])
-@pytest.mark.parametrize("selected", ["0", "1"])
+@pytest.mark.parametrize(("selected", "manifest_count"), [("0", 0), ("1", 1)], ids=["another rank", "this rank"])
 @pytest.mark.parametrize("search_path", [None, "custom"])
-def test_the_script_sees_plain_python(program, selected, search_path):
+def test_the_script_sees_plain_python(program, selected, manifest_count, search_path):
     for name, text in {"probe.py": PROBE, "my dir/probe.py": PROBE, "custom/sitecustomize.py": ""}.items():
         Path(name).parent.mkdir(exist_ok=True)
         Path(name).write_text(text)
-    options = {"env": TWO_RANKS | ({"PYTHONPATH": search_path} if search_path else {}), "stdin": -3}
+    env = dict(TWO_RANKS)
+    if search_path:
+        env["PYTHONPATH"] = search_path
+    options = {"env": env, "stdin": subprocess.DEVNULL}
     own = ["a b", "--lr", "$1", "--", "--profile"]
     plain = run(sys.executable, "-u", *program, *own, **options)
     ours = wrapped(*program, "--profile", "--profile-ranks", selected, *own, **options)
     expected, seen = json.loads(plain.stdout), json.loads(ours.stdout)
     assert os.path.samefile(seen.pop("executable"), expected.pop("executable"))
     assert seen == expected
-    assert len(manifests()) == (selected == "1")
+    assert len(manifests()) == manifest_count
 
 
 @pytest.mark.parametrize("code", ["raise SystemExit(7)", "1/0", "def f(:", "import os; os.kill(os.getpid(), 15)"])
 def test_exit_status_and_traceback_are_the_scripts(code):
     Path("train.py").write_text(code)
-    plain, ours = run(sys.executable, "train.py"), wrapped("train.py", "--profile")
+    plain = run(sys.executable, "train.py")
+    ours = wrapped("train.py", "--profile")
     assert ours.returncode == plain.returncode
     assert [line for line in ours.stderr.splitlines() if "[flagprof]" not in line] == plain.stderr.splitlines()
 
@@ -142,9 +147,11 @@ def test_a_script_that_executes_itself_again_is_profiled(call):
 def test_an_exec_that_cannot_be_followed_is_said_and_not_blamed_on_sigkill(call, said):
     Path("train.py").write_text(AGAIN.format(exec=call, loop=str(LOOP)))
     result = wrapped("train.py", *window(1, 3))
-    assert (result.returncode, said in result.stderr) == (0, True)
+    assert result.returncode == 0
+    assert said in result.stderr
     warnings = " ".join(only_rank()["warnings"])
-    assert ("exec" in warnings, "SIGKILL" in warnings) == (True, False)
+    assert "exec" in warnings
+    assert "SIGKILL" not in warnings
 
 
 def test_torchrun_shows_one_message_for_all_ranks():
@@ -158,7 +165,7 @@ def test_one_profiled_rank_changes_nothing_and_the_other_is_plain():
 
     assert torchrun(LOOP, env={"PYTHON_EXEC": sys.executable}).returncode == 0
     plain = results()
-    assert torchrun(LOOP, *window(2, 4, "--profile-ranks", "last")).returncode == 0
+    assert torchrun(LOOP, "--whole-torch", *window(2, 4, "--profile-ranks", "last")).returncode == 0
     assert [each["losses"] for each in results()] == [each["losses"] for each in plain]
     assert results()[0]["modules"] == []
     assert not {"flagprof.traces", "flagprof.config.compose"} & set(results()[1]["modules"])

@@ -6,7 +6,7 @@
 import argparse
 import importlib
 
-import torch
+import quick_start
 
 parser = argparse.ArgumentParser()
 parser.add_argument("--package", default="lightning.pytorch")
@@ -17,11 +17,18 @@ parser.add_argument("--manual", action="store_true", help="step two optimizers b
 parser.add_argument("--validate-every", type=int, help="in batches")
 parser.add_argument("--tune", action="store_true", help="look for a learning rate first, with no marks")
 args = parser.parse_args()
-pl = importlib.import_module(args.package)
+with quick_start.imports():
+    import torch
+
+    pl = importlib.import_module(args.package)
+
+
+marks_are_on = True
 
 
 def mark():
-    torch.zeros(1).erfinv()
+    if marks_are_on:
+        torch.zeros(1).erfinv()
 
 
 class Model(pl.LightningModule):
@@ -40,7 +47,9 @@ class Model(pl.LightningModule):
             for optimizer in self.optimizers():
                 optimizer.step()
                 optimizer.zero_grad()
-        return loss * float("inf") if self.global_step == args.overflow else loss
+        if self.global_step == args.overflow:
+            return loss * float("inf")
+        return loss
 
     def validation_step(self, batch):
         mark()
@@ -50,11 +59,14 @@ class Model(pl.LightningModule):
         print("saved", sorted(checkpoint), sorted(checkpoint["callbacks"]))
 
     def configure_optimizers(self):
-        return [torch.optim.AdamW(part.parameters()) for part in (self.layers if args.manual else [self])]
+        if args.manual:
+            return [torch.optim.AdamW(layer.parameters()) for layer in self.layers]
+        return [torch.optim.AdamW(self.parameters())]
 
 
 class Logger(pl.loggers.Logger):
-    name, version = "marking", 0
+    name = "marking"
+    version = 0
 
     def log_hyperparams(self, params):
         pass
@@ -81,8 +93,9 @@ trainer = pl.Trainer(
     enable_model_summary=False,
 )
 if args.tune:
-    marking, mark = mark, lambda: None
+    marks_are_on = False
     pl.tuner.Tuner(trainer).lr_find(Model(), data, num_training=6, update_attr=False, early_stop_threshold=None)
-    mark = marking
-trainer.fit(Model(), data, data, ckpt_path=args.resume and f"checkpoints/step={args.resume}.ckpt")
+    marks_are_on = True
+checkpoint = f"checkpoints/step={args.resume}.ckpt" if args.resume else None
+trainer.fit(Model(), data, data, ckpt_path=checkpoint)
 print("scale", scaler.get_scale())

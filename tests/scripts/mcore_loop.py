@@ -2,8 +2,11 @@
 
 import argparse
 
-import torch
-from megatron.core.optimizer import ChainedOptimizer, FP32Optimizer, OptimizerConfig
+import quick_start
+
+with quick_start.imports():
+    import torch
+    from megatron.core.optimizer import ChainedOptimizer, FP32Optimizer, OptimizerConfig
 
 parser = argparse.ArgumentParser()
 parser.add_argument("--steps", type=int, default=6)

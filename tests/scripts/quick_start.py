@@ -42,6 +42,14 @@ def torch_without_compiler():
     return torch
 
 
+def torch_for_launching():
+    """Import torch for a process that computes nothing. Its tensors cannot be relied on afterwards."""
+    # A quarter of `import torch` goes to these two.
+    _add_module("torch._meta_registrations")
+    _add_module("torch.export")
+    torch_without_compiler()
+
+
 def _add_module(name, **members):
     module = ModuleType(name)
     vars(module).update(members)

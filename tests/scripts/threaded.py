@@ -4,12 +4,17 @@ import argparse
 import asyncio
 import threading
 
-import torch
+import quick_start
 
 parser = argparse.ArgumentParser()
 parser.add_argument("how", choices=["thread", "thread-each", "asyncio", "main-then-thread"])
 parser.add_argument("--device", default="cpu")
+parser.add_argument("--whole-torch", action="store_true", help="start as any trainer does, without quick_start")
 args = parser.parse_args()
+if args.device == "cpu" and not args.whole_torch:
+    torch = quick_start.torch_without_compiler()
+else:
+    import torch
 model = torch.nn.Linear(4, 4, device=args.device)
 optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
 
@@ -32,10 +37,10 @@ if args.how == "thread":
 elif args.how == "main-then-thread":
     train(3)
     on_thread(3)
+elif args.how == "asyncio":
+    for _ in range(6):
+        asyncio.run(asyncio.to_thread(train, 1))
 else:
     for _ in range(6):
-        if args.how == "asyncio":
-            asyncio.run(asyncio.to_thread(train, 1))
-        else:
-            on_thread(1)
+        on_thread(1)
 print("trained")

@@ -7,8 +7,11 @@ import argparse
 import json
 from pathlib import Path
 
-import torch
-from transformers import GPT2Config, GPT2LMHeadModel, Trainer, TrainerCallback, TrainingArguments
+import quick_start
+
+with quick_start.imports():
+    import torch
+    from transformers import GPT2Config, GPT2LMHeadModel, Trainer, TrainerCallback, TrainingArguments
 
 parser = argparse.ArgumentParser()
 parser.add_argument("--steps", type=int, default=6)
@@ -70,4 +73,5 @@ trainer = OwnLoss(
     eval_dataset=data[:2],
     callbacks=[Marking()],
 )
-trainer.train(args.resume and f"checkpoints/checkpoint-{args.resume}")
+checkpoint = f"checkpoints/checkpoint-{args.resume}" if args.resume else None
+trainer.train(checkpoint)

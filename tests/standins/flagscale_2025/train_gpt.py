@@ -1,3 +1,12 @@
-from flagscale.train.train import pretrain
+import sys
+from pathlib import Path
+
+sys.path.append(str(Path(__file__).parents[2] / "scripts"))
+
+import quick_start
+
+quick_start.torch_without_compiler()
+
+from flagscale.train.train import pretrain  # noqa: E402
 
 pretrain()
