@@ -6,8 +6,11 @@ where it has to, and the built-in ones are listed in code, which also serves a c
 
 from __future__ import annotations
 
+import contextlib
 import functools
-from typing import TYPE_CHECKING, TypeVar
+from collections.abc import Iterator
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from flagprof.errors import FlagprofError, say
 
@@ -20,6 +23,10 @@ PROFILERS = "flagprof.profilers"
 FORMATS = "flagprof.formats"
 TRAINERS = "flagprof.trainers"
 
+FIX = "Upgrade or uninstall the package that offers it."
+_FAILURES = (Exception, SystemExit)
+"""Another package's code may raise anything, and may call `sys.exit` where it finds no hardware."""
+
 
 def names(group: str) -> list[str]:
     return sorted(_entry_points(group))
@@ -28,14 +35,37 @@ def names(group: str) -> list[str]:
 def load(group: str, name: str, kind: type[Declaration]) -> Declaration:
     """The declaration behind one of `names(group)`, which must be a `kind`."""
     entry_point = _entry_points(group)[name]
-    fix = "Upgrade or uninstall the package that offers it."
+    plugin = f"The plugin {name} ({entry_point.value})"
     try:
         declaration = entry_point.load()
-    except Exception as error:  # It is another package's code, which may raise anything.
-        raise FlagprofError(f"The plugin {name} ({entry_point.value}) cannot be loaded: {error!r}. {fix}") from None
+    except _FAILURES as error:
+        raise FlagprofError(f"{plugin} cannot be loaded: {error!r}. {FIX}") from None
     if not isinstance(declaration, kind):
-        raise FlagprofError(f"The plugin {name} ({entry_point.value}) is no {kind.__name__}. {fix}")
+        raise FlagprofError(f"{plugin} is no {kind.__name__}. {FIX}")
     return declaration
+
+
+def load_class(reference: str, base: type) -> Any:
+    """The subclass of `base` that a declaration names as `module:Class`."""
+    module, _, name = reference.partition(":")
+    try:
+        found = getattr(import_module(module), name)
+    except _FAILURES as error:
+        raise FlagprofError(f"{reference} cannot be loaded: {error!r}. {FIX}") from None
+    if not isinstance(found, type) or not issubclass(found, base):
+        raise FlagprofError(f"{reference} is no {base.__name__}. {FIX}")
+    return found
+
+
+@contextlib.contextmanager
+def blaming(culprit: str) -> Iterator[None]:
+    """Turn whatever a declared function raises before launch into a message that names `culprit`."""
+    try:
+        yield
+    except FlagprofError:
+        raise
+    except _FAILURES as error:
+        raise FlagprofError(f"{culprit} failed: {error!r}. {FIX}") from error
 
 
 def load_all(group: str, kind: type[Declaration]) -> list[Declaration]:
@@ -51,6 +81,10 @@ def load_all(group: str, kind: type[Declaration]) -> list[Declaration]:
 
 @functools.cache
 def _entry_points(group: str) -> dict[str, EntryPoint]:
-    from importlib.metadata import entry_points
+    try:
+        from importlib.metadata import entry_points
 
-    return {entry_point.name: entry_point for entry_point in entry_points(group=group)}
+        return {entry_point.name: entry_point for entry_point in entry_points(group=group)}
+    except Exception as error:  # One package's damaged entry_points.txt fails the whole listing.
+        say(f"WARNING: no plugin is used, since a package's entry points cannot be read ({error!r}). Reinstall it.")
+        return {}

@@ -18,7 +18,16 @@ from flagprof.sidecar import count
 from flagprof.store.folder import RankFolder
 
 PROFILER_ENDED = b"\0"
+"""The finisher sends this among its log lines once the profiler has ended."""
 LOG = "profiler.log"
+_SUPERVISOR = 2
+"""The finisher's standard error is its socket to the supervisor."""
+_NEVER_STARTED = b"null"
+"""The status of a trainer that never started."""
+_UNSTARTED_WAIT_S = 5
+_POLL_S = 0.2
+_TAIL_BYTES = 1000
+_HIGHEST_DESCRIPTOR = 1024
 
 
 def start(
@@ -35,7 +44,7 @@ def start(
         nothing = os.open(os.devnull, os.O_RDWR)
         for number, source in enumerate((nothing, nothing, theirs.fileno())):
             os.dup2(source, number)
-        os.closerange(3, 1024)
+        os.closerange(3, _HIGHEST_DESCRIPTOR)
         try:
             _finish(command, env, folder, timeout_s)
         finally:
@@ -49,7 +58,8 @@ def start(
 def log_tail(folder: RankFolder) -> str:
     try:
         with open(folder.path / LOG, "rb") as log:
-            log.seek(max(0, log.seek(0, os.SEEK_END) - 1000))
+            size = log.seek(0, os.SEEK_END)
+            log.seek(max(0, size - _TAIL_BYTES))
             return log.read().decode(errors="replace").strip()
     except OSError:
         return ""
@@ -60,10 +70,11 @@ def _finish(command: list[str], env: dict[str, str], folder: RankFolder, timeout
         profiler = subprocess.Popen(command, env=env, stdout=log, stderr=log, start_new_session=True)
     with contextlib.suppress(OSError):
         (folder.path / "finisher.json").write_text(json.dumps({"pid": os.getpid(), "time_limit_s": timeout_s}) + "\n")
-    said = _await_trainer(profiler)
+    trainer_status = _await_trainer(profiler)
+    never_started = trainer_status == _NEVER_STARTED
     problem = None
     try:
-        profiler.wait(5 if said == b"null" else timeout_s + 1)
+        profiler.wait(_UNSTARTED_WAIT_S if never_started else timeout_s + 1)
     except subprocess.TimeoutExpired:
         os.killpg(profiler.pid, signal.SIGKILL)
         profiler.wait()
@@ -74,9 +85,10 @@ def _finish(command: list[str], env: dict[str, str], folder: RankFolder, timeout
     manifest = folder.read_manifest()
     assert manifest.tool
     manifest.tool.exit_status = profiler.returncode
-    manifest.tool.trainer_status = json.loads(said or "null")
-    if said == b"null":
-        manifest.outcome, problem = Outcome.FAILED, f"The profiler did not start the trainer. See {LOG}."
+    manifest.tool.trainer_status = json.loads(trainer_status) if trainer_status else None
+    if never_started:
+        manifest.outcome = Outcome.FAILED
+        problem = f"The profiler did not start the trainer. See {LOG}."
     elif profiler.returncode and not problem:
         problem = f"The profiler ended with status {profiler.returncode}. See {LOG}."
     if problem:
@@ -93,11 +105,16 @@ def _finish(command: list[str], env: dict[str, str], folder: RankFolder, timeout
 def _await_trainer(profiler: subprocess.Popen[bytes]) -> bytes:
     """The trainer's status as JSON, or nothing where the supervisor was killed."""
     told = False
-    while not select.select([2], [], [], 0.2)[0]:
+    while not _supervisor_has_spoken():
         if not told and profiler.poll() is not None:
             told = True
-            os.write(2, PROFILER_ENDED)
+            os.write(_SUPERVISOR, PROFILER_ENDED)
     try:
-        return os.read(2, 64)
+        return os.read(_SUPERVISOR, 64)
     except OSError:
         return b""
+
+
+def _supervisor_has_spoken() -> bool:
+    readable, _, _ = select.select([_SUPERVISOR], [], [], _POLL_S)
+    return bool(readable)

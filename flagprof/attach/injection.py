@@ -22,21 +22,27 @@ def inject(env: dict[str, str], folder: Path, python: str, **trainer: object) ->
     """`trainer` is the `argv` or the `pid` by which `boot/sitecustomize.py` tells the trainer from other Pythons."""
     search_path = env.get("PYTHONPATH")
     env[handover.ATTACH] = json.dumps({"folder": str(folder), "python": python, "path": search_path, **trainer})
-    env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(_BOOT), search_path]))
+    env["PYTHONPATH"] = str(_BOOT)
+    if search_path:
+        env["PYTHONPATH"] += os.pathsep + search_path
 
 
 def follow_exec(recorder: Recorder, python: str) -> None:
     """Scripts execute themselves again to set a variable that only counts at start-up, such as LD_LIBRARY_PATH."""
-    real_execv, real_execve = os.execv, os.execve
+    real_execv = os.execv
+    real_execve = os.execve
 
     def leave_for(path: Any, argv: Sequence[Any], search_path: str | None) -> dict[str, str]:
         """The variables to add to the next program's environment."""
-        with recorder.tolerating("following an exec"):
+        with recorder.journal.tolerating("following an exec"):
             path = os.readlink(f"/proc/self/fd/{path}") if isinstance(path, int) else os.fsdecode(path)
-            # `execvp` tries each folder of the PATH.
-            if recorder.live and os.access(path, os.X_OK) and _settle(recorder, path, list(map(os.fsdecode, argv))):
-                added = {} if search_path is None else {"PYTHONPATH": search_path}
-                inject(added, recorder.folder.path, python, pid=os.getpid())
+            if not recorder.live or not os.access(path, os.X_OK):  # `execvp` tries each folder of the PATH.
+                return {}
+            if _settle(recorder, path, [os.fsdecode(word) for word in argv]):
+                added = {}
+                if search_path is not None:
+                    added["PYTHONPATH"] = search_path
+                inject(added, recorder.journal.folder.path, python, pid=os.getpid())
                 return added
         return {}
 
@@ -50,7 +56,8 @@ def follow_exec(recorder: Recorder, python: str) -> None:
             os.putenv(name, value)
         real_execv(path, argv)
 
-    os.execv, os.execve = execv, execve  # type: ignore[assignment]
+    os.execv = execv  # type: ignore[assignment]
+    os.execve = execve  # type: ignore[assignment]
 
 
 def _settle(recorder: Recorder, path: str, argv: list[str]) -> bool:
@@ -60,17 +67,18 @@ def _settle(recorder: Recorder, path: str, argv: list[str]) -> bool:
     if recorder.has_begun:
         obstacle = "Training had begun, so nothing after it is profiled."
     if obstacle:
-        recorder.problem(f"The trainer replaced its process with exec. {obstacle}")
+        recorder.journal.problem(f"The trainer replaced its process with exec. {obstacle}")
         recorder.close()
         return False
     if not is_python:
         say(f"The trainer replaces its process with {path}. It is profiled only if that in turn execs Python.")
-    recorder.manifest.attached = False
-    recorder.save()
+    recorder.journal.manifest.attached = False
+    recorder.journal.save()
     return True
 
 
 def _getenv(name: str) -> str | None:
+    """A variable as the process itself has it."""
     import ctypes
 
     getenv = ctypes.CDLL(None).getenv

@@ -7,75 +7,126 @@ import json
 import os
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
-from flagprof.attach.injection import inject
+from flagprof import plugins
 from flagprof.attach.python_command import PythonCommand
-from flagprof.config import handover, megatron
+from flagprof.config import handover, megatron, profilers
 from flagprof.config.flags import read_overrides, take_flags
 from flagprof.config.identity import Identity
 from flagprof.config.plan import Plan, resolve
+from flagprof.config.schema import KEYS
 from flagprof.errors import FlagprofError, say
-from flagprof.store.folder import open_rank
 
 if TYPE_CHECKING:
-    from flagprof.capture.backends.external import ExternalBackend
+    from flagprof.model.manifest import Manifest
+    from flagprof.store.folder import RankFolder
+
+
+class _Found(NamedTuple):
+    """What the trainer's command line and the file in FLAGPROF_CONFIG hold."""
+
+    settings: dict[str, object]
+    exp_dir: str | None
+    arguments: list[str]
+    """The trainer's own."""
 
 
 def prepare(words: list[str], env: dict[str, str], plan_json: str | None) -> list[str]:
     """Return the command to exec, and make `env` ready for it. Under an external profiler, this never returns."""
     command = PythonCommand.parse(words)
     identity = Identity.from_environment(env)
-    plan = Plan.from_json(json.loads(plan_json)) if plan_json else _take_plan(command, env, speaks=identity.rank == 0)
+    plan: Plan | None
+    if plan_json:
+        handed_over = json.loads(plan_json)
+        plan = Plan.from_json(handed_over)
+    else:
+        plan = _take_plan(command, env, speaks=identity.rank == 0)
     if plan is None:
         return command.words
     plan.ranks.check(identity.world_size)
-    if not plan.ranks.selects(identity.rank, identity.world_size, identity.local_rank == 0):
+    if plan.ranks.selects(identity.rank, identity.world_size, identity.local_rank == 0):
+        _prepare_selected(plan, identity, command, env)
+    else:
         env[handover.UNSELECTED] = "1"
-        return command.words
-    if command.obstacle:
-        raise FlagprofError(command.obstacle)
-    backend = _external_backend(plan)
-    outer = backend.outer_session(identity, env) if backend else None
-    setting = backend.inspect(plan, identity, Path(plan.directory), env) if backend and not outer else None
-    folder, manifest = open_rank(plan, identity, [*command.program, *command.arguments], attached=False)
-    inject(env, folder.path, sys.executable, argv=command.argv_at_start)
-    if outer:
-        manifest.tool = outer
-        folder.write_manifest(manifest)
-    elif backend and setting:
-        from flagprof.attach.supervisor import supervise
-
-        setting = dataclasses.replace(setting, folder=folder.path)
-        supervise(setting, backend.launch(setting), backend.execs, manifest, command.words, env)
     return command.words
 
 
-def _external_backend(plan: Plan) -> type[ExternalBackend] | None:
+def _prepare_selected(plan: Plan, identity: Identity, command: PythonCommand, env: dict[str, str]) -> None:
+    """What can be refused is refused before the rank's folder is made. The imports are spared the other ranks."""
+    if command.obstacle:
+        raise FlagprofError(command.obstacle)
     if plan.tool is None:
-        return None
-    from flagprof.capture.backends import EXTERNAL
+        _open_rank(plan, identity, command, env)
+        return
 
-    return EXTERNAL[plan.profiler]
+    from flagprof.capture.backends.launcher import find_launcher
+
+    launcher = find_launcher(plan.profiler)
+    with plugins.blaming(f"The launcher of {plan.profiler}"):
+        outer = launcher.outer_session(identity, env)
+    if outer:
+        folder, manifest = _open_rank(plan, identity, command, env)
+        manifest.tool = outer
+        folder.write_manifest(manifest)
+        return
+
+    from flagprof.attach.supervisor import supervise
+
+    setting = launcher.inspect(plan, identity, Path(plan.directory), env)
+    folder, manifest = _open_rank(plan, identity, command, env)
+    setting = dataclasses.replace(setting, folder=folder.path)
+    supervise(setting, launcher.launch(setting), launcher.execs, manifest, command.words, env)
+
+
+def _open_rank(
+    plan: Plan, identity: Identity, command: PythonCommand, env: dict[str, str]
+) -> tuple[RankFolder, Manifest]:
+    """Make the rank's folder, and set the variables that lead the trainer's Python to it."""
+    from flagprof.attach.injection import inject
+    from flagprof.store.folder import open_rank
+
+    folder, manifest = open_rank(plan, identity, [*command.program, *command.arguments], attached=False)
+    inject(env, folder.path, sys.executable, argv=command.argv_at_start)
+    return folder, manifest
 
 
 def _take_plan(command: PythonCommand, env: dict[str, str], speaks: bool) -> Plan | None:
     """Read the settings, and take them out of the trainer's arguments and environment."""
-    settings, arguments = take_flags(command.arguments)
-    exp_dir = None
-    if config := env.pop(handover.CONFIG, None):
-        settings, exp_dir = _with_file(Path(config).expanduser(), read_overrides(arguments) | settings, env)
-    plan = resolve(settings, exp_dir)
-    command.arguments = megatron.hand_back(arguments, settings, plan)
+    config = env.pop(handover.CONFIG, None)
+    found = _find_for_built_in(command.arguments, config, env) or _find(command.arguments, config, env)
+    plan = resolve(found.settings, found.exp_dir)
+    command.arguments = megatron.hand_back(found.arguments, found.settings, plan)
     if speaks and command.program:
         if plan is None:
             say(
                 "Profiling is off, unless the script has a StepProfiler of its own. "
                 f"Pass --profile, or set `profile: true` in the file that {handover.CONFIG} names."
             )
-        for warning in megatron.without_effect(command.arguments, settings, plan):
+        for warning in megatron.without_effect(command.arguments, found.settings, plan):
             say(f"WARNING: {warning}")
     return plan
+
+
+def _find_for_built_in(arguments: list[str], config: str | None, env: dict[str, str]) -> _Found | None:
+    """Find the settings without the cost of reading entry points. None where a plugin's keys may matter."""
+    try:
+        with KEYS.without_plugins():
+            found = _find(arguments, config, env)
+    except FlagprofError:  # A plugin's key may have been taken for a mistake.
+        return None
+    profiler = found.settings.get("profiler")
+    if profiler and profilers.canonical_name(str(profiler)) not in profilers.built_in():
+        return None
+    return found
+
+
+def _find(arguments: list[str], config: str | None, env: dict[str, str]) -> _Found:
+    settings, rest = take_flags(arguments)
+    exp_dir = None
+    if config:
+        settings, exp_dir = _with_file(Path(config).expanduser(), read_overrides(rest) | settings, env)
+    return _Found(settings, exp_dir, rest)
 
 
 def _with_file(config: Path, given: dict[str, object], env: dict[str, str]) -> tuple[dict[str, object], str | None]:
@@ -85,7 +136,8 @@ def _with_file(config: Path, given: dict[str, object], env: dict[str, str]) -> t
 
     config = flagscale.locate(config, env)
     tree, settings = load(config)
-    settings, exp_dir = settings | given, tree.exp_dir()
+    settings |= given
+    exp_dir = tree.exp_dir()
     if exp_dir and tree.get("experiment", "exp_dir") and (start := flagscale.launch_folder(config)):
         exp_dir = os.path.join(start, os.path.expanduser(exp_dir))
         if directory := settings.get("profile_dir"):

@@ -13,15 +13,18 @@ _IGNORING_OUR_VARIABLES = "IES"
 @dataclass
 class PythonCommand:
     interpreter: list[str]
-    """With its options."""
+    """The interpreter and its options."""
     program: list[str]
     """A script, or `-m` or `-c` with its value. Empty where Python reads standard input."""
     arguments: list[str]
     switches: str
+    """The letters of its one-letter options that take no value."""
 
     @classmethod
     def parse(cls, command: list[str]) -> PythonCommand:
-        interpreter, rest, switches = command[:1], command[1:], ""
+        interpreter = command[:1]
+        rest = command[1:]
+        switches = ""
         while rest and rest[0].startswith("-") and rest[0] != "-":
             word = rest.pop(0)
             short = _SHORT_OPTIONS.fullmatch(word)
@@ -35,8 +38,10 @@ class PythonCommand:
             own_switches, option, value = short.groups()
             switches += own_switches
             if option in ("c", "m"):
-                interpreter += [f"-{own_switches}"] if own_switches else []
-                rest = [value, *rest] if value else rest
+                if own_switches:
+                    interpreter.append(f"-{own_switches}")
+                if value:
+                    rest.insert(0, value)
                 return cls(interpreter, [f"-{option}", *rest[:1]], rest[1:], switches)
             interpreter.append(word)
             if option and not value and rest:

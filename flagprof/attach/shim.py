@@ -16,18 +16,19 @@ import sys
 import time
 from pathlib import Path
 
+_POLL_S = 0.05
+
 
 def main(address: str) -> None:
     supervisor = socket.socket(socket.AF_UNIX)
     supervisor.connect(address)
-    _, streams, _, _ = socket.recv_fds(supervisor, 1, 3)
+    _, streams, _, _ = socket.recv_fds(supervisor, bufsize=1, maxfds=3)
     order = json.loads(Path(address).with_name("order.json").read_text())
     leaving = Path(order["leaving"])
     os.umask(order["umask"])
     try:
-        trainer = subprocess.Popen(
-            order["command"], stdin=streams[0], stdout=streams[1], stderr=streams[2], start_new_session=True
-        )
+        stdin, stdout, stderr = streams
+        trainer = subprocess.Popen(order["command"], stdin=stdin, stdout=stdout, stderr=stderr, start_new_session=True)
     finally:
         for stream in streams:
             os.close(stream)
@@ -40,9 +41,10 @@ def main(address: str) -> None:
             else:
                 os.killpg(trainer.pid, number)
 
-    watched, deadline = [supervisor], None
+    watched = [supervisor]
+    deadline = None
     while trainer.poll() is None:
-        readable, _, _ = select.select(watched, [], [], 0.05)
+        readable, _, _ = select.select(watched, [], [], _POLL_S)
         if deadline is None and leaving.exists():  # From now on, the trainer's process is writing the report.
             deadline = time.monotonic() + order["finish_timeout_s"]
         if deadline and time.monotonic() > deadline:
@@ -53,9 +55,11 @@ def main(address: str) -> None:
             except OSError:
                 numbers = b""
             if not numbers:  # The supervisor was killed, and so the rank must be.
-                watched, numbers = [], bytes([signal.SIGKILL])
-            for number in () if deadline else numbers:
-                send(number)
+                watched = []
+                numbers = bytes([signal.SIGKILL])
+            if deadline is None:
+                for number in numbers:
+                    send(number)
     status = trainer.returncode
     with contextlib.suppress(OSError, ValueError):
         status = -int(leaving.read_text())  # It took a signal, and exited in good order only to write the report.

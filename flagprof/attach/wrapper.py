@@ -9,6 +9,9 @@ import sys
 from flagprof.config import handover
 from flagprof.errors import FlagprofError, say
 
+_FIRST_RANKS_TURN_S = 3
+"""Where the node's first rank has the same mistake, it speaks for all in this time, and torchrun ends the others."""
+
 
 def main() -> int:
     env = dict(os.environ)
@@ -16,7 +19,7 @@ def main() -> int:
     selected = env.pop(handover.SELECTED, None)
     plan_json = env.pop(handover.PLAN, None)
     command = [handover.trainers_python(env), *sys.argv[1:]]
-    for name in (handover.PYTHON, handover.HIPPROF_PYTHON):  # If one leads back here, it does so only once.
+    for name in (handover.PYTHON, handover.FLAGSCALE_PYTHON):  # If one leads back here, it does so only once.
         env.pop(name, None)
     try:
         if selected is None or env.get("RANK") in selected.split(","):
@@ -35,6 +38,6 @@ def main() -> int:
         if env.get("LOCAL_RANK", "0") != "0":
             import time
 
-            time.sleep(3)  # Where the first rank has the same mistake, it speaks for all and torchrun ends us.
+            time.sleep(_FIRST_RANKS_TURN_S)
         say(f"error: {error}")
     return 2

@@ -18,6 +18,7 @@ from flagprof.model.records import CountsRecord
 _DOING = "counting kernels"
 _WAIT_S = 240  # Other nodes wait 300 s for this one to finish.
 _HURRIED_WAIT_S = 15  # torchrun kills 30 s after its SIGTERM.
+_POLL_S = 0.05
 
 
 def start_helper(python: str, module: str, arguments: list[str], **options: Any) -> subprocess.Popen[bytes]:
@@ -43,6 +44,7 @@ class Counters:
         self._disk = disk
         self.python = python
         self._waiting: list[str] = []
+        """The names of the captures that no process has taken yet."""
         self._process: subprocess.Popen[bytes] | None = None
         self._offset = 0
         """Where in `steps.jsonl` the running process's records begin."""
@@ -60,6 +62,8 @@ class Counters:
 
     def take_counts(self) -> list[CountsRecord]:
         """The `counts` records of the processes that have ended, where the trainer may have a use for them."""
+        if not self._counts:  # This is asked at every step.
+            return []
         return [self._counts.popleft() for _ in range(len(self._counts))]
 
     def wait(self, hurried: bool) -> None:
@@ -69,7 +73,7 @@ class Counters:
             self._disk.flush(max(deadline - time.monotonic(), PATIENCE_S))
             if not (self._process or self._waiting):
                 return
-            time.sleep(0.05)
+            time.sleep(_POLL_S)
         if self._process or self._waiting:
             say("Kernels are not all counted yet. `flagprof steps` need not wait for that.")
 
@@ -80,6 +84,7 @@ class Counters:
             if tensorboard.is_imported():
                 self._counts.extend(folder.counts_from(self._offset))
         if self._waiting and not self._process:
-            names, self._waiting = self._waiting, []
+            names = self._waiting
+            self._waiting = []
             self._offset = folder.records_size()
             self._process = start_helper(self.python, "flagprof.sidecar.count", [str(folder.path), *names])

@@ -1,4 +1,4 @@
-"""A rank's line to its profile disk. One thread does all the reading and writing, so a stalled disk stalls no step."""
+"""A rank's access to its profile disk. One thread does all the reading and writing, so no stall holds a step up."""
 
 from __future__ import annotations
 
@@ -25,8 +25,10 @@ PATIENCE_S = 2
 """How long a step waits for the disk. After that, none waits again until the disk has caught up."""
 _SLOWEST_BYTES_PER_S = 50e6
 _BACKLOG = 100_000
+"""The most records that wait to be written. Later ones are dropped, and counted."""
 _BATCH = 1000
 _STAGING_ROOM = 4 << 30
+"""With fewer bytes free in the temporary folder, a trace is written straight to the profile disk."""
 
 Job = Callable[[], object]
 
@@ -47,6 +49,7 @@ class Disk:
         self._staged: set[Path] = set()
         self._thread: threading.Thread | None = None
         self._overdue: threading.Event | None = None
+        """The event of the last flush that ran out of patience. It is set once the disk has caught up."""
         self._closed = False
 
     @property
@@ -71,7 +74,8 @@ class Disk:
 
     def set_manifest(self, manifest: Manifest) -> None:
         """Have it written as it is now."""
-        self._manifest, self._later_problems = copy.deepcopy(manifest), None
+        self._manifest = copy.deepcopy(manifest)
+        self._later_problems = None
 
     def amend_problems(self, problems: list[str]) -> None:
         """Change the problems of the last manifest. Either thread may."""
@@ -136,7 +140,8 @@ class Disk:
         next_poll = time.monotonic() + POLL_S
         while not self._closed:
             with contextlib.suppress(Empty):
-                self._attempt(*self._jobs.get(timeout=max(next_poll - time.monotonic(), 0)))
+                doing, job = self._jobs.get(timeout=max(next_poll - time.monotonic(), 0))
+                self._attempt(doing, job)
             if time.monotonic() >= next_poll:
                 self.write_pending()
                 for doing, job in self._polls:
@@ -147,7 +152,9 @@ class Disk:
         try:
             job()
         except Exception as error:
-            cause = error.strerror if isinstance(error, OSError) and error.strerror else repr(error)
+            cause = repr(error)
+            if isinstance(error, OSError) and error.strerror:
+                cause = error.strerror
             self._report(f"Profiling failed while {doing}: {cause}. Training goes on.")
 
     def write_pending(self) -> None:
@@ -161,13 +168,15 @@ class Disk:
             try:
                 self.folder.append(*batch, after_torn_line=self._line_is_torn)
             except OSError as error:
-                self._line_is_torn |= isinstance(error, TornWriteError)
+                if isinstance(error, TornWriteError):
+                    self._line_is_torn = True
                 self._records.extendleft(reversed(batch))
                 raise
             self._line_is_torn = False
 
     def _write_manifest(self) -> None:
-        manifest, problems = self._manifest, self._later_problems
+        manifest = self._manifest
+        problems = self._later_problems
         if manifest and problems is not None:
             manifest = dataclasses.replace(manifest, problems=problems)
         if manifest and manifest != self._written_manifest:

@@ -13,8 +13,11 @@ from typing import NoReturn
 
 _FATAL = (signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
 _SIGACTION_BYTES = 256
+_SIGNAL_STATUS = 128
+"""A shell reports the end by a signal as this plus the signal's number."""
 # What the `signal` module calls, before ExitGuard has put anything in their place.
-_set_python_handler, _get_python_handler = _signal.signal, _signal.getsignal
+_set_python_handler = _signal.signal
+_get_python_handler = _signal.getsignal
 
 
 class _Action:
@@ -45,10 +48,9 @@ class ExitGuard:
     handlers commonly act on the one that they replace.
     """
 
-    def __init__(self, save: Callable[[int | None], None], run_c_handlers: bool) -> None:
-        """`save` is told the signal, if there is one. With `run_c_handlers`, the way out is through C's `exit`."""
+    def __init__(self, save: Callable[[int | None], None]) -> None:
+        """`save` is told the signal, if there is one."""
         self._save = save
-        self._run_c_handlers = run_c_handlers
         self._real_exit = os._exit
         self._set_handler, self._get_handler = _signal.signal, _signal.getsignal
         self._armed = False
@@ -60,24 +62,31 @@ class ExitGuard:
     def arm(self) -> None:
         if self._armed:
             return
-        self._armed, self._armed_by = True, threading.get_ident()
+        self._armed_by = threading.get_ident()
+        self._armed = True
         self._real_exit = os._exit
         os._exit = self._exit
         if _signal.signal != self._signal:
             self._set_handler, self._get_handler = _signal.signal, _signal.getsignal
             _signal.signal, _signal.getsignal = self._signal, self._getsignal
-        for number in _FATAL if _may_handle_signals() else ():
-            if _Action(number).handler == _signal.SIG_DFL:
-                self._install(number)
+        if _may_handle_signals():
+            for number in _FATAL:
+                if _Action(number).handler == _signal.SIG_DFL:
+                    self._install(number)
+
+    def stand_down(self) -> None:
+        """No window is open. A rank that is stuck in a collective cannot run a handler, so keep none needlessly."""
+        self.disarm()
 
     def disarm(self) -> None:
         self._armed = False
         if os._exit == self._exit:
             os._exit = self._real_exit
-        for number in self._guarded() if _may_handle_signals() else ():
-            # A handler that C code has put over ours may pass the signal on. Ours then acts as the default would.
-            if _Action(number).handler == self._python_entry:
-                self._set_handler(number, _signal.SIG_DFL)
+        if _may_handle_signals():
+            for number in self._guarded():
+                # A handler that C code has put over ours may pass the signal on. Ours then acts as the default would.
+                if _Action(number).handler == self._python_entry:
+                    self._set_handler(number, _signal.SIG_DFL)
         if _signal.signal == self._signal and not self._guarded():
             _signal.signal, _signal.getsignal = self._set_handler, self._get_handler
 
@@ -90,8 +99,10 @@ class ExitGuard:
         return before
 
     def _signal(self, number: int, handler: object) -> object:
-        ours = self._armed and number in _FATAL and handler == _signal.SIG_DFL
-        return self._disguised(self._install(number) if ours else self._set_handler(number, handler))
+        """Stands in for `signal.signal`. A trainer that asks for the default action gets our handler."""
+        if self._armed and number in _FATAL and handler == _signal.SIG_DFL:
+            return self._disguised(self._install(number))
+        return self._disguised(self._set_handler(number, handler))
 
     def _getsignal(self, number: int) -> object:
         return self._disguised(self._get_handler(number))
@@ -102,7 +113,7 @@ class ExitGuard:
     def _on_signal(self, number: int, frame: object) -> None:
         try:
             self._save(number)
-            self._exit_through_c(128 + number)
+            self._after_saving(_SIGNAL_STATUS + number)
         finally:
             self._armed = False
             signal.signal(number, signal.SIG_DFL)
@@ -113,29 +124,40 @@ class ExitGuard:
             # A watchdog thread that gives up must not wait for us.
             if _may_handle_signals() or threading.get_ident() == self._armed_by:
                 self._save(None)
-                self._exit_through_c(status)
+                self._after_saving(status)
         finally:
             self._real_exit(status)
 
-    def _exit_through_c(self, status: int) -> None:
-        if self._run_c_handlers:
-            import ctypes
+    def _after_saving(self, status: int) -> None:
+        """The last thing before the process ends with `status`."""
 
-            ctypes.CDLL(None).exit(status)
+
+class LastingExitGuard(ExitGuard):
+    """For a trace that this process's C exit handlers write. Once armed it stays so, and leaves through C's `exit`."""
+
+    def stand_down(self) -> None:
+        """The trace is still unwritten after its window."""
+
+    def _after_saving(self, status: int) -> None:
+        import ctypes
+
+        ctypes.CDLL(None).exit(status)
 
 
 @contextlib.contextmanager
 def signals_held() -> Iterator[None]:
     """Put off the signals that end a process until the block is over, then deliver each of them once."""
     with contextlib.ExitStack() as stack:
-        for number in (*_FATAL, signal.SIGINT) if _may_handle_signals() else ():
-            stack.enter_context(_held(number))
+        if _may_handle_signals():
+            for number in (*_FATAL, signal.SIGINT):
+                stack.enter_context(_held(number))
         yield
 
 
 @contextlib.contextmanager
 def _held(number: int) -> Iterator[None]:
-    action, handler = _Action(number), _get_python_handler(number)
+    action = _Action(number)
+    handler = _get_python_handler(number)
     is_default = action.handler == _signal.SIG_DFL
     if not is_default and not callable(handler):  # It is ignored, or C code handles it.
         yield
@@ -148,7 +170,8 @@ def _held(number: int) -> Iterator[None]:
     try:
         yield
     finally:
-        if (latest := _Action(number)).handler != while_held.handler:  # C code has set one meanwhile.
+        latest = _Action(number)
+        if latest.handler != while_held.handler:  # C code has set one meanwhile.
             action = latest
         _set_python_handler(number, _signal.SIG_DFL if handler is None else handler)
         action.restore()

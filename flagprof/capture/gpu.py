@@ -8,24 +8,28 @@ import time
 from typing import Any
 
 _HURRIED_WAIT_S = 5
+_POLL_S = 0.01
 
 
 def cuda() -> Any:
     """`torch.cuda`, which is ROCm's and DTK's interface too, if the trainer has begun to use it."""
     module = sys.modules.get("torch.cuda")
-    return module if module and module.is_initialized() else None
+    if module and module.is_initialized():
+        return module
+    return None
 
 
 def synchronize(hurried: bool = False) -> None:
     """Wait for launched work. In a failing job a collective may never end, so `hurried` bounds the wait."""
-    if not (device := cuda()):
+    device = cuda()
+    if not device:
         return
     if not hurried:
         device.synchronize()
         return
     deadline = time.monotonic() + _HURRIED_WAIT_S
     while not device.current_stream().query() and time.monotonic() < deadline:
-        time.sleep(0.01)
+        time.sleep(_POLL_S)
 
 
 def capturing_graph() -> bool:
@@ -35,7 +39,9 @@ def capturing_graph() -> bool:
 
 
 def uses_graphs() -> bool:
-    if not (device := cuda()):
+    """Whether the trainer holds a CUDA graph."""
+    device = cuda()
+    if not device:
         return False
     kinds = (device.CUDAGraph, *device.CUDAGraph.__subclasses__())
     if any(type(holder) in kinds for holder in gc.get_referrers(*kinds)):

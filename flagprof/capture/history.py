@@ -9,34 +9,45 @@ from flagprof.config.selection import Window, compact
 from flagprof.model.manifest import Capture, CaptureState, Outcome, StepTimes
 
 _SAMPLE = 100
+"""The most steps that go into each median."""
+_FIRST_SAMPLE = 10
+"""After this many steps past the window, their median is first worth saving."""
 
 
 class History:
     def __init__(self, window: Window) -> None:
         self._window = window
+        self.why_steps_ceased: str | None = None
+        """Why no more steps arrived, if the adapter can tell. It is shown when the window is missed."""
+        self.forget_steps()
+
+    def forget_steps(self) -> None:
+        """Begin anew, since another source numbers the steps from now on."""
         self.first: int | None = None
+        """The first step that began."""
         self.last: int | None = None
         """The last step that finished."""
         self.split = False
+        """Whether a step of the window was marked more than once."""
         self._captured: set[int] = set()
         self._skipped: set[int] = set()
-        self._before: deque[int] = deque(maxlen=_SAMPLE)
-        self._during: deque[int] = deque(maxlen=_SAMPLE)
-        self._after: list[int] = []
+        self._before_ns: deque[int] = deque(maxlen=_SAMPLE)
+        self._during_ns: deque[int] = deque(maxlen=_SAMPLE)
+        self._after_ns: list[int] = []
 
-    def saw(self, step: int) -> list[str]:
-        """Note that a step begins, and return what the user should hear right now."""
+    def began(self, step: int) -> str | None:
+        """Note that a step begins. Returns a problem that the user should hear of at once, if there is one."""
         if self.first is None:
             self.first = step
             if self._window.passed(step):
-                return [self._passed()]
+                return self._passed()
         elif step == self.last and step in self._window:
             self.split = True
-            return [
+            return (
                 f"Step {step} was marked more than once, so its counts cover only a part of it. "
                 "Mark each optimizer step once, around all its microbatches."
-            ]
-        return []
+            )
+        return None
 
     def finished(self, step: int, host_ns: int, captured: bool) -> bool:
         """Note a finished step. True when the time after the window has just become well enough known."""
@@ -44,12 +55,12 @@ class History:
         if captured:
             if step in self._window:
                 self._captured.add(step)
-            self._during.append(host_ns)
-        elif not self._during:
-            self._before.append(host_ns)
-        elif len(self._after) < _SAMPLE:
-            self._after.append(host_ns)
-            return len(self._after) in (10, _SAMPLE)
+            self._during_ns.append(host_ns)
+        elif not self._during_ns:
+            self._before_ns.append(host_ns)
+        elif len(self._after_ns) < _SAMPLE:
+            self._after_ns.append(host_ns)
+            return len(self._after_ns) in (_FIRST_SAMPLE, _SAMPLE)
         return False
 
     def skipped(self, step: int) -> None:
@@ -58,10 +69,16 @@ class History:
             self._skipped.add(step)
 
     def step_times(self) -> StepTimes:
-        return StepTimes(_median(self._before), _median(self._during), _median(self._after))
+        return StepTimes(_median(self._before_ns), _median(self._during_ns), _median(self._after_ns))
 
     def outcome(self, captures: Sequence[Capture]) -> tuple[Outcome, str | None]:
         """How the run ended for this rank, and the problem with that, if there is one."""
+        outcome, problem = self._judge(captures)
+        if problem and self.why_steps_ceased:
+            problem = f"{problem} {self.why_steps_ceased}"
+        return outcome, problem
+
+    def _judge(self, captures: Sequence[Capture]) -> tuple[Outcome, str | None]:
         window = self._window
         if self.first is not None and window.passed(self.first):
             return Outcome.WINDOW_PASSED, self._passed()
@@ -95,4 +112,6 @@ class History:
 
 def _median(times: Sequence[int]) -> int | None:
     """The lower median, which stays a whole number."""
-    return sorted(times)[(len(times) - 1) // 2] if times else None
+    if not times:
+        return None
+    return sorted(times)[(len(times) - 1) // 2]

@@ -56,7 +56,8 @@ def observe(
     hooks = _Hooks(before, after)
     if compilable:
         torch = sys.modules["torch"]
-        hooks.before, hooks.after = torch.compiler.disable(before), torch.compiler.disable(after)
+        hooks.before = torch.compiler.disable(before)
+        hooks.after = torch.compiler.disable(after)
         is_compiling = getattr(torch.compiler, "is_compiling", None) or torch._dynamo.is_compiling
         must_be_whole = torch.compiler.assume_constant_result(_graph_must_be_whole)
         hooks.barred = lambda: is_compiling() and must_be_whole()
@@ -80,8 +81,11 @@ def observe(
 
 class _Hooks:
     def __init__(self, before: Callable[[Any], None], after: Callable[[Any, bool], None]) -> None:
-        self.before, self.after, self.hide_frame = before, after, _hide_frame
+        self.before = before
+        self.after = after
+        self.hide_frame = _hide_frame
         self.barred: Callable[[], bool] = bool
+        """Whether the hooks must not run for this call. `bool()` is the cheapest call that says no."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         """cloudpickle copies a script's own classes whole. The copy of an observed method is barred for good."""
@@ -98,6 +102,7 @@ def _graph_must_be_whole() -> bool:
 
 
 def _hide_frame(error: BaseException) -> None:
+    """Take the frame that has just caught `error` out of its traceback."""
     if error.__traceback__:
         error.__traceback__ = error.__traceback__.tb_next
 
@@ -120,8 +125,7 @@ class _Finder:
             return None
         self._asking.add(name)  # Another import hook may ask every finder too.
         try:
-            specs = (finder.find_spec(name, path, target) for finder in sys.meta_path if hasattr(finder, "find_spec"))
-            spec = next(filter(None, specs), None)
+            spec = _ask_every_finder(name, path, target)
         finally:
             self._asking.discard(name)
         if spec and hasattr(spec.loader, "exec_module"):
@@ -129,7 +133,16 @@ class _Finder:
         return spec
 
 
+def _ask_every_finder(name: str, path: Sequence[str] | None, target: ModuleType | None) -> ModuleSpec | None:
+    for finder in sys.meta_path:
+        if hasattr(finder, "find_spec") and (spec := finder.find_spec(name, path, target)):
+            return spec
+    return None
+
+
 class _Loader:
+    """Runs a module with its real loader, and then applies the patches that wait for it."""
+
     def __init__(self, spec: ModuleSpec) -> None:
         self._spec = spec
         self._real: Any = spec.loader

@@ -17,6 +17,7 @@ class Phases:
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
         self._thread: int | None = None
+        """The thread that runs the captured step. None outside one."""
         self._depth: Counter[str] = Counter()
         self._handles: dict[str, Any] = {}
 
@@ -52,7 +53,8 @@ class Phases:
 
 class _Phase:
     def __init__(self, phases: Phases, name: str) -> None:
-        self._phases, self._name = phases, name
+        self._phases = phases
+        self._name = name
 
     def __enter__(self) -> None:
         self._phases.begin(self._name)

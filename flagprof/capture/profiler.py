@@ -10,10 +10,11 @@ import sys
 from contextlib import AbstractContextManager
 from types import TracebackType
 
+from flagprof.capture import trainers
 from flagprof.capture.recorder import Recorder
 from flagprof.config import handover
 from flagprof.config.identity import Identity
-from flagprof.config.plan import resolve
+from flagprof.config.plan import Plan, resolve
 from flagprof.config.tree import Tree
 from flagprof.errors import FlagprofError, say
 from flagprof.store.folder import open_rank
@@ -47,15 +48,7 @@ class StepProfiler:
                 say("The settings given to StepProfiler differ from the launch's. The launch's are used.")
             profiler._recorder = attached
         elif plan and not os.environ.get(handover.UNSELECTED):
-            identity = _identity()
-            if plan.tool:
-                raise FlagprofError(
-                    f"{plan.profiler} has to start the process itself. Launch with `flagprof run`, or with "
-                    "PYTHON_EXEC=flagprof-python."
-                )
-            plan.ranks.check(identity.world_size)
-            if plan.ranks.selects(identity.rank, identity.world_size, identity.local_rank == 0):
-                profiler._recorder = Recorder(*open_rank(plan, identity, sys.argv), sys.executable)
+            profiler._recorder = _own_recorder(plan)
         if profiler._recorder:
             profiler._recorder.claim(_SOURCE, overrule=True)
         return profiler
@@ -66,7 +59,9 @@ class StepProfiler:
             number = operator.index(step)
         except TypeError:
             raise FlagprofError(f"StepProfiler.step was given {step!r}. Give the step's number.") from None
-        return self._recorder.step(number, _SOURCE) if self._recorder else contextlib.nullcontext()
+        if self._recorder is None:
+            return contextlib.nullcontext()
+        return self._recorder.step(number, _SOURCE)
 
     def close(self) -> None:
         """Save an open window and wait for its counts. Leaving the `with` block, or Python, does this too."""
@@ -81,11 +76,27 @@ class StepProfiler:
             self._recorder.close(hurried=error is not None)
 
 
+def _own_recorder(plan: Plan) -> Recorder | None:
+    """The recorder of a process that the wrapper has not started. None on a rank that is not selected."""
+    identity = _identity()
+    if plan.tool:
+        raise FlagprofError(
+            f"{plan.profiler} has to start the process itself. Launch with `flagprof run`, or with "
+            "PYTHON_EXEC=flagprof-python."
+        )
+    plan.ranks.check(identity.world_size)
+    if not plan.ranks.selects(identity.rank, identity.world_size, identity.local_rank == 0):
+        return None
+    folder, manifest = open_rank(plan, identity, sys.argv)
+    return Recorder(folder, manifest, sys.executable, trainers.BUILT_IN)
+
+
 def _identity() -> Identity:
     identity = Identity.from_environment(os.environ)
     distributed = sys.modules.get("torch.distributed")
     if distributed and distributed.is_available() and distributed.is_initialized():
-        rank, world_size = distributed.get_rank(), distributed.get_world_size()
+        rank = distributed.get_rank()
+        world_size = distributed.get_world_size()
         if (rank, world_size) != (identity.rank, identity.world_size):  # Started without a launcher, as by mp.spawn.
             return Identity(rank, world_size, local_rank=rank, per_node=world_size)
     return identity

@@ -1,4 +1,4 @@
-"""The callback's state machine: it sees each step begin and end, and drives the backend.
+"""The callback: it sees each step begin and end, and decides when a capture opens and closes.
 
 Once training runs, nothing here may raise. A failure is recorded, and training goes on.
 """
@@ -6,34 +6,28 @@ Once training runs, nothing here may raise. A failure is recorded, and training 
 from __future__ import annotations
 
 import atexit
-import contextlib
 import os
 import sys
-import time
-from collections import deque
-from collections.abc import Iterator, Sequence
-from functools import partial
+from collections.abc import Sequence
 from types import TracebackType
-from typing import Any, ClassVar
+from typing import ClassVar
 
-from flagprof.capture import facts, gpu, tensorboard
-from flagprof.capture.backends import BACKENDS
-from flagprof.capture.counting import Counters
-from flagprof.capture.disk import Disk
-from flagprof.capture.exits import ExitGuard, signals_held
-from flagprof.capture.history import History
-from flagprof.capture.memory import MemoryHistory
+from flagprof.capture import tensorboard
+from flagprof.capture.backends.base import make_backend
+from flagprof.capture.capturer import Capturer
+from flagprof.capture.exits import signals_held
+from flagprof.capture.journal import Journal
 from flagprof.capture.phases import Phases
+from flagprof.capture.ring import Ring
 from flagprof.capture.schedule import AFTER_SLOW_STEP, Schedule
+from flagprof.capture.steps import OpenStep
+from flagprof.capture.trainers.declaration import Trainer
 from flagprof.capture.watch import Watch
-from flagprof.config.selection import RING_STEPS, Window
-from flagprof.errors import say
-from flagprof.masking import mask_text
-from flagprof.model.manifest import Capture, CaptureState, Manifest
-from flagprof.model.records import SkippedRecord, StepRecord, TriggerRecord
+from flagprof.config.plan import Plan
+from flagprof.model.manifest import Manifest
+from flagprof.model.records import SkippedRecord, StepRecord
 from flagprof.store.folder import RankFolder
 
-_LONG_STALL_NS = 300 * 10**9  # Half of NCCL's default time-out.
 _LAST_WAIT_S = 30
 _HURRIED_LAST_WAIT_S = 5
 
@@ -41,327 +35,211 @@ _HURRIED_LAST_WAIT_S = 5
 class Recorder:
     _attached: ClassVar[Recorder | None] = None
 
-    def __init__(self, folder: RankFolder, manifest: Manifest, python: str) -> None:
-        self.plan = manifest.plan
-        self.folder = folder
-        self.manifest = manifest
+    def __init__(self, folder: RankFolder, manifest: Manifest, python: str, trainers: Sequence[Trainer]) -> None:
+        """`python` has flagprof's dependencies. `trainers` are those whose packages this process may import."""
+        self._pid = manifest.pid = os.getpid()
+        self._closed = False
         self.source: str | None = None
         """Who marks the steps, once a trainer or the user's loop has claimed that."""
-        self.why_steps_ceased = ""
-        """From an adapter that may have lost sight of the steps. It is said if the window is missed."""
-        self._disk = Disk(folder, self._disk_problem)
-        self._backend = BACKENDS[self.plan.profiler](manifest, self._disk, self._make_way)
-        self.phases = Phases(self._backend)
-        self._counters = Counters(self._disk, python)
-        self._history = History(self.plan.window)
-        self._guard = ExitGuard(lambda signal: self._leave(True, signal), self._backend.writes_at_exit)
-        self._capture: Capture | None = None
-        self._memory: MemoryHistory | None = None
-        self._tracing = False
-        """False for a window whose profiler failed to start: its steps are recorded all the same."""
-        self._current: StepRecord | None = None
-        self._marker: list[Any] = []
-        self._schedule = Schedule(self.plan)
+        self.journal = Journal(folder, manifest)
+        self._trainers = trainers
+        self._schedule = Schedule(manifest.plan)
+        self._backend = make_backend(manifest, self.journal.disk, self._make_way)
+        guard = self._backend.exit_guard(lambda signal: self._leave(hurried=True, signal=signal))
+        self._capturer = Capturer(self._backend, self.journal, self._schedule, guard, python)
+        self._step = OpenStep(self._backend, self.journal)
+        self._ring = Ring(self._backend, self.journal)
         self._watch: Watch | None = None
-        self._ring: deque[StepRecord] | None = None
-        """While the backend traces every step: the records of the last few that no capture has taken."""
-        self._closed = False
-        self._pid = os.getpid()
-        manifest.pid = self._pid
-        atexit.register(lambda: self._leave(hasattr(sys, "last_value"), None))
-        with self.tolerating("preparing the profiler"):
+        # Python sets `last_value` where an exception has ended the program.
+        atexit.register(lambda: self._leave(hurried=hasattr(sys, "last_value"), signal=None))
+        with self.journal.tolerating("preparing the profiler"):
             self._backend.prepare()
 
     @classmethod
-    def attach(cls, folder: RankFolder, python: str) -> Recorder:
+    def attach(cls, folder: RankFolder, python: str, trainers: Sequence[Trainer]) -> Recorder:
+        """Take over the folder that the wrapper has made for this rank."""
         manifest = folder.read_manifest()
-        manifest.attached, manifest.pid = True, os.getpid()
+        manifest.attached = True
+        manifest.pid = os.getpid()
         folder.write_manifest(manifest)
-        cls._attached = cls(folder, manifest, python)
+        cls._attached = cls(folder, manifest, python, trainers)
         return cls._attached
 
     @classmethod
     def attached(cls) -> Recorder | None:
         """The recorder that the wrapper put into this process, while it is open."""
-        return cls._attached if cls._attached and cls._attached.live else None
+        if cls._attached and cls._attached.live:
+            return cls._attached
+        return None
+
+    @property
+    def plan(self) -> Plan:
+        return self.journal.manifest.plan
+
+    @property
+    def phases(self) -> Phases:
+        return self._step.phases
 
     @property
     def live(self) -> bool:
+        """False once it is closed, and in a process that the trainer has forked."""
         return not self._closed and os.getpid() == self._pid
 
     @property
     def has_begun(self) -> bool:
         """Whether anything has been recorded."""
-        return self._history.last is not None or bool(self.manifest.captures)
+        return self.journal.history.last is not None or bool(self.journal.manifest.captures)
 
     def claim(self, source: str, overrule: bool = False) -> bool:
         """Let `source` mark the steps from now on, in place of counting optimizer steps. The first claim holds."""
         if self.source is None or (overrule and self.source != source):
             self.source = source
             self.abandon()
-            self._history = History(self.plan.window)
+            self.journal.history.forget_steps()
         return self.source == source
 
     def step(self, step: int, source: str) -> _Step:
+        """A context manager that marks one step, and abandons it on an exception."""
         return _Step(self, step, source)
 
     def begin(self, step: int, source: str) -> None:
         if not self.live:
             return
-        self.abandon()
-        first = self._history.first is None
-        for problem in self._history.saw(step):
-            self.problem(problem)
-        if first:
-            self._introduce(source)
-        while self._watch and self._watch.requests:
-            self._answer(self._watch, step)
+        self._step.abandon()
+        history = self.journal.history
+        is_first = history.first is None
+        if problem := history.began(step):
+            self.journal.problem(problem)
+        if is_first:
+            self._training_begins(source)
+        if self._watch:
+            self._watch.answer_requests(step)
         if not self._schedule.wants(step):
-            self._stop()
-        elif not self._capture:
-            self._start(step, first)
-        if self._tracing or self._ring is not None:
-            with self.tolerating("marking a step"):
-                self._marker = [self._backend.open_range(f"ProfilerStep#{step}")]
-                self.phases.enable()
-        self._current = StepRecord(step, time.time_ns(), _boot_ns(), host_ns=0)
+            self._capturer.stop()
+        elif not self._capturer.open:
+            self._ring.records.clear()
+            self._capturer.start(step, is_first)
+        self._step.begin(step, traced=self._capturer.is_tracing or self._ring.is_on)
 
     def end(self, numbers: int = 1) -> None:
         """`numbers` is by how much the trainer's count of steps has risen in this one."""
-        if not self.live or (record := self._current) is None:
+        if not self.live:
             return
-        step = record.step
-        record = record._replace(host_ns=_boot_ns() - (record.boot_ns or 0))
-        self._unmark(record)
-        timed_enough = self._history.finished(step, record.host_ns, captured=self._capture is not None)
-        slow = not self._capture and self._schedule.is_slow(step, record.host_ns)
-        for skipped in filter(self._schedule.wants, range(step + 1, step + numbers)):
-            self._history.skipped(skipped)
-            self._disk.add_record(SkippedRecord(skipped))
-        if self._capture:
-            self._record(self._capture, record)
-            if not self._schedule.wants(step + numbers):
-                self._stop()
+        record = self._step.end()
+        if record is None:
+            return
+        capture = self._capturer.open
+        has_new_times = self.journal.history.finished(record.step, record.host_ns, captured=capture is not None)
+        is_slow = not capture and self._schedule.is_slow(record.step, record.host_ns)
+        next_step = record.step + numbers
+        for skipped in range(record.step + 1, next_step):
+            self._note_skipped(skipped)
+        if capture:
+            self._capturer.record(capture, record)
+            if not self._schedule.wants(next_step):
+                self._capturer.stop()
         elif self._watch:
-            self._disk.add_record(record)
-            if self._ring is not None:
-                self._ring.append(record)
-        if slow:
-            self._catch(step, record.host_ns)
-        if timed_enough:
-            self._hand_over_manifest()
+            self.journal.disk.add_record(record)
+            self._ring.add(record)
+        if is_slow:
+            self._catch_slow_step(record)
+        if has_new_times:
+            self.journal.save_soon()
         self._pass_on_counts()
 
     def abandon(self) -> None:
         """Leave the open step unrecorded. Its kernels count as unassigned."""
-        self._unmark(None)
-
-    def _unmark(self, record: StepRecord | None) -> None:
-        self._current = None
-        if self._marker and self.live:
-            self.phases.disable()
-            with self.tolerating("marking a step"):
-                self._backend.close_range(self._marker.pop())
-                self._backend.step_ended(record)
-
-    def _record(self, capture: Capture, *records: StepRecord) -> None:
-        for record in records:
-            self._disk.add_record(record._replace(capture=capture.name))
-        self._disk.flush()  # So that the record survives a crash in the next step.
-
-    def _answer(self, watch: Watch, step: int) -> None:
-        """A request that comes late is refused, so that every rank that captures has the same steps."""
-        with self.tolerating("reading a trigger"):
-            request = watch.requests.popleft()
-            window = Window(request.start, request.end)
-            if accepted := step <= window.start:
-                self._schedule.add(window)
-            self._disk.add_record(TriggerRecord(step, request.name, window.start, window.end, accepted))
-
-    def _catch(self, step: int, host_ns: int) -> None:
-        self.manifest.slow_steps.append(step)
-        what = "it and its neighbours" if self._ring else f"the next {AFTER_SLOW_STEP} steps"
-        say(f"rank {self.manifest.rank}: step {step} was slow ({host_ns / 1e6:.1f} ms), so capturing {what}.")
-        if self._ring:
-            self._start(self._ring[0].step, False, list(self._ring))
+        if self.live:
+            self._step.abandon()
 
     def close(self, hurried: bool = False) -> None:
         """`hurried` means that the job is failing: peers may be gone, and torchrun's kill may be 30 s away."""
         if not self.live:
             return
+        counters = self._capturer.counters
         with signals_held():
-            self.abandon()
-            if hurried and self._ring and not self._capture:
-                self._start(self._ring[0].step, False, list(self._ring))
-            self._stop(hurried=hurried, closing=True)
-            self._end_ring(hurried)
-            if helper := self._backend.finish():
-                self._counters.adopt(helper)
+            self._step.abandon()
+            if hurried and not self._capturer.open:
+                self._capture_ring()
+            self._capturer.stop(hurried=hurried, final=True)
+            self._ring.stop(hurried)
+            with self.journal.tolerating("stopping the profiler"):
+                if helper := self._backend.finish():
+                    counters.adopt(helper)
             self._closed = True
-            self.manifest.outcome, problem = self._history.outcome(self.manifest.captures)
-            if problem:
-                self.problem(f"{problem} {self.why_steps_ceased}".strip())
-            self._write_the_rest(_HURRIED_LAST_WAIT_S if hurried else _LAST_WAIT_S)
-        self._stand_down()
-        self._counters.wait(hurried)
+            self.journal.conclude(_HURRIED_LAST_WAIT_S if hurried else _LAST_WAIT_S)
+        self._capturer.guard.stand_down()
+        counters.wait(hurried)
         self._pass_on_counts()
-        self._disk.flush()
-        self._disk.close()
+        self.journal.disk.flush()
+        self.journal.disk.close()
 
-    def _write_the_rest(self, patience_s: float) -> None:
-        self._hand_over_manifest()
-        self._disk.flush(patience_s, even_if_stalled=True)
-        if unwritten := self._disk.unwritten_records:
-            self.manifest.unwritten_records = unwritten
-            self.problem(f"{unwritten} step record(s) could not be written.")
-        for path in self._disk.unmoved_files:
-            self.problem(
-                f"{path} on {self.manifest.host} has not reached the profile disk. Copy it into this rank's folder."
-            )
+    def _training_begins(self, source: str) -> None:
+        """The first step is about to run. This happens again if another source claims the steps."""
+        manifest = self.journal.manifest
+        manifest.step_source = source
+        for trainer in self._trainers:
+            with self.journal.tolerating("reading the trainer's versions"):
+                trainer.describe_rank(manifest)
+        if self.plan.memory_history:
+            self._capturer.record_memory_history()
+        if self.plan.watch and not self._watch:
+            self._watch = Watch(self.journal, self._schedule)
+        with self.journal.tolerating("preparing the profiler"):
+            self._backend.training_begins(self._capturer.counters.python)
+            if self.plan.slow_step:
+                self._ring.start()
+        self.journal.save()
 
-    def _leave(self, hurried: bool, signal: int | None) -> None:
-        if os.getpid() == self._pid:
-            self.close(hurried)
-            with self.tolerating("leaving"):
-                self._backend.leaving(signal)
+    def _note_skipped(self, step: int) -> None:
+        if self._schedule.wants(step):
+            self.journal.history.skipped(step)
+            self.journal.disk.add_record(SkippedRecord(step))
 
-    def problem(self, text: str) -> None:
-        """Say it in the log now, and keep it for `flagprof steps`."""
-        text = mask_text(text)
-        if text not in self.manifest.problems:
-            self.manifest.problems.append(text)
-            say(f"WARNING: rank {self.manifest.rank}: {text}")
-            self.save()
+    def _catch_slow_step(self, record: StepRecord) -> None:
+        """The schedule has already added the steps that follow."""
+        self.journal.manifest.slow_steps.append(record.step)
+        what = "it and its neighbours" if self._ring.records else f"the next {AFTER_SLOW_STEP} steps"
+        self.journal.tell(f"step {record.step} was slow ({record.host_ns / 1e6:.1f} ms), so capturing {what}.")
+        self._capture_ring()
 
-    def _disk_problem(self, text: str) -> None:
-        """This may run on the disk's thread, so it reads nothing that a step changes."""
-        if text not in self.manifest.problems:
-            self.manifest.problems.append(text)
-            say(f"WARNING: rank {self.manifest.rank}: {text}")
-            self._disk.amend_problems(list(self.manifest.problems))
-
-    @contextlib.contextmanager
-    def tolerating(self, doing: str) -> Iterator[None]:
-        try:
-            yield
-        except Exception as error:
-            self.problem(f"Profiling failed while {doing}: {type(error).__name__}: {error}. Training goes on.")
-
-    def save(self) -> None:
-        self._hand_over_manifest()
-        self._disk.flush()
-
-    def _hand_over_manifest(self) -> None:
-        """Have it written soon, without waiting for that."""
-        self.manifest.first_step, self.manifest.last_step = self._history.first, self._history.last
-        self.manifest.steps_split = self._history.split
-        self.manifest.step_times = self._history.step_times()
-        self._disk.set_manifest(self.manifest)
+    def _capture_ring(self) -> None:
+        """Open a capture that begins with the steps in the ring, if it holds any."""
+        if records := self._ring.take():
+            self._capturer.start(records[0].step, first_step=False, from_ring=records)
 
     def _pass_on_counts(self) -> None:
-        if not (counts := self._counters.take_counts()):
-            return
-        doing = "writing counts to TensorBoard"
-        with self.tolerating(doing):
-            if writer := tensorboard.open_writer():
-                manifest = self.manifest
-                self._disk.run(doing, partial(tensorboard.write, writer, counts, manifest.rank, manifest.step_source))
-
-    def _introduce(self, source: str) -> None:
-        self.manifest.step_source = source
-        with self.tolerating("reading the trainer's versions"):
-            self.manifest.versions |= facts.versions()
-            self.manifest.coordinates = facts.coordinates()
-        if self.plan.memory_history and not self._memory:
-            with self.tolerating("recording the memory history"):
-                self._memory = MemoryHistory(self._disk)
-        if self.plan.watch and not self._watch:
-            self._watch = Watch(self._disk)
-        with self.tolerating("preparing the profiler"):
-            self._backend.training_begins(self._counters.python)
-            if self.plan.slow_step and self._backend.can_ring:
-                self._backend.start_ring()
-                self._ring = deque(maxlen=RING_STEPS)
-        self.save()
-
-    def _start(self, step: int, first: bool, from_ring: Sequence[StepRecord] = ()) -> None:
-        captures = self.manifest.captures
-        if not captures or self._backend.state_after_stop == CaptureState.SAVED:
-            captures.append(Capture(f"rank{self.manifest.rank}-step{step}", steps_from_ring=len(from_ring)))
-        capture = self._capture = captures[-1]
-        started = time.perf_counter_ns()
-        if from_ring:
-            self._record(capture, *from_ring)
-        if self._ring:
-            self._ring.clear()
-        self._guard.arm()
-        with signals_held():
-            capture.state, capture.gpu = CaptureState.RECORDING, bool(gpu.cuda())
-            with self.tolerating("starting the profiler"):
-                self._backend.start(capture, first)
-                self._tracing = True
-            capture.start_stall_ns = max(capture.start_stall_ns or 0, time.perf_counter_ns() - started)
-            self.save()
-
-    def _stop(self, hurried: bool = False, closing: bool = False) -> None:
-        if self._capture is None:
-            return
-        started = time.perf_counter_ns()
-        with signals_held():
-            capture, tracing, stopped = self._capture, self._tracing, False
-            self._capture, self._tracing, capture.gpu = None, False, bool(gpu.cuda())
-            self._schedule.spend(-1 if self._history.last is None else self._history.last)
-            if tracing:
-                with self.tolerating("saving the trace"):
-                    self._backend.stop(capture, hurried=hurried, final=closing)
-                    stopped = True
-            capture.failed |= not stopped
-            capture.state = self._backend.state_after_stop
-            if capture.state == CaptureState.SAVED and not stopped:
-                capture.state = CaptureState.LOST
-            if self._memory:
-                with self.tolerating("saving the memory snapshot"):
-                    self._memory.snapshot(f"rank{self.manifest.rank}-after-step{self._history.last}")
-            stall_ns = time.perf_counter_ns() - started
-            capture.stop_stall_ns = max(capture.stop_stall_ns or 0, stall_ns)
-            self.save()
-            if stopped:
-                say(f"rank {self.manifest.rank}: window closed in {stall_ns / 1e9:.2f} s; see {self.folder.path}")
-            if capture.state == CaptureState.SAVED and not self._backend.counts_itself:
-                self._counters.count(capture)
-            if stall_ns > _LONG_STALL_NS:
-                self.problem("Saving took so long that waiting ranks could time out. Capture fewer steps.")
-        self._stand_down()
-
-    def _stand_down(self) -> None:
-        """A rank that is stuck in a collective cannot run a signal handler, so have one only while it is needed."""
-        if not self._backend.writes_at_exit:
-            self._guard.disarm()
-
-    def _end_ring(self, hurried: bool) -> None:
-        if self._ring is not None:
-            self._ring = None
-            with self.tolerating("stopping the profiler"):
-                self._backend.switch_off(hurried)
+        if counts := self._capturer.counters.take_counts():
+            source = self.journal.manifest.step_source
+            logs_from_one = any(each.logs_from_one for each in self._trainers if each.source == source)
+            tensorboard.pass_on(counts, self.journal, logs_from_one)
 
     def _make_way(self) -> None:
         """The trainer is starting a profiler of its own, and two cannot run."""
-        if (self._capture or self._ring is not None) and self.live:
-            self.problem("The trainer started its own torch.profiler, which ended the window. Turn that one off.")
-            self._schedule.give_up(self._current.step if self._current else (self._history.last or 0) + 1)
-            self.abandon()
-            self._stop(closing=True)
-            self._end_ring(False)
+        if not self.live or not (self._capturer.open or self._ring.is_on):
+            return
+        self.journal.problem("The trainer started its own torch.profiler, which ended the window. Turn that one off.")
+        step = self._step.number
+        if step is None:
+            step = (self.journal.history.last or 0) + 1
+        self._schedule.give_up(step)
+        self._step.abandon()
+        self._capturer.stop(final=True)
+        self._ring.stop(hurried=False)
 
-
-def _boot_ns() -> int:
-    """A steady clock, and the one that ROCm's tools use."""
-    return time.clock_gettime_ns(getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC))
+    def _leave(self, hurried: bool, signal: int | None) -> None:
+        """The process is about to end, by `signal` or by exiting."""
+        if os.getpid() == self._pid:
+            self.close(hurried)
+            with self.journal.tolerating("leaving"):
+                self._backend.leaving(signal)
 
 
 class _Step:
     def __init__(self, recorder: Recorder, step: int, source: str) -> None:
-        self._recorder, self._step, self._source = recorder, step, source
+        self._recorder = recorder
+        self._step = step
+        self._source = source
 
     def __enter__(self) -> None:
         self._recorder.begin(self._step, self._source)

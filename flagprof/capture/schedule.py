@@ -10,22 +10,30 @@ from flagprof.config.selection import Window
 SLOW_STEP_GAP = 100
 """The fewest steps from one slow-step capture to the next."""
 SLOW_STEP_CAPTURES = 10
+"""The most captures that slow steps set off in one run."""
 AFTER_SLOW_STEP = 2
-_SAMPLE = 8
+"""How many steps are captured after a slow one."""
+_MEDIAN_OF = 32
+_MEDIAN_EVERY = 8
+"""The running median is taken anew after this many steps, since sorting at each would slow a watched step."""
 
 
 class Schedule:
     def __init__(self, plan: Plan) -> None:
-        self._window, self._factor = plan.window, plan.slow_step
+        self._window = plan.window
         self._added: list[Window] = []
         self._spent = -1
-        self._recent: deque[int] = deque(maxlen=4 * _SAMPLE)
-        self._timed = 0
+        """No step up to this one is captured again."""
+        self._slow_factor = plan.slow_step
+        self._recent_ns: deque[int] = deque(maxlen=_MEDIAN_OF)
+        self._timed_steps = 0
         self._limit_ns = float("inf")
         self._slow_steps: list[int] = []
 
     def wants(self, step: int) -> bool:
-        return step > self._spent and (step in self._window or any(step in window for window in self._added))
+        if step <= self._spent:
+            return False
+        return step in self._window or any(step in window for window in self._added)
 
     def add(self, window: Window) -> None:
         self._added.append(window)
@@ -36,23 +44,32 @@ class Schedule:
         self._added = [window for window in self._added if window.end > step + 1]
 
     def give_up(self, step: int) -> None:
-        """Leave out the rest of the window that is open at `step`."""
+        """Leave out `step`, and the rest of every window that holds it."""
+        last_steps = [window.end - 1 for window in self._added if step in window]
         opening = self._window.opening(step)
-        ends = [window.end for window in self._added if step in window]
-        self.spend(max([step + 1, *ends, 0 if opening is None else opening + self._window.length]) - 1)
+        if opening is not None:
+            last_steps.append(opening + self._window.length - 1)
+        self.spend(max(last_steps, default=step))
 
     def is_slow(self, step: int, host_ns: int) -> bool:
-        """Whether this step takes `profile_slow_step` times the running median, and the caps allow a capture."""
-        if not self._factor:
+        """Whether this step takes `profile_slow_step` times the running median, and the caps allow a capture.
+
+        If so, the steps after it are wanted from now on.
+        """
+        if not self._slow_factor:
             return False
-        slow = host_ns > self._limit_ns
-        self._recent.append(host_ns)
-        self._timed += 1
-        if self._timed % _SAMPLE == 0:
-            self._limit_ns = self._factor * sorted(self._recent)[len(self._recent) // 2]
-        earlier = self._slow_steps
-        if not slow or len(earlier) >= SLOW_STEP_CAPTURES or (earlier and step < earlier[-1] + SLOW_STEP_GAP):
+        is_over_limit = host_ns > self._limit_ns
+        self._recent_ns.append(host_ns)
+        self._timed_steps += 1
+        if self._timed_steps % _MEDIAN_EVERY == 0:
+            self._limit_ns = self._slow_factor * sorted(self._recent_ns)[len(self._recent_ns) // 2]
+        if not is_over_limit or not self._caps_allow(step):
             return False
-        earlier.append(step)
+        self._slow_steps.append(step)
         self.add(Window(step + 1, step + 1 + AFTER_SLOW_STEP))
         return True
+
+    def _caps_allow(self, step: int) -> bool:
+        if not self._slow_steps:
+            return True
+        return len(self._slow_steps) < SLOW_STEP_CAPTURES and step >= self._slow_steps[-1] + SLOW_STEP_GAP

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
+from flagprof.config import profilers
 from flagprof.config.keys import COMMON_WORDS, SWITCH_WORDS, canonical, mistyped, near_miss, read_value
 from flagprof.config.schema import KEYS
 from flagprof.config.selection import is_rank_word
-from flagprof.config.tools import DOMAINS
 from flagprof.errors import FlagprofError
 
 
@@ -18,35 +18,53 @@ def take_flags(words: Sequence[str]) -> tuple[dict[str, object], list[str]]:
     pending = list(reversed(words))
     while pending and pending[-1] != "--":
         word = pending.pop()
+        if not word.startswith("--"):
+            rest.append(word)
+            continue
         flag, equals, attached = word.partition("=")
-        key = canonical(flag[2:]) if flag.startswith("--") else ""
+        key = canonical(flag.removeprefix("--"))
         if key in KEYS:
-            settings[key] = read_value(key, attached if equals else _take_value(key, flag, pending), flag)
-        elif key and (meant := near_miss(key)):
+            value = attached if equals else _take_value(key, flag, pending)
+            settings[key] = read_value(key, value, flag)
+        elif meant := near_miss(key):
             raise mistyped(flag, "--" + meant.replace("_", "-"))
         else:
             rest.append(word)
-    return settings, rest + pending[::-1]
+    return settings, [*rest, *reversed(pending)]
 
 
 def _take_value(key: str, flag: str, pending: list[str]) -> object:
+    """Remove the flag's value from `pending`, whose last word is the next on the command line."""
     if pending and pending[-1] == "None":  # FlagScale writes null like this.
         return pending.pop()
     if KEYS[key] is bool:
-        return pending.pop() if pending and pending[-1].lower() in SWITCH_WORDS else True
-    has_value = bool(pending) and (key.endswith("_args") or not pending[-1].startswith("--"))
-    values = [pending.pop()] if has_value else []
+        if pending and pending[-1].lower() in SWITCH_WORDS:
+            return pending.pop()
+        return True
+
+    values = []
+    may_look_like_a_flag = key.endswith("_args")
+    if pending and (may_look_like_a_flag or not pending[-1].startswith("--")):
+        values.append(pending.pop())
+    if continues_list := _test_for_more_words(key):
+        while pending and continues_list(pending[-1]):
+            values.append(pending.pop())
+        return values
+    if values:
+        return values[0]
+    if KEYS[key] == str | None:  # FlagScale leaves an empty text as a bare flag.
+        return None
+    raise FlagprofError(f"{flag} has no value. Write {flag}=VALUE.")
+
+
+def _test_for_more_words(key: str) -> Callable[[str], bool] | None:
+    """For a flag that takes several words, a function that tells whether a word is one of them."""
     if key == "profile_ranks":
-        while pending and is_rank_word(pending[-1]):
-            values.append(pending.pop())
-        return values
-    if key == "hipprof_trace":
-        while pending and pending[-1].upper() in (*DOMAINS, "NONE"):
-            values.append(pending.pop())
-        return values
-    if not values and KEYS[key] != str | None:  # FlagScale leaves an empty text as a bare flag.
-        raise FlagprofError(f"{flag} has no value. Write {flag}=VALUE.")
-    return values[0] if values else None
+        return is_rank_word
+    words = [word for profiler in profilers.built_in().values() for word in profiler.listed_words.get(key, ())]
+    if words:
+        return lambda word: word.upper() in words
+    return None
 
 
 def read_overrides(words: Sequence[str]) -> dict[str, object]:

@@ -17,14 +17,14 @@ ATTACH = "FLAGPROF_ATTACH"
 """From the wrapper to `boot/sitecustomize.py`, which removes it."""
 UNSELECTED = "FLAGPROF_UNSELECTED"
 """From the wrapper to a trainer's own StepProfiler: the launch did not choose this rank."""
-HIPPROF_PYTHON = "HIPPROF_REAL_PYTHON"
+FLAGSCALE_PYTHON = "HIPPROF_REAL_PYTHON"
 """FlagScale's name for `PYTHON`. Its hipprof launcher moves the user's PYTHON_EXEC there, which may be the wrapper."""
 WRAPPER = "flagprof-python"
 
 
 def trainers_python(env: "dict[str, str]") -> str:
     """The first interpreter that the variables name, other than the wrapper itself."""
-    for name in (PYTHON, HIPPROF_PYTHON):
+    for name in (PYTHON, FLAGSCALE_PYTHON):
         if env.get(name) and os.path.basename(env[name]) != WRAPPER:
             return env[name]
     return sys.executable

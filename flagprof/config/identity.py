@@ -9,16 +9,31 @@ import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from flagprof.config import handover
 from flagprof.config.keys import read_integer
 
-# Rank, world size, local rank and ranks on this node, as torchrun, Open MPI and srun name them.
-_LAUNCHERS = (
-    ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE"),
-    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_SIZE"),
-    ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID", "SLURM_NTASKS_PER_NODE"),
+
+class _Variables(NamedTuple):
+    """The names under which one launcher tells a process its place in the job."""
+
+    rank: str
+    world_size: str
+    local_rank: str
+    per_node: str
+
+
+_TORCHRUN = _Variables("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE")
+_OPEN_MPI = _Variables(
+    "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_SIZE"
 )
+_SRUN = _Variables("SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID", "SLURM_NTASKS_PER_NODE")
+_MAX_FILE_NAME = 100
+# Fields of /proc/PID/stat, numbered as in proc(5).
+_STATE_FIELD = 3
+_PARENT_FIELD = 4
+_START_TICKS_FIELD = 22
 _RANK_VARIABLES = ("RANK", "MASTER_PORT", "TORCHELASTIC_RUN_ID", "TORCHELASTIC_ERROR_FILE")
 _SCHEDULERS = (("slurm", "SLURM_JOB_ID"), ("pbs", "PBS_JOBID"), ("lsf", "LSB_JOBID"))
 
@@ -34,15 +49,17 @@ class Identity:
     @classmethod
     def from_environment(cls, env: Mapping[str, str]) -> Identity:
         def number(name: str, default: int) -> int:
-            return read_integer(env[name], f"The variable {name}") if env.get(name) else default
+            if not env.get(name):
+                return default
+            return read_integer(env[name], f"The variable {name}")
 
-        for rank_name, world_name, local_name, per_node_name in _LAUNCHERS:
-            if env.get(rank_name) and (env.get(world_name) or rank_name == "RANK"):
-                rank = number(rank_name, 0)
-                world_size = number(world_name, rank + 1)
-                per_node = max(number(per_node_name, world_size), 1)
+        for names in (_TORCHRUN, _OPEN_MPI, _SRUN):
+            if env.get(names.rank) and (env.get(names.world_size) or names is _TORCHRUN):
+                rank = number(names.rank, 0)
+                world_size = number(names.world_size, rank + 1)
+                per_node = max(number(names.per_node, world_size), 1)
                 # torchrun's --virtual-local-rank makes LOCAL_RANK 0 everywhere.
-                local_rank = number(local_name, 0)
+                local_rank = number(names.local_rank, 0)
                 if local_rank == 0 and per_node * number("GROUP_WORLD_SIZE", 0) == world_size:
                     local_rank = rank % per_node
                 return cls(rank, world_size, local_rank, per_node, number("TORCHELASTIC_RESTART_COUNT", 0))
@@ -58,22 +75,36 @@ def find_run_id(identity: Identity, env: Mapping[str, str]) -> tuple[str, str | 
     if given := env.get(handover.RUN_ID):
         return file_name(given), None
     by_torchrun = "TORCHELASTIC_RUN_ID" in env
-    stamp = (_process_stamp(_torchrun_pid(env)) if by_torchrun else None) or mint_run_id()
-    job = next((f"{name}-{env[key]}" for name, key in _SCHEDULERS if env.get(key)), None)
-    slurm_step = job and env.get("SLURM_STEP_ID")
-    if slurm_step:
-        job = f"{job}.{slurm_step}"
-    own_name = file_name(f"{job}-{stamp}" if job else stamp)  # One allocation can hold many launches.
-    if identity.world_size == 1 or (by_torchrun and identity.per_node == identity.world_size):
-        return own_name, None
-    if job and slurm_step:  # Each srun is one launch.
-        return file_name(job), None
+    stamp = _process_stamp(_torchrun_pid(env)) if by_torchrun else mint_run_id()
+    is_on_one_node = identity.world_size == 1 or (by_torchrun and identity.per_node == identity.world_size)
     address = f"{env.get('MASTER_ADDR', '')}:{env.get('MASTER_PORT', '')}"
-    return own_name, f"{job}@{address}" if job else address
+    job = _scheduler_job(env)
+    if job is None:
+        own_name = file_name(stamp)
+        rendezvous = address
+    else:
+        own_name = file_name(f"{job}-{stamp}")  # One allocation can hold many launches.
+        rendezvous = f"{job}@{address}"
+    if is_on_one_node:
+        return own_name, None
+    if job and env.get("SLURM_STEP_ID"):  # Each srun is one launch.
+        return file_name(job), None
+    return own_name, rendezvous
+
+
+def _scheduler_job(env: Mapping[str, str]) -> str | None:
+    """The scheduler's name for this job, such as `slurm-77.1` for the step 1 of Slurm's job 77."""
+    for scheduler, variable in _SCHEDULERS:
+        if env.get(variable):
+            job = f"{scheduler}-{env[variable]}"
+            if step := env.get("SLURM_STEP_ID"):
+                return f"{job}.{step}"
+            return job
+    return None
 
 
 def file_name(text: str) -> str:
-    return re.sub(r"[^\w.-]|^\.", "_", text)[:100]
+    return re.sub(r"[^\w.-]|^\.", "_", text)[:_MAX_FILE_NAME]
 
 
 def _torchrun_pid(env: Mapping[str, str]) -> int:
@@ -82,18 +113,23 @@ def _torchrun_pid(env: Mapping[str, str]) -> int:
     pid = os.getppid()
     with contextlib.suppress(OSError, ValueError, IndexError):
         while own <= set(Path(f"/proc/{pid}/environ").read_bytes().split(b"\0")):
-            parent = int(Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[1])
+            parent = _stat_field(pid, _PARENT_FIELD)
             if not parent:
                 break
             pid = parent
     return pid
 
 
-def _process_stamp(pid: int) -> str | None:
+def _stat_field(pid: int, number: int) -> int:
+    """A field of /proc/PID/stat. The state comes first after the name, which may hold spaces and parentheses."""
+    _, _, after_name = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")
+    return int(after_name.split()[number - _STATE_FIELD])
+
+
+def _process_stamp(pid: int) -> str:
     """A name for a process that all its children compute alike: when it started, and its id."""
     try:
-        with open(f"/proc/{pid}/stat", "rb") as file:
-            ticks = int(file.read().rpartition(b")")[2].split()[19])
+        ticks = _stat_field(pid, _START_TICKS_FIELD)
         with open("/proc/stat", "rb") as file:
             boot = next(int(line.split()[1]) for line in file if line.startswith(b"btime"))
     except (OSError, ValueError, IndexError, StopIteration):

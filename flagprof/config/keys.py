@@ -13,6 +13,10 @@ COMMON_WORDS = ("profile", "profiler")
 
 SWITCH_WORDS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _OTHERS_KEYS = ("profiles", "profiled", "profilers", "profile_dirs", "profile_id", "profile_name")
+"""Keys of other software that would pass for near misses."""
+_MOST_TYPOS = 2
+_SHORT_KEY_LENGTH = 11
+"""In a key of at most this length, only one typo is recognised."""
 
 
 def canonical(name: object) -> str:
@@ -24,8 +28,10 @@ def near_miss(name: str) -> str | None:
     if name in KEYS or name in _OTHERS_KEYS:
         return None
     name = name.lower()
-    for key in sorted(KEYS, key=lambda key: abs(len(key) - len(name))):
-        if sorted(name.split("_")) == sorted(key.split("_")) or _within(name, key, 2 if len(key) > 11 else 1):
+    words = sorted(name.split("_"))
+    similar = [key for key in KEYS if abs(len(key) - len(name)) <= _MOST_TYPOS]
+    for key in sorted(similar, key=lambda key: abs(len(key) - len(name))):
+        if words == sorted(key.split("_")) or _is_typo_of(name, key):
             return key
     return None
 
@@ -34,18 +40,20 @@ def mistyped(where: str, meant: str) -> FlagprofError:
     return FlagprofError(f"{where} is not a setting. Did you mean {meant}?")
 
 
-def _within(a: str, b: str, edits: int) -> bool:
-    """Whether at most `edits` insertions, deletions, changes or swaps turn one text into the other."""
-    if a == b:
-        return True
-    if edits == 0 or abs(len(a) - len(b)) > edits:
-        return False
-    shared = next((i for i, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b)))
-    a, b = a[shared:], b[shared:]
-    tails = [(a[1:], b), (a, b[1:]), (a[1:], b[1:])]
-    if a[:2] == b[:2][::-1]:
-        tails.append((a[2:], b[2:]))
-    return any(_within(x, y, edits - 1) for x, y in tails)
+def _is_typo_of(name: str, key: str) -> bool:
+    """A near miss refuses a job, so this counts edits: a ratio would match any two long names with one beginning."""
+    allowed = 1 if len(key) <= _SHORT_KEY_LENGTH else _MOST_TYPOS
+    if len(set(name) - set(key)) > allowed or len(set(key) - set(name)) > allowed:
+        return False  # Every rank checks each of a trainer's hundreds of flags, and nearly all end here.
+    import difflib
+
+    if sorted(name) == sorted(key):
+        allowed += 1  # difflib sees two swapped letters as two edits.
+    edits = 0
+    for kind, name_start, name_end, key_start, key_end in difflib.SequenceMatcher(None, name, key).get_opcodes():
+        if kind != "equal":
+            edits += max(name_end - name_start, key_end - key_start)
+    return edits <= allowed
 
 
 def read_value(key: str, value: object, where: str) -> object:
@@ -62,7 +70,9 @@ def read_value(key: str, value: object, where: str) -> object:
     if kind in (int | None, float | None, float):
         if SWITCH_WORDS.get(str(value).lower()) is False:
             return None
-        return read_integer(value, where) if kind == int | None else _read_number(value, where, "a number")
+        if kind == int | None:
+            return read_integer(value, where)
+        return _read_number(value, where, "a number")
     if kind == str | None:
         if isinstance(value, (bool, list, tuple, dict)):
             raise FlagprofError(f"{where} is {value!r}. Set it to one piece of text.")

@@ -13,6 +13,7 @@ _NEEDING_PROFILE = {
 }
 _HISTORY = "--record-memory-history"
 _REQUIRED_BY_MEGATRON = "--micro-batch-size"
+"""A trainer that is given this flag is taken to know Megatron's others."""
 
 
 def hand_back(arguments: Sequence[str], settings: Mapping[str, object], plan: Plan | None) -> list[str]:
@@ -26,8 +27,9 @@ def without_effect(arguments: Sequence[str], settings: Mapping[str, object], pla
     """A warning for each flag that the user may count on, and that does nothing. `arguments` are from `hand_back`."""
     flags = _flags(arguments)
     if plan is None:
-        is_lost = settings.get("record_memory_history") and _HISTORY not in flags
-        return [f"{_HISTORY} has no effect, since profiling is off. Turn `profile` on."] if is_lost else []
+        if settings.get("record_memory_history") and _HISTORY not in flags:
+            return [f"{_HISTORY} has no effect, since profiling is off. Turn `profile` on."]
+        return []
     warnings = [
         f"{flag} has no effect: it needs the trainer's own --profile, which flagprof takes over. {instead}"
         for flag, instead in _NEEDING_PROFILE.items()

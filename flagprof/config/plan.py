@@ -8,22 +8,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from flagprof.config.schema import ProfileConfig
+from flagprof.config import profilers
+from flagprof.config.profilers import Profiler
+from flagprof.config.schema import KEYS, ProfileConfig
 from flagprof.config.selection import NO_WINDOW, Ranks, Window
-from flagprof.config.tools import BINARIES, Tool, resolve_tool
+from flagprof.config.tools import Tool, resolve_tool
 from flagprof.errors import FlagprofError
 from flagprof.masking import mask_command
 
-PROFILERS = ("torch", "cupti", *BINARIES)
-OUTER_NSYS = "outer-nsys"
-"""Not a choice: it is what `profile` means in a job that already runs under nsys."""
-
-_SELECTORS = {
-    "use_pytorch_profiler": "torch",
-    "use_hipprof_profiler": "hipprof",
-    "use_nsys_profiler": "nsys",
-    "nsys_bin_path": "nsys",
-}
+_DEFAULT_WINDOW = Window(ProfileConfig.profile_step_start, ProfileConfig.profile_step_end)
 
 
 @dataclass(frozen=True)
@@ -50,63 +43,94 @@ class Plan:
         """Fit to be stored or shown."""
         if self.tool is None:
             return self
-        return dataclasses.replace(
-            self, tool=dataclasses.replace(self.tool, arguments=mask_command(self.tool.arguments))
-        )
+        tool = dataclasses.replace(self.tool, arguments=mask_command(self.tool.arguments))
+        return dataclasses.replace(self, tool=tool)
 
     def to_json(self) -> dict[str, Any]:
         return dataclasses.asdict(self) | {"ranks": str(self.ranks)}
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> Plan:
-        parts = {"window": Window(**data["window"]), "ranks": Ranks.parse(data["ranks"])}
-        return cls(**{**data, **parts, "tool": data["tool"] and Tool(**data["tool"])})
+        values = dict(data)
+        values["window"] = Window(**data["window"])
+        values["ranks"] = Ranks.parse(data["ranks"])
+        if data["tool"]:
+            values["tool"] = Tool(**data["tool"])
+        return cls(**values)
 
 
 def resolve(
     settings: Mapping[str, Any], exp_dir: str | None = None, env: Mapping[str, str] = os.environ
 ) -> Plan | None:
     """Check the settings against each other. None means that profiling is off."""
-    config = ProfileConfig(**{key: value for key, value in settings.items() if value is not None})
-    planned = config.profile or config.use_nsys_profiler
+    given = {key: value for key, value in settings.items() if value is not None}
+    field_names = {item.name for item in dataclasses.fields(ProfileConfig)}
+    config = ProfileConfig(**{key: value for key, value in given.items() if key in field_names})
+
+    switches = [profiler.switch for profiler in profilers.built_in().values() if profiler.switch]
+    is_switched_on = config.profile or any(given.get(switch) for switch in switches)
     watch = config.profile_watch or config.profile_slow_step is not None
-    if not planned and not (watch and settings.get("profile") is None):
+    if not is_switched_on and (not watch or "profile" in given):  # An explicit `profile: false` ends watching too.
         return None
     if config.profile_slow_step is not None and config.profile_slow_step <= 1:
         raise FlagprofError(f"profile_slow_step is {config.profile_slow_step:g}. Set it to more than 1, as in 1.5.")
+
     window = Window(config.profile_step_start, config.profile_step_end, config.profile_every or None)
-    planned |= window != Window(ProfileConfig.profile_step_start, ProfileConfig.profile_step_end)
-    profiler = _choose_profiler(config, under_nsys="NSYS_PROFILING_SESSION_ID" in env)
-    ranks = (profiler == "hipprof" and env.get("HIPPROF_PROFILE_RANKS")) or config.profile_ranks
+    if not is_switched_on and window == _DEFAULT_WINDOW:
+        window = NO_WINDOW
+    profiler = _choose_profiler(given, env)
+    ranks = config.profile_ranks
+    if profiler.ranks_variable and env.get(profiler.ranks_variable):
+        ranks = env[profiler.ranks_variable]
     directory = config.profile_dir or os.path.join(exp_dir or ".", "profile")
     return Plan(
-        window=window if planned else NO_WINDOW,
+        window=window,
         ranks=Ranks.parse(ranks),
-        profiler=profiler,
+        profiler=profiler.name,
         directory=os.path.abspath(os.path.expanduser(directory)),
         shapes=config.pytorch_profiler_collect_shapes,
         callstack=config.pytorch_profiler_collect_callstack,
         memory_history=config.record_memory_history,
         watch=watch,
         slow_step=config.profile_slow_step,
-        tool=resolve_tool(profiler, config, env) if profiler in BINARIES else None,
+        tool=resolve_tool(profiler, vars(config) | given, env),
     )
 
 
-def _choose_profiler(config: ProfileConfig, under_nsys: bool) -> str:
-    chosen = {name: key for key, name in _SELECTORS.items() if getattr(config, key)}
-    if config.profiler:
-        name = config.profiler.strip().lower().replace("_", "-")
-        if name not in PROFILERS:
-            raise FlagprofError(f"flagprof has no profiler {name!r}. Set profiler to one of: {', '.join(PROFILERS)}.")
-        chosen[name] = "profiler"
-    if under_nsys:
-        chosen["nsys"] = "the nsys that this job runs under"
-    if len(chosen) > 1:
-        asked = " and ".join(f"{name} (by {key})" for name, key in chosen.items())
+def _choose_profiler(given: Mapping[str, Any], env: Mapping[str, str]) -> Profiler:
+    built_in = profilers.built_in().values()
+    chosen: Profiler | None = None
+    chosen_by: dict[str, str] = {}
+    for profiler in built_in:
+        for key in profiler.selectors:
+            if given.get(key):
+                chosen = profiler
+                chosen_by[profiler.name] = key
+    if given.get("profiler"):
+        chosen = profilers.find(given["profiler"])
+        chosen_by[chosen.name] = "profiler"
+    for profiler in built_in:
+        if profiler.outer and profiler.outer_variable in env:
+            chosen = profiler.outer
+            chosen_by[profiler.name] = f"the {profiler.name} that this job runs under"
+
+    if len(chosen_by) > 1:
+        asked = " and ".join(f"{name} (by {cause})" for name, cause in chosen_by.items())
         raise FlagprofError(f"Two profilers cannot trace one rank, but both {asked} are chosen. Keep one.")
-    for name in () if chosen else BINARIES:
-        for key, value in vars(config).items():
-            if value and key.startswith(name.replace("-", "_") + "_"):
-                raise FlagprofError(f"{key} is set, but no profiler is chosen. Set profiler to {name}, or to torch.")
-    return OUTER_NSYS if under_nsys else next(iter(chosen), "torch")
+    if chosen:
+        return chosen
+    default = next(iter(built_in))
+    for key, name in _owners_of_keys(given).items():
+        if given.get(key) and name != default.name:
+            raise FlagprofError(
+                f"{key} is set, but no profiler is chosen. Set profiler to {name}, or to {default.name}."
+            )
+    return default
+
+
+def _owners_of_keys(given: Mapping[str, Any]) -> dict[str, str]:
+    """For each setting that belongs to one profiler, that profiler's name."""
+    owners = {key: profiler.name for profiler in profilers.built_in().values() for key in profiler.keys}
+    if not given.keys() <= set(KEYS):
+        owners |= {key: name for name in profilers.plugin_names() for key in profilers.program_keys(name)}
+    return owners

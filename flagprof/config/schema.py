@@ -1,7 +1,12 @@
 """The settings, under Megatron's and FlagScale's names."""
 
+import contextlib
+import functools
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any
+
+from flagprof.config import profilers
 
 
 @dataclass
@@ -55,5 +60,42 @@ class ProfileConfig:
     rocprof_compute_args: Any = None
 
 
-KEYS: dict[str, Any] = {item.name: item.type for item in fields(ProfileConfig)}
-"""Each setting's name and type."""
+class _Keys(Mapping[str, Any]):
+    """Each setting's name and type. A plugin's `<name>_bin_path` and `<name>_args` are found, but not listed."""
+
+    def __init__(self) -> None:
+        self._asks_plugins = True
+
+    @functools.cached_property
+    def _built_in(self) -> dict[str, Any]:
+        keys = {item.name: item.type for item in fields(ProfileConfig)}
+        for profiler in profilers.built_in().values():
+            keys |= profiler.keys
+        return keys
+
+    def __getitem__(self, key: str) -> Any:
+        if key in self._built_in:
+            return self._built_in[key]
+        if self._asks_plugins and key.endswith(("_bin_path", "_args")):
+            for name in profilers.plugin_names():
+                if key in profilers.program_keys(name):
+                    return profilers.program_keys(name)[key]
+        raise KeyError(key)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._built_in)
+
+    def __len__(self) -> int:
+        return len(self._built_in)
+
+    @contextlib.contextmanager
+    def without_plugins(self) -> Iterator[None]:
+        """Read no entry points for a trainer's key that looks like a plugin's, such as `use_checkpoint_args`."""
+        self._asks_plugins = False
+        try:
+            yield
+        finally:
+            self._asks_plugins = True
+
+
+KEYS = _Keys()

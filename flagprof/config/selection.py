@@ -10,11 +10,11 @@ from flagprof.errors import FlagprofError
 
 MAX_RANKS = 1_000_000
 RING_STEPS = 4
-"""How many of the last steps the `cupti` backend keeps under `profile_slow_step`."""
+"""How many of the last steps a backend with a ring keeps under `profile_slow_step`."""
 PHASE_PREFIX = "phase:"
 """Begins the name of a range that marks a part of a step."""
 _NAMES = ("last", "one_per_node")
-_SPAN = re.compile(r"([0-9]{1,18})(?:-([0-9]{1,18}))?")
+_SPAN = re.compile(r"(?P<low>[0-9]{1,18})(?:-(?P<high>[0-9]{1,18}))?")
 
 
 @dataclass(frozen=True)
@@ -30,8 +30,9 @@ class Window:
         if self.start < 0:
             raise FlagprofError(f"profile_step_start is {self.start}, but steps count from 0. Set it to 0 or more.")
         if self.end <= self.start:
+            fault = "empty" if self.end == self.start else "reversed"
             raise FlagprofError(
-                f"The window is {'empty' if self.end == self.start else 'reversed'}: profile_step_start is "
+                f"The window is {fault}: profile_step_start is "
                 f"{self.start} and profile_step_end is {self.end}. The end is exclusive, so set profile_step_end to "
                 f"{self.start + 1} or more."
             )
@@ -51,19 +52,34 @@ class Window:
 
     def opening(self, step: int) -> int | None:
         """The first step of the window that holds `step`, if one does."""
-        offset = (step - self.start) % self.every if self.every else step - self.start
-        return step - offset if step >= self.start and offset < self.length else None
+        if step < self.start:
+            return None
+        offset = step - self.start
+        if self.every:
+            offset %= self.every
+        if offset >= self.length:
+            return None
+        return step - offset
 
     def passed(self, step: int) -> bool:
+        """Whether no window comes at or after `step`."""
         return not self.every and step >= self.end
 
     def due(self, first: int, last: int) -> int:
-        """How many steps a run from `first` to `last` owes: the one window, or those that repeated ones hold of it."""
-        if not (every := self.every):
-            return self.length * self.planned
-        before = [divmod(max(step - self.start, 0), every) for step in (first, last + 1)]
-        low, high = (rounds * self.length + min(rest, self.length) for rounds, rest in before)
-        return max(high - low, 1)
+        """How many steps a run from `first` to `last` should capture.
+
+        A single window is due whole. Of repeated windows, only the steps that the run reached are, and at least one.
+        """
+        if not self.planned:
+            return 0
+        if not self.every:
+            return self.length
+        return max(self._steps_before(last + 1, self.every) - self._steps_before(first, self.every), 1)
+
+    def _steps_before(self, step: int, every: int) -> int:
+        """How many steps below `step` lie in one of the repeated windows."""
+        whole_rounds, into_round = divmod(max(step - self.start, 0), every)
+        return whole_rounds * self.length + min(into_round, self.length)
 
     def __contains__(self, step: int) -> bool:
         return self.opening(step) is not None
@@ -72,7 +88,9 @@ class Window:
         if not self.planned:
             return "steps on demand"
         steps = f"step {self.start}" if self.length == 1 else f"steps {self.start}-{self.end - 1}"
-        return f"{steps}, again every {self.every}" if self.every else steps
+        if self.every:
+            return f"{steps}, again every {self.every}"
+        return steps
 
 
 NO_WINDOW = Window(2**53 - 2, 2**53 - 1)
@@ -89,14 +107,15 @@ class Ranks:
     @classmethod
     def parse(cls, value: object) -> Ranks:
         """Read a list, one number, or text such as `0-7,56`, `[0, 8]`, `last` and `one_per_node`."""
-        spans, names = set(), set()
+        spans = set()
+        names = set()
         for word in _words(value):
             if word in _NAMES:
                 names.add(word)
             elif word == "all":
                 return cls()
             elif match := _SPAN.fullmatch(word):
-                low, high = int(match[1]), int(match[2] or match[1])
+                low, high = _ends(match)
                 if high < low:
                     raise FlagprofError(f"profile_ranks has the reversed range {word}. Write {high}-{low}.")
                 if high >= MAX_RANKS:
@@ -115,7 +134,7 @@ class Ranks:
         matches = [_SPAN.fullmatch(word) for word in _words(text)]
         if not matches or None in matches:
             raise FlagprofError(f"{text!r} is no choice of {noun}s. Write numbers and ranges, as in 12 or 0-3,8.")
-        return [(int(match[1]), int(match[2] or match[1])) for match in matches if match]
+        return [_ends(match) for match in matches if match]
 
     def check(self, world_size: int) -> None:
         """Refuse a rank that the job does not have."""
@@ -139,7 +158,10 @@ class Ranks:
         return [rank for rank in range(world_size) if self.selects(rank, world_size, rank % per_node == 0)]
 
     def __str__(self) -> str:
-        return ",".join([*(_span(low, high) for low, high in self.spans), *self.names]) or "all"
+        if not self.spans and not self.names:
+            return "all"
+        spans = [_span(low, high) for low, high in self.spans]
+        return ",".join([*spans, *self.names])
 
 
 def is_rank_word(word: str) -> bool:
@@ -155,11 +177,18 @@ def compact(numbers: Iterable[int]) -> str:
 def _merged(spans: Iterable[tuple[int, int]]) -> tuple[tuple[int, int], ...]:
     merged: list[tuple[int, int]] = []
     for low, high in sorted(spans):
-        if merged and low <= merged[-1][1] + 1:
-            merged[-1] = merged[-1][0], max(high, merged[-1][1])
-        else:
-            merged.append((low, high))
+        if merged:
+            earlier_low, earlier_high = merged[-1]
+            if low <= earlier_high + 1:
+                merged[-1] = (earlier_low, max(high, earlier_high))
+                continue
+        merged.append((low, high))
     return tuple(merged)
+
+
+def _ends(span: re.Match[str]) -> tuple[int, int]:
+    """The lowest and the highest number of a span such as `0-7`. A single number is both."""
+    return int(span["low"]), int(span["high"] or span["low"])
 
 
 def _span(low: int, high: int) -> str:

@@ -1,102 +1,99 @@
-"""The settings of the vendors' profilers, with the HIPPROF_* variables of FlagScale's wrapper."""
+"""The settings of a profiler that is a program of its own."""
 
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
-from flagprof.config.keys import read_integer
-from flagprof.config.schema import ProfileConfig
+from flagprof import plugins
+from flagprof.config.profilers import Profiler, Program, program_keys
 from flagprof.errors import FlagprofError
 
-BINARIES = {"hipprof": "hipprof", "nsys": "nsys", "rocprofv3": "rocprofv3", "rocprof-sys": "rocprof-sys-run"}
-BINARIES["rocprof-compute"] = "rocprof-compute"
-_COUNTERS = ("--pmc", "--pmc-read", "--pmc-write")
 RERUNS = "Each pass reruns the trainer, and a rank that starts again finds that the others have left."
-DOMAINS = ("HIP", "HIPTX", "RCCL", "HSA")
-_USUAL_DOMAINS = ["HIP", "RCCL", "HIPTX"]  # HSA tracing ignores the window, and logs millions of calls.
-
-# Options that would take the window or the output away from flagprof, or run the trainer a second time.
-_RESERVED = {
-    "hipprof": (
-        *("-o", "--session", "--session-client", "--start", "--stop", "--flush", "--exit"),
-        *("--db", "--db-path", "--db-merge"),
-    ),
-    "nsys": ("-o", "--output", "-c", "--capture-range", "--capture-range-end", "-p", "--nvtx-capture", "--kill"),
-    "rocprofv3": (
-        *("-o", "--output-file", "-d", "--output-directory", "-P", "--collection-period"),
-        *("-p", "--pid", "--attach"),  # In ROCm 6.4, -p is --collection-period.
-    ),
-    "rocprof-sys": (
-        *("-o", "--output", "--selected-regions", "--fork"),
-        *("-w", "--wait", "-d", "--duration", "--periods", "--trace-wait", "--trace-duration", "--trace-periods"),
-    ),
-    "rocprof-compute": ("-d", "--output-directory", "-p", "--path", "--attach-pid"),  # Before 3.10, -d is --dispatch.
-}
+_COUNTER_OPTIONS = ("--pmc", "--pmc-read", "--pmc-write")
+_MAX_TIMEOUT_S = 1e6
 
 
 @dataclass(frozen=True)
 class Tool:
     binary: str
     arguments: list[str] = field(default_factory=list)
+    """The user's own, from `<name>_args`."""
     control_timeout_s: float = 30
     finish_timeout_s: float = 1800
-    # These are hipprof's alone.
+
+    # The rest is set by the `configure` of a program that has a use for it.
     session: str | None = None
+    """What the name of each rank's session begins with."""
     output_dir: str | None = None
+    """Where the program writes, if not into the rank's folder."""
     domains: list[str] = field(default_factory=list)
+    """The APIs to trace."""
     domains_given: bool = False
+    """The user chose the domains, so one that the program lacks is an error."""
     group_stream: bool = False
     segment_size: int | None = None
 
     @property
     def counter_groups(self) -> int:
-        """How many of the user's own arguments ask hipprof or rocprofv3 for hardware counters."""
-        return sum(word.partition("=")[0] in _COUNTERS for word in self.arguments)
+        """How many of the user's own arguments ask for hardware counters."""
+        return sum(option in _COUNTER_OPTIONS for option in self._options)
 
     def has(self, *options: str) -> bool:
         """Whether the user's own arguments hold one of these options."""
-        return any(word.partition("=")[0] in options for word in self.arguments)
+        return any(option in options for option in self._options)
+
+    @property
+    def _options(self) -> list[str]:
+        """The user's own arguments, each without the value that follows its `=`."""
+        return [word.partition("=")[0] for word in self.arguments]
 
 
-def resolve_tool(name: str, config: ProfileConfig, env: Mapping[str, str]) -> Tool:
-    prefix = name.replace("-", "_")
-    from_variable = env.get("HIPPROF_BIN_PATH") if name == "hipprof" else None
-    binary = os.path.expanduser(getattr(config, f"{prefix}_bin_path") or from_variable or BINARIES[name])
-    for key in ("profile_control_timeout", "profile_finish_timeout"):
-        if not 0 < getattr(config, key) <= 1e6:
-            raise FlagprofError(f"{key} is {getattr(config, key)}. Set it to between 0 and 1,000,000 seconds.")
+def resolve_tool(profiler: Profiler, settings: Mapping[str, Any], env: Mapping[str, str]) -> Tool | None:
+    """None for a profiler that runs inside the trainer. `settings` holds the defaults too."""
+    program = profiler.program
+    if program is None:
+        for key in program_keys(profiler.name):
+            if settings.get(key):
+                raise FlagprofError(f"{key} is set, but {profiler.name} is no program of its own. Remove it.")
+        return None
     tool = Tool(
-        os.path.abspath(binary) if os.sep in binary else binary,
-        getattr(config, f"{prefix}_args") or [],
-        config.profile_control_timeout,
-        config.profile_finish_timeout,
-        **(_hipprof(config, env) if name == "hipprof" else {}),  # type: ignore[arg-type]
+        binary=_binary(program, settings.get(profiler.key("bin_path")), env),
+        arguments=settings.get(profiler.key("args")) or [],
+        control_timeout_s=_timeout_s("profile_control_timeout", settings),
+        finish_timeout_s=_timeout_s("profile_finish_timeout", settings),
     )
-    for option in (*_RESERVED[name], "--"):
-        if tool.has(option):
-            raise FlagprofError(
-                f"{prefix}_args has {option}, but flagprof sets the window and the output and runs the trainer once. "
-                "Remove it."
-            )
-    if tool.counter_groups > 1 or (name == "rocprofv3" and tool.has("-i", "--input")):
-        raise FlagprofError(f"{prefix}_args asks for several passes of counters. {RERUNS} Give one --pmc option.")
+    if program.configure:
+        with plugins.blaming(f"Configuring {profiler.name}"):
+            tool = program.configure(tool, settings, env)
+    _check_arguments(tool, program, profiler.key("args"))
     return tool
 
 
-def _hipprof(config: ProfileConfig, env: Mapping[str, str]) -> dict[str, object]:
-    given = re.findall(r"[^\s,\[\]]+", " ".join(config.hipprof_trace or [env.get("HIPPROF_TRACE", "")]).upper())
-    if unknown := [domain for domain in given if domain not in (*DOMAINS, "NONE")]:
-        raise FlagprofError(f"hipprof_trace or HIPPROF_TRACE has {unknown[0]}. Choose from {', '.join(DOMAINS)}.")
-    session = config.hipprof_session_id or env.get("HIPPROF_SESSION_ID") or env.get("HIPPROF_SESSION_ID_PREFIX")
-    output = config.hipprof_output_dir or env.get("HIPPROF_OUTPUT_DIR")
-    return {
-        "session": session or "flagprof",
-        "output_dir": os.path.abspath(os.path.expanduser(output)) if output else None,
-        "domains": [domain for domain in dict.fromkeys(given) if domain != "NONE"] if given else _USUAL_DOMAINS,
-        "domains_given": bool(given),
-        "group_stream": env.get("HIPPROF_GROUP_STREAM", "1").lower() in ("1", "true"),
-        "segment_size": read_integer(env.get("HIPPROF_SEGMENT_SIZE") or 50000, "HIPPROF_SEGMENT_SIZE"),
-    }
+def _binary(program: Program, given: str | None, env: Mapping[str, str]) -> str:
+    """An absolute path, or a bare name that each node looks for on its own PATH."""
+    if not given and program.binary_variable:
+        given = env.get(program.binary_variable)
+    binary = os.path.expanduser(given or program.binary)
+    if os.sep in binary:
+        return os.path.abspath(binary)
+    return binary
+
+
+def _timeout_s(key: str, settings: Mapping[str, Any]) -> float:
+    seconds: float = settings[key]
+    if not 0 < seconds <= _MAX_TIMEOUT_S:
+        raise FlagprofError(f"{key} is {seconds}. Set it to between 0 and {_MAX_TIMEOUT_S:,.0f} seconds.")
+    return seconds
+
+
+def _check_arguments(tool: Tool, program: Program, key: str) -> None:
+    for option in (*program.reserved_options, "--"):
+        if tool.has(option):
+            raise FlagprofError(
+                f"{key} has {option}, but flagprof sets the window and the output and runs the trainer once. Remove it."
+            )
+    if tool.counter_groups > 1 or tool.has(*program.rerun_options):
+        raise FlagprofError(f"{key} asks for several passes of counters. {RERUNS} Give one --pmc option.")

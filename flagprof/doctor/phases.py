@@ -13,10 +13,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from flagprof import plugins
 from flagprof.analysis.flat import flat_profile
-from flagprof.config import handover
+from flagprof.config import handover, profilers
 from flagprof.config.plan import Plan, resolve
 from flagprof.config.selection import Ranks, Window
+from flagprof.enums import StrEnum
 from flagprof.errors import FlagprofError
 from flagprof.load.loader import load
 from flagprof.load.options import LoadOptions
@@ -24,12 +26,22 @@ from flagprof.runner.node import find_wrapper
 
 _WARM_UP = 5
 _TRAINING_STEPS = 20
+_KILLED_WAIT_S = 5
 _INHERITED = (handover.CONFIG, handover.PLAN, handover.SELECTED, handover.UNSELECTED)
+
+
+class Workload(StrEnum):
+    """What the probe launches in one phase."""
+
+    EAGER = "eager"
+    GRAPH = "graph"
+    TRAINING = "training"
 
 
 @dataclass(frozen=True)
 class Probe:
     nodes: int
+    """The kernels in each eager round and in the graph."""
     replays: int
     timeout_s: float
     folder: Path
@@ -37,22 +49,24 @@ class Probe:
     """More of flagprof's settings, such as a profiler's binary."""
 
     def plan(self, profiler: str | None) -> Plan:
-        # nsys_bin_path also chooses nsys, so the other profilers must not get it.
-        own = {
-            key: value for key, value in self.settings.items() if key != "nsys_bin_path" or profiler in ("nsys", None)
-        }
-        # Under someone's nsys, the point is to see what a second client gets, so that is not refused.
-        env = {name: value for name, value in os.environ.items() if name != "NSYS_PROFILING_SESSION_ID"}
-        plan = resolve(
-            {"profile_finish_timeout": self.timeout_s} | own | {"profile": True, "profiler": profiler}, env=env
-        )
+        settings: dict[str, object] = {"profile_finish_timeout": self.timeout_s, **self.settings}
+        env = dict(os.environ)
+        for other in profilers.built_in().values():
+            # Where the path of a program also chooses its profiler, the other profilers must not get it.
+            is_another = profiler is not None and other.name != profilers.canonical_name(profiler)
+            if is_another and other.key("bin_path") in other.selectors:
+                settings.pop(other.key("bin_path"), None)
+            # Under someone's profiler, the point is to see what a second client gets, so that is not refused.
+            if other.outer_variable:
+                env.pop(other.outer_variable, None)
+        plan = resolve(settings | {"profile": True, "profiler": profiler}, env=env)
         assert plan
         return plan
 
 
 @dataclass
 class Phase:
-    name: str
+    name: Workload
     launched: int | None = None
     traced: int | None = None
     step_ns: int | None = None
@@ -63,17 +77,20 @@ class Phase:
 
     @property
     def whole(self) -> bool:
+        """Whether kernels were launched, and exactly those were traced."""
         return self.traced == self.launched and bool(self.traced)
 
+    @property
+    def is_training(self) -> bool:
+        return self.name is Workload.TRAINING
 
-def run_phase(probe: Probe, profiler: str | None, name: str) -> tuple[Phase, dict[str, Any]]:
+
+def run_phase(probe: Probe, profiler: str | None, workload: Workload) -> tuple[Phase, dict[str, Any]]:
     """The phase's result, and what its process reported of the machine."""
-    folder = probe.folder / f"{profiler or 'none'}-{name}"
-    if folder.exists():  # The unprofiled run is repeated.
-        folder = folder.with_name(f"{folder.name}-{len(list(probe.folder.glob(f'{folder.name}*'))) + 1}")
-    folder.mkdir()
-    steps = _TRAINING_STEPS if name == "training" else probe.replays
-    command = [find_wrapper(), str(Path(__file__).with_name("probe.py")), name, str(folder / "report.json")]
+    phase = Phase(workload)
+    folder = _new_folder(probe.folder, f"{profiler or 'none'}-{workload}")
+    steps = _TRAINING_STEPS if phase.is_training else probe.replays
+    command = [find_wrapper(), str(Path(__file__).with_name("probe.py")), workload.value, str(folder / "report.json")]
     command += [f"--nodes={probe.nodes}", f"--warm-up={_WARM_UP}", f"--steps={steps}"]
     env = {name: value for name, value in os.environ.items() if name not in _INHERITED}
     env |= {"RANK": "0", "LOCAL_RANK": "0", "WORLD_SIZE": "1", "LOCAL_WORLD_SIZE": "1"}
@@ -82,20 +99,44 @@ def run_phase(probe: Probe, profiler: str | None, name: str) -> tuple[Phase, dic
         window = Window(_WARM_UP, _WARM_UP + steps)
         plan = dataclasses.replace(probe.plan(profiler), window=window, ranks=Ranks(), directory=str(folder))
         env[handover.PLAN] = json.dumps(plan.to_json())
-    phase = Phase(name)
+
     status = _run(command, env, folder / "log", probe.timeout_s)
     report: dict[str, Any] = {}
     with contextlib.suppress(OSError, ValueError):
         report = json.loads((folder / "report.json").read_text())
-    phase.step_ns, phase.hung = report.get("step_ns"), status is None
+    phase.step_ns = report.get("step_ns")
+    phase.hung = status is None
     if status:
-        tail = (folder / "log").read_text(errors="replace").strip().splitlines()[-1:]
-        phase.error = f"it ended with status {status}: {''.join(tail).removeprefix('[flagprof] error: ')}"
-    elif any(folder.rglob("*.qdstrm")):
-        phase.error = "this nsys cannot convert its .qdstrm. Use --keep, then QdstrmImporter, then `flagprof steps`."
-    elif profiler and phase.step_ns is not None and not phase.hung:
-        _count(phase, folder, None if name == "training" else probe.nodes * steps)
+        phase.error = f"it ended with status {status}: {_last_line(folder / 'log')}"
+    elif profiler:
+        phase.error = _why_unusable(profiler, folder)
+        if not phase.error and phase.step_ns is not None and not phase.hung:
+            _count(phase, folder, known=None if phase.is_training else probe.nodes * steps)
     return phase, report
+
+
+def _new_folder(parent: Path, name: str) -> Path:
+    folder = parent / name
+    if folder.exists():  # The unprofiled run is repeated.
+        earlier = list(parent.glob(f"{name}*"))
+        folder = parent / f"{name}-{len(earlier) + 1}"
+    folder.mkdir()
+    return folder
+
+
+def _last_line(log: Path) -> str:
+    lines = log.read_text(errors="replace").strip().splitlines()
+    if not lines:
+        return ""
+    return lines[-1].removeprefix("[flagprof] error: ")
+
+
+def _why_unusable(name: str, folder: Path) -> str | None:
+    profiler = profilers.find(name)
+    if profiler.unusable_output is None:
+        return None
+    with plugins.blaming(f"Checking the output of {name}"):
+        return profiler.unusable_output(folder)
 
 
 def _run(command: list[str], env: dict[str, str], log_path: Path, timeout_s: float) -> int | None:
@@ -112,11 +153,13 @@ def _run(command: list[str], env: dict[str, str], log_path: Path, timeout_s: flo
         if process.poll() is None:
             os.killpg(process.pid, signal.SIGKILL)
             with contextlib.suppress(subprocess.TimeoutExpired):  # A process that is stuck in a driver does not die.
-                process.wait(5)
+                process.wait(_KILLED_WAIT_S)
 
 
 def _count(phase: Phase, folder: Path, known: int | None) -> None:
-    phase.launched, phase.traced = known, 0
+    """`known` is how many kernels were launched. Without it, the trace's own launches are counted."""
+    phase.launched = known
+    phase.traced = 0
     try:
         (rank,) = load(folder, LoadOptions(use_cache=False)).ranks
     except FlagprofError as error:

@@ -11,6 +11,9 @@ from typing import Any
 
 from flagprof.capture.profiler import StepProfiler
 
+_FIELDS_BEFORE_PATH = 5
+"""In a line of /proc/self/maps."""
+
 
 def eager(torch: Any, nodes: int) -> Callable[[], None]:
     counter = torch.zeros(1024, device="cuda")
@@ -49,7 +52,7 @@ def training(torch: Any, nodes: int) -> Callable[[], None]:
 
 def mapped_libraries() -> list[str]:
     lines = Path("/proc/self/maps").read_text(errors="surrogateescape").splitlines()
-    return sorted({line.split(None, 5)[-1] for line in lines if ".so" in line})
+    return sorted({line.split(maxsplit=_FIELDS_BEFORE_PATH)[-1] for line in lines if ".so" in line})
 
 
 def main() -> None:
@@ -70,9 +73,11 @@ def main() -> None:
     try:
         import torch
     except ImportError:
-        return tell(no_gpu=f"{sys.executable} has no torch")
+        tell(no_gpu=f"{sys.executable} has no torch")
+        return
     if not torch.cuda.is_available():
-        return tell(no_gpu=f"torch {torch.__version__} sees no GPU")
+        tell(no_gpu=f"torch {torch.__version__} sees no GPU")
+        return
     tell(torch=torch.__version__, runtime=torch.version.hip or torch.version.cuda, device=torch.cuda.get_device_name())
     times = []
     with StepProfiler.from_config({}) as profiler:
@@ -83,7 +88,7 @@ def main() -> None:
                 step()
                 torch.cuda.synchronize()
                 times.append(time.perf_counter_ns() - started)
-        return tell(step_ns=int(median(times[args.warm_up :])))
+        tell(step_ns=int(median(times[args.warm_up :])))
 
 
 if __name__ == "__main__":

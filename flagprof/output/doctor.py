@@ -12,44 +12,55 @@ if TYPE_CHECKING:
 
 
 def show_diagnosis(page: Page, diagnosis: Diagnosis) -> None:
-    page.line(diagnosis.verdict.replace("_", " "), "complete" if diagnosis.verdict == "healthy" else "lossy")
+    page.line(diagnosis.verdict.replace("_", " "), "complete" if diagnosis.is_healthy else "lossy")
     if diagnosis.device:
         page.line(f"{diagnosis.device}, torch {diagnosis.torch}, runtime {diagnosis.runtime}")
-    rows = [
-        [
-            each.profiler,
-            phase.name,
-            number(phase.launched),
-            number(phase.traced),
-            _overhead(each) if phase.name == "training" else "-",
-            _result(phase),
-        ]
-        for each in diagnosis.profilers
-        for phase in each.phases
-    ]
-    if diagnosis.unprofiled_step_ns:
-        rows.insert(0, ["none", "training", "-", "-", "-", f"{milliseconds(diagnosis.unprofiled_step_ns)} ms a step"])
-    if rows:
+    if rows := _rows(diagnosis):
         page.table(["profiler", "phase", "launched", "traced", "overhead", "result"], rows)
-    for each in diagnosis.profilers:
-        for phase in each.phases:
-            for note in [phase.error] if phase.error else phase.notes * (not phase.whole):
-                page.line(f"  {each.profiler}, {phase.name}: {note}")
+    for examination in diagnosis.profilers:
+        for phase in examination.phases:
+            for note in _notes(phase):
+                page.line(f"  {examination.profiler}, {phase.name}: {note}")
     for name, why in diagnosis.not_installed.items():
         page.line(f"  Not examined: {name}. {why}", "dim")
     if diagnosis.libraries:
         page.line()
         page.line("Libraries that torch mapped", "bold")
         for library in diagnosis.libraries:
-            page.line(f"  {library.path} ({library.origin}{f': {library.system_path}' * bool(library.system_path)})")
+            origin = str(library.origin)
+            if library.system_path:
+                origin += f": {library.system_path}"
+            page.line(f"  {library.path} ({origin})")
     if diagnosis.advice:
         page.line()
     for line in diagnosis.advice:
         page.line(line)
 
 
+def _rows(diagnosis: Diagnosis) -> list[list[str]]:
+    rows = []
+    if diagnosis.unprofiled_step_ns:
+        rows.append(["none", "training", "-", "-", "-", f"{milliseconds(diagnosis.unprofiled_step_ns)} ms a step"])
+    for examination in diagnosis.profilers:
+        for phase in examination.phases:
+            overhead = _overhead(examination) if phase.is_training else "-"
+            counts = [number(phase.launched), number(phase.traced)]
+            rows.append([examination.profiler, str(phase.name), *counts, overhead, _result(phase)])
+    return rows
+
+
+def _notes(phase: Phase) -> list[str]:
+    """Why the phase has no answer, or not the right one."""
+    if phase.error:
+        return [phase.error]
+    if phase.whole:
+        return []
+    return phase.notes
+
+
 def _overhead(examination: Examination) -> str:
-    overhead, noise = examination.overhead, examination.overhead_noise
+    overhead = examination.overhead
+    noise = examination.overhead_noise
     if noise is None:
         return "-"
     figure = "cannot tell" if overhead is None else f"{overhead:+.0%}"
@@ -57,6 +68,10 @@ def _overhead(examination: Examination) -> str:
 
 
 def _result(phase: Phase) -> str:
-    if phase.hung or phase.error:
-        return "timed out" if phase.hung else "failed"
-    return f"{number(phase.traced)} of {number(phase.launched)}" if phase.launched else "launches not visible"
+    if phase.hung:
+        return "timed out"
+    if phase.error:
+        return "failed"
+    if not phase.launched:
+        return "launches not visible"
+    return f"{number(phase.traced)} of {number(phase.launched)}"

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from flagprof.doctor.examine import Diagnosis, Examination
-from flagprof.doctor.phases import Phase
+from flagprof.doctor.examine import Diagnosis, Examination, Health
+from flagprof.doctor.phases import Phase, Workload
 from flagprof.output.doctor import show_diagnosis
 from flagprof.output.text import Page
 from support import TESTS, assert_refused, flagprof, processes_in, wait_for
@@ -88,7 +88,7 @@ def test_bad_options_are_refused():
     ],
 )
 def test_an_overhead_comes_with_its_noise(capsys, profiled_ms, unprofiled_ms, shown):
-    examination = Examination("torch", "healthy", [Phase("training", 1, 1, profiled_ms * 10**6)])
+    examination = Examination("torch", Health.HEALTHY, [Phase(Workload.TRAINING, 1, 1, profiled_ms * 10**6)])
     examination.measure_overhead([each * 10**6 for each in unprofiled_ms])
     show_diagnosis(Page(), Diagnosis(profilers=[examination]))
     assert shown in capsys.readouterr().out

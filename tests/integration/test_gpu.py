@@ -66,7 +66,7 @@ for thread in threads:
     thread.join()
 """
 SUBSCRIBE = """
-from flagprof.capture.cupti.library import _loaded
+from flagprof.capture.backends.cupti.library import _loaded
 cupti, subscriber = ctypes.CDLL(_loaded("libcupti")), ctypes.c_void_p()
 assert cupti.cuptiSubscribe(ctypes.byref(subscriber), GPU.getpid, None) == 0, "CUPTI still has a subscriber"
 assert cupti.cuptiUnsubscribe(subscriber) == 0
@@ -214,7 +214,7 @@ def test_cupti_saves_the_ring_on_an_exception():
 
 
 def test_cupti_calls_a_step_lossy_when_its_buffers_run_out():
-    shrink = "import flagprof.capture.cupti.decoder as d; d.BUFFERS = 2; import runpy; "
+    shrink = "import flagprof.capture.backends.cupti.decoder as d; d.BUFFERS = 2; import runpy; "
     flood = "x = torch.zeros(1, device='cuda'); torch.cuda._sleep(10**9); [x.add_(1) for _ in range(30000)]"
     program = ["-c", f"{shrink} runpy.run_path({str(LOOP)!r}, run_name='__main__')"]
     rank, _ = train(*program, "--device", "cuda", "--at", 0, 0, flood, *window(0, 1, CUPTI))

@@ -10,7 +10,7 @@ import sys
 
 import pytest
 
-from flagprof.capture.cupti.decoder import BUFFERS, Decoder
+from flagprof.capture.backends.cupti.decoder import BUFFERS, Decoder
 from flagprof.config.identity import Identity
 from flagprof.config.plan import resolve
 from flagprof.model.events import Strings
@@ -35,7 +35,7 @@ class Session:
 
     def request(self):
         address, size, most = (ctypes.c_uint64() for _ in range(3))
-        ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3)(self.decoder.callbacks[0])(
+        ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3)(self.decoder.callbacks.request)(
             *map(ctypes.byref, (address, size, most))
         )
         return address.value
@@ -45,7 +45,7 @@ class Session:
         for recorded, name in NAMES.items():
             data = data.replace(struct.pack("Q", recorded), struct.pack("Q", ctypes.addressof(name)))
         ctypes.memmove(address, data, len(data))
-        ctypes.CFUNCTYPE(None, *[ctypes.c_uint64] * 5)(self.decoder.callbacks[1])(0, 0, address, 0, len(data))
+        ctypes.CFUNCTYPE(None, *[ctypes.c_uint64] * 5)(self.decoder.callbacks.complete)(0, 0, address, 0, len(data))
 
     def send(self, *orders):
         for order in orders:
@@ -93,7 +93,9 @@ def test_dropped_records_make_a_step_lossy(cause):
     taken = [session.request() for _ in range(BUFFERS + 1 if cause == "no buffer left" else 1)]
     assert (taken[-1] == 0) == (cause == "no buffer left")
     session.deliver(taken[0])
-    session.send(OPEN, STEPS[0], *[CLOSE, END | {"dropped": cause == "reported"}] * (cause != "trainer killed"))
+    session.send(OPEN, STEPS[0])
+    if cause != "trainer killed":
+        session.send(CLOSE, END | {"dropped": cause == "reported"})
     assert [step.completeness for step in session.finish().steps] == ["lossy"]
 
 

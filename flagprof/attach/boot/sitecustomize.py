@@ -28,10 +28,9 @@ def _attach() -> None:
     assert spec and spec.loader
     sys.modules["flagprof"] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(sys.modules["flagprof"])
-    from flagprof.attach.injection import follow_exec
-    from flagprof.capture.trainers import attach
+    from flagprof.attach.arrival import attach
 
-    follow_exec(attach(handed["folder"], handed["python"]), handed["python"])
+    attach(handed["folder"], handed["python"])
 
 
 try:

@@ -1,26 +1,36 @@
-"""One backend for each profiler. A backend starts, marks and stops; it never decides when."""
+"""One folder for each profiler, whose `__init__.py` declares it and imports next to nothing.
+
+A profiler's backend starts, marks and stops inside the trainer; it never decides when. One that is a program of its own
+also has a launcher, which builds its command line.
+"""
 
 from __future__ import annotations
 
-from flagprof.capture.backends.base import Backend
-from flagprof.capture.backends.cupti import CuptiBackend
-from flagprof.capture.backends.external import ExternalBackend
-from flagprof.capture.backends.hipprof import HipprofBackend
-from flagprof.capture.backends.nsys import NsysBackend, OuterNsysBackend
-from flagprof.capture.backends.rocprof import RocprofComputeBackend, RocprofSysBackend, Rocprofv3Backend
-from flagprof.capture.backends.torch_profiler import TorchBackend
-from flagprof.config.plan import OUTER_NSYS
+from typing import TYPE_CHECKING
 
-EXTERNAL: dict[str, type[ExternalBackend]] = {
-    "hipprof": HipprofBackend,
-    "nsys": NsysBackend,
-    "rocprofv3": Rocprofv3Backend,
-    "rocprof-sys": RocprofSysBackend,
-    "rocprof-compute": RocprofComputeBackend,
-}
-BACKENDS: dict[str, type[Backend]] = {
-    "torch": TorchBackend,
-    "cupti": CuptiBackend,
-    OUTER_NSYS: OuterNsysBackend,
-    **EXTERNAL,
-}
+from flagprof.capture.backends import cupti, hipprof, nsys, rocprof_compute, rocprof_sys, rocprofv3, torch_profiler
+
+if TYPE_CHECKING:
+    from flagprof.capture.backends.launcher import Launcher
+
+BUILT_IN = (
+    torch_profiler.PROFILER,
+    cupti.PROFILER,
+    hipprof.PROFILER,
+    nsys.PROFILER,
+    rocprofv3.PROFILER,
+    rocprof_sys.PROFILER,
+    rocprof_compute.PROFILER,
+)
+"""The first is the default."""
+
+
+class _Launchers:
+    def __getitem__(self, name: str) -> Launcher:
+        from flagprof.capture.backends.launcher import find_launcher
+
+        return find_launcher(name)
+
+
+EXTERNAL = _Launchers()
+"""The launcher of each external profiler, built in or not, by the profiler's name."""

@@ -1,29 +1,23 @@
-"""What the recorder asks of a backend. Every call comes from a thread of the trainer's, and any of them may raise."""
+"""What the recorder asks of a backend. Every call comes from a thread of the trainer's."""
 
 from __future__ import annotations
 
-import contextlib
 import subprocess
-import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any
 
+from flagprof import plugins
+from flagprof.capture.counting import Counters
 from flagprof.capture.disk import Disk
-from flagprof.capture.patching import after_import, observe
+from flagprof.capture.exits import ExitGuard
+from flagprof.config import profilers
 from flagprof.model.manifest import Capture, CaptureState, Manifest
 from flagprof.model.records import StepRecord
 
 
 class Backend(ABC):
-    state_after_stop: ClassVar[CaptureState] = CaptureState.SAVED
-    """With anything but `saved`, another program writes one trace for all the windows."""
-    writes_at_exit: ClassVar[bool] = False
-    """The trace is written by this process's C exit handlers."""
-    counts_itself: ClassVar[bool] = False
-    """It writes the counts and the digest, as the steps go by."""
-    can_ring: ClassVar[bool] = False
-    """It can trace all the time and keep the last few steps, so that a capture may begin in the past."""
+    """The defaults suit a profiler inside the trainer, which saves one trace at the end of each window."""
 
     def __init__(self, manifest: Manifest, disk: Disk, make_way: Callable[[], None]) -> None:
         """Runs before the trainer's first line, so it imports nothing. `make_way` ends the window early."""
@@ -31,11 +25,14 @@ class Backend(ABC):
         self.manifest = manifest
         self.disk = disk
         self.make_way = make_way
-        self.driving_torch_profiler = False
-        self._other_sessions: weakref.WeakSet[Any] = weakref.WeakSet()
+
+    # These drive the profiler, and may raise: the failure is recorded, and training goes on.
 
     def prepare(self) -> None:  # noqa: B027
         """Called once, as the recorder is made."""
+
+    def training_begins(self, python: str) -> None:  # noqa: B027
+        """The first step is about to run. `python` has flagprof's dependencies."""
 
     @abstractmethod
     def start(self, capture: Capture, first_step: bool) -> None:
@@ -46,53 +43,80 @@ class Backend(ABC):
         """Begin a named range, and return what `close_range` needs."""
 
     @abstractmethod
-    def close_range(self, handle: Any) -> None: ...
+    def close_range(self, handle: Any) -> None:
+        """End the range for which `open_range` returned `handle`."""
+
+    def step_ended(self, record: StepRecord | None) -> None:  # noqa: B027
+        """The range of a traced step has closed. A step that did not finish has no record."""
 
     @abstractmethod
     def stop(self, capture: Capture, hurried: bool, final: bool) -> None:
         """Stop tracing and save. `hurried`: the GPU may never finish. `final`: leave the tracer as it is."""
 
-    def leaving(self, signal: int | None) -> None:  # noqa: B027
-        """The process is about to end, by this signal or by exiting."""
+    def start_ring(self) -> bool:
+        """Trace all the time and keep the last few steps, for a capture that begins in the past. False if it cannot."""
+        return False
 
-    def other_session_opens(self) -> None:  # noqa: B027
-        """The trainer is starting a torch.profiler of its own, and the window has been ended."""
-
-    def training_begins(self, python: str) -> None:  # noqa: B027
-        """The first step is about to run. `python` has flagprof's dependencies."""
-
-    def step_ended(self, record: StepRecord | None) -> None:  # noqa: B027
-        """After the range of a traced step has closed. There is no record of one that did not finish."""
-
-    def start_ring(self) -> None:
-        raise NotImplementedError
-
-    def switch_off(self, hurried: bool) -> object:
-        """End the ring."""
-        raise NotImplementedError
+    def stop_ring(self, hurried: bool) -> None:  # noqa: B027
+        """Undo a `start_ring` that returned True."""
 
     def finish(self) -> subprocess.Popen[bytes] | None:
         """Nothing more will be traced. Returns a process of the backend's that is to be waited for."""
         return None
 
-    def yield_to_torch_profiler(self) -> None:
-        """Kineto has one session, and CUPTI one client. A second, even to warm up, can crash the first."""
+    def leaving(self, signal: int | None) -> None:  # noqa: B027
+        """The process is about to end, by this signal or by exiting."""
 
-        def opening(session: Any) -> None:
-            if not self.driving_torch_profiler:
-                self.make_way()
-                with contextlib.suppress(Exception):
-                    self.other_session_opens()
-                self._other_sessions.add(session)
+    # These keep the books of a capture, and must not raise.
 
-        def watch(module: Any) -> None:
-            observe(module.profile, "_prepare_trace", before=opening)
-            observe(module.profile, "__exit__", before=self._other_sessions.discard)
+    def exit_guard(self, save: Callable[[int | None], None]) -> ExitGuard:
+        """What protects the trace from a signal or `os._exit`."""
+        return ExitGuard(save)
 
-        after_import("torch.autograd.profiler", watch)
+    def open_capture(self, name: str, steps_from_ring: int) -> Capture:
+        """The manifest's entry for the window that is about to open."""
+        capture = Capture(name, steps_from_ring=steps_from_ring)
+        self.manifest.captures.append(capture)
+        return capture
 
-    def refuse_beside_torch_profiler(self) -> None:
-        import torch
+    def state_after_window(self, stopped: bool) -> CaptureState:
+        """`stopped` means that both `start` and `stop` have returned."""
+        return CaptureState.SAVED if stopped else CaptureState.LOST
 
-        if self._other_sessions or torch.autograd._profiler_enabled():
-            raise RuntimeError("the trainer's own torch.profiler is running, and two cannot. Turn that one off")
+    def have_counted(self, capture: Capture, counters: Counters) -> None:
+        """See to it that the kernels of a closed window are counted."""
+        if capture.state is CaptureState.SAVED:
+            counters.count(capture)
+
+
+class _Unavailable(Backend):
+    """Stands for a backend that could not be made. Its steps are recorded, and its windows fail with the reason."""
+
+    error: Exception
+
+    def prepare(self) -> None:
+        raise self.error
+
+    def start(self, capture: Capture, first_step: bool) -> None:
+        raise RuntimeError(f"{self.plan.profiler} could not be prepared")
+
+    def open_range(self, name: str) -> None:
+        """It never starts, so nothing is marked."""
+
+    def close_range(self, handle: Any) -> None:
+        """It never starts, so nothing is marked."""
+
+    def stop(self, capture: Capture, hurried: bool, final: bool) -> None:
+        """It never starts, so nothing is saved."""
+
+
+def make_backend(manifest: Manifest, disk: Disk, make_way: Callable[[], None]) -> Backend:
+    """The planned profiler's backend. This never raises, although a plugin may be broken or missing in this Python."""
+    try:
+        profiler = profilers.find_planned(manifest.plan.profiler)
+        backend: Backend = plugins.load_class(profiler.backend, Backend)(manifest, disk, make_way)
+    except Exception as error:
+        unavailable = _Unavailable(manifest, disk, make_way)
+        unavailable.error = error
+        return unavailable
+    return backend

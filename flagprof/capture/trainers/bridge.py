@@ -2,39 +2,28 @@
 
 from __future__ import annotations
 
-import contextlib
 import inspect
-from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any
 
-from flagprof.capture.patching import after_import, surround
-from flagprof.capture.recorder import Recorder
-
-_SOURCE = "megatron-bridge"
-
-
-def install(recorder: Recorder) -> None:
-    after_import("megatron.bridge.training.train", partial(_patch_train, recorder))
-    after_import("megatron.bridge.training.pretrain", partial(_patch_pretrain, recorder))
+from flagprof.capture.patching import after_import
+from flagprof.capture.trainers.declaration import Trainer
+from flagprof.capture.trainers.marks import Marks
 
 
-def _patch_pretrain(recorder: Recorder, module: Any) -> None:
-    def starting(*_: object, **__: object) -> AbstractContextManager[None]:
-        recorder.claim(_SOURCE)  # Loading a checkpoint can call optimizer.step(), which is no training step.
-        return contextlib.nullcontext()
-
-    surround(module, "pretrain", starting)  # `finetune` calls it too.
+def _install(marks: Marks) -> None:
+    after_import("megatron.bridge.training.train", partial(_patch_train, marks))
+    # `finetune` calls `pretrain` too.
+    after_import("megatron.bridge.training.pretrain", lambda module: marks.claim_at(module, "pretrain"))
 
 
-def _patch_train(recorder: Recorder, module: Any) -> None:
+def _patch_train(marks: Marks, module: Any) -> None:
     signature = inspect.signature(module.train_step)
 
-    def stepping(*args: object, **kwargs: object) -> AbstractContextManager[None]:
-        if recorder.claim(_SOURCE):
-            with recorder.tolerating("reading Megatron-Bridge's step number"):
-                state = signature.bind(*args, **kwargs).arguments["global_state"]
-                return recorder.step(int(state.train_state.step), _SOURCE)
-        return contextlib.nullcontext()
+    def step_number(*args: object, **kwargs: object) -> Any:
+        return signature.bind(*args, **kwargs).arguments["global_state"].train_state.step
 
-    surround(module, "train_step", stepping)
+    marks.steps(module, "train_step", step_number)
+
+
+TRAINER = Trainer(source="megatron-bridge", title="Megatron-Bridge", install=_install, logs_from_one=True)

@@ -10,23 +10,24 @@ import sys
 from functools import partial
 from typing import Any
 
-from flagprof.capture.patching import after_import, observe, surround
-from flagprof.capture.recorder import Recorder
+from flagprof.capture.patching import after_import, observe
+from flagprof.capture.trainers.declaration import Trainer
+from flagprof.capture.trainers.marks import Marks
 
-_SOURCE = "lightning"
 _PACKAGES = ("lightning.pytorch", "pytorch_lightning")
 
 
-def install(recorder: Recorder) -> None:
+def _install(marks: Marks) -> None:
     for package in _PACKAGES:
-        after_import(package, partial(_patch, recorder))
+        after_import(package, partial(_patch, marks))
 
 
-def _patch(recorder: Recorder, package: Any) -> None:
+def _patch(marks: Marks, package: Any) -> None:
     def find(module: str, name: str) -> Any:
         return getattr(sys.modules[f"{package.__name__}.{module}"], name)
 
-    fit, phases = _Fit(recorder), recorder.phases
+    fit = _Fit(marks)
+    phases = marks.recorder.phases
     automatic = find("loops.optimization.automatic", "_AutomaticOptimization")
     observe(find("loops.training_epoch_loop", "_TrainingEpochLoop"), "advance", fit.fetching, fit.advanced)
     observe(automatic, "run", after=fit.trained)
@@ -38,7 +39,7 @@ def _patch(recorder: Recorder, package: Any) -> None:
     observe(package.callbacks.LearningRateFinder, "lr_find", fit.tuning, fit.tuned)
     observe(package.callbacks.BatchSizeFinder, "scale_batch_size", fit.tuning, fit.tuned)
 
-    surround(automatic, "_training_step", lambda *_, **__: phases("forward"))
+    marks.phase(automatic, "_training_step", "forward")
     # Under manual optimization these two are called from `training_step`, which torch.compile may be tracing.
     observe(
         package.strategies.Strategy,
@@ -60,9 +61,11 @@ def _patch(recorder: Recorder, package: Any) -> None:
 class _Fit:
     """A step lasts until `global_step` moves, which it also does when a gradient scaler skips the update."""
 
-    def __init__(self, recorder: Recorder) -> None:
-        self._recorder = recorder
+    def __init__(self, marks: Marks) -> None:
+        self._marks = marks
+        self._recorder = marks.recorder
         self._step: int | None = None
+        """The number of the open step."""
         self._has_trained = False
         """Whether the open step has run a microbatch yet."""
         self._tuning = False
@@ -75,24 +78,27 @@ class _Fit:
         self._tuning = False
 
     def starting(self, trainer: Any) -> None:
-        self._recorder.claim(_SOURCE)
+        self._marks.claim()
 
     def fetching(self, loop: Any) -> None:
-        if self._step is None and not self._tuning and self._recorder.claim(_SOURCE):
-            with self._recorder.tolerating("reading Lightning's step number"):
-                self._step, self._has_trained = int(loop.trainer.global_step), False
-                self._recorder.begin(self._step, _SOURCE)
+        if self._step is None and not self._tuning and self._marks.claim():
+            with self._marks.reading_step_number():
+                self._step = int(loop.trainer.global_step)
+                self._has_trained = False
+                self._recorder.begin(self._step, self._marks.source)
 
     def trained(self, loop: Any, returned: bool) -> None:
-        if (step := self._step) is None or not returned:
+        step = self._step
+        if step is None or not returned:
             return
         self._has_trained = True
-        with self._recorder.tolerating("reading Lightning's step number"):
-            if moved := int(loop.trainer.global_step) - step:
+        with self._marks.reading_step_number():
+            moved = int(loop.trainer.global_step) - step
+            if moved:
                 self._step = None
                 self._recorder.end(max(moved, 1))
             if moved > 1 and step in self._recorder.plan.window:
-                self._recorder.problem(
+                self._recorder.journal.problem(
                     f"Lightning's global_step rose by {moved} in one batch, once for each optimizer step. "
                     "Such a batch is recorded as one step, under the first of its numbers."
                 )
@@ -103,7 +109,7 @@ class _Fit:
 
     def interrupted(self, did: str) -> None:
         if self._step is not None and self._step in self._recorder.plan.window:
-            self._recorder.problem(
+            self._recorder.journal.problem(
                 f"Lightning {did} between the microbatches of step {self._step}, so that step's counts include it."
             )
 
@@ -111,3 +117,6 @@ class _Fit:
         if self._step is not None:
             self._step = None
             self._recorder.abandon()
+
+
+TRAINER = Trainer(source="lightning", title="Lightning", install=_install, packages=("lightning",))

@@ -3,42 +3,63 @@
 from __future__ import annotations
 
 import contextlib
-from contextlib import AbstractContextManager
+import sys
 from functools import partial
 from typing import Any
 
-from flagprof.capture.patching import after_import, surround
-from flagprof.capture.recorder import Recorder
+from flagprof.capture.patching import after_import
+from flagprof.capture.trainers.declaration import Trainer
+from flagprof.capture.trainers.marks import Marks
 
-_SOURCE = "megatron"
 _MODULES = ("megatron.training.training", "flagscale.train.train")
+_AXES = {
+    "tensor": "get_tensor_model_parallel_rank",
+    "pipeline": "get_pipeline_model_parallel_rank",
+    "data": "get_data_parallel_rank",
+    "context": "get_context_parallel_rank",
+    "expert": "get_expert_model_parallel_rank",
+}
 
 
-def install(recorder: Recorder) -> None:
+def _install(marks: Marks) -> None:
     for name in _MODULES:
-        after_import(name, partial(_patch, recorder))
-    after_import("megatron.core.pipeline_parallel.schedules", partial(_patch_schedules, recorder))
+        after_import(name, partial(_patch_training, marks))
+    after_import("megatron.core.pipeline_parallel.schedules", partial(_patch_schedules, marks))
 
 
-def _patch_schedules(recorder: Recorder, module: Any) -> None:
-    """Each runs once a microbatch, under any trainer that uses megatron-core's schedules."""
-    surround(module, "forward_step", lambda *_, **__: recorder.phases("forward"))
-    surround(module, "backward_step", lambda *_, **__: recorder.phases("backward"))
-
-
-def _patch(recorder: Recorder, module: Any) -> None:
-    def starting(*_: object, **__: object) -> AbstractContextManager[None]:
-        recorder.claim(_SOURCE)  # Loading a checkpoint can call optimizer.step(), which is no training step.
-        return contextlib.nullcontext()
-
-    def stepping(*_: object, iteration: int | None = None, **__: object) -> AbstractContextManager[None]:
-        if recorder.claim(_SOURCE):
-            with recorder.tolerating("reading Megatron's step number"):
-                step = module.get_args().curr_iteration if iteration is None else iteration
-                return recorder.step(int(step), _SOURCE)
-        return contextlib.nullcontext()
+def _patch_training(marks: Marks, module: Any) -> None:
+    def step_number(*_: object, iteration: int | None = None, **__: object) -> Any:
+        if iteration is None:
+            return module.get_args().curr_iteration
+        return iteration
 
     if hasattr(module, "train_step"):
-        surround(module, "train_step", stepping)
+        marks.steps(module, "train_step", step_number)
         if hasattr(module, "pretrain"):
-            surround(module, "pretrain", starting)
+            marks.claim_at(module, "pretrain")
+
+
+def _patch_schedules(marks: Marks, module: Any) -> None:
+    """Each runs once a microbatch, under any trainer that uses megatron-core's schedules."""
+    marks.phase(module, "forward_step", "forward")
+    marks.phase(module, "backward_step", "backward")
+
+
+def _coordinates() -> dict[str, int]:
+    found = {}
+    state = sys.modules.get("megatron.core.parallel_state")
+    for axis, getter in _AXES.items():
+        with contextlib.suppress(Exception):  # Megatron asserts where a group does not exist.
+            if state and state.model_parallel_is_initialized():
+                found[axis] = int(getattr(state, getter)())
+    return found
+
+
+TRAINER = Trainer(
+    source="megatron",
+    title="Megatron",
+    install=_install,
+    logs_from_one=True,
+    packages=("megatron.core", "transformer_engine", "triton"),
+    coordinates=_coordinates,
+)

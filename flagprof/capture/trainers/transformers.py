@@ -8,19 +8,19 @@ from __future__ import annotations
 
 from typing import Any
 
-from flagprof.capture.patching import after_import, observe, surround
-from flagprof.capture.recorder import Recorder
+from flagprof.capture.patching import after_import, observe
+from flagprof.capture.trainers.declaration import Trainer
+from flagprof.capture.trainers.marks import Marks
 
-_SOURCE = "transformers"
 
-
-def install(recorder: Recorder) -> None:
-    after_import("transformers.trainer", _Training(recorder).watch)
+def _install(marks: Marks) -> None:
+    after_import("transformers.trainer", _Training(marks).watch)
 
 
 class _Training:
-    def __init__(self, recorder: Recorder) -> None:
-        self._recorder = recorder
+    def __init__(self, marks: Marks) -> None:
+        self._marks = marks
+        self._recorder = marks.recorder
         self._watched: set[type] = set()
         self._trainer: Any = None
         self._open = False
@@ -32,25 +32,26 @@ class _Training:
         observe(module.Trainer, "train", self._starting, self._finished)
 
     def _starting(self, trainer: Any) -> None:
-        if not self._recorder.claim(_SOURCE):
+        if not self._marks.claim():
             return
-        self._trainer, kind, phases = trainer, type(trainer), self._recorder.phases
+        self._trainer = trainer
+        kind = type(trainer)
         if kind not in self._watched:  # Subclasses often replace these methods.
             self._watched.add(kind)
-            with self._recorder.tolerating("watching the Trainer"):
+            with self._recorder.journal.tolerating("watching the Trainer"):
                 if hasattr(kind, "get_batch_samples"):  # It fetches a step's batches ahead of on_step_begin.
                     observe(kind, "get_batch_samples", self._begin)
-                surround(kind, "compute_loss", lambda *_, **__: phases("forward"))
-                surround(type(trainer.accelerator), "backward", lambda *_, **__: phases("backward"))
+                self._marks.phase(kind, "compute_loss", "forward")
+                self._marks.phase(type(trainer.accelerator), "backward", "backward")
 
     def _finished(self, trainer: Any, returned: bool) -> None:
         self._drop(trainer)
         self._trainer = None
 
     def _begin(self, _: object) -> None:
-        if self._trainer is not None and not self._open and self._recorder.claim(_SOURCE):
-            with self._recorder.tolerating("reading the Trainer's step number"):
-                self._recorder.begin(int(self._trainer.state.global_step), _SOURCE)
+        if self._trainer is not None and not self._open and self._marks.claim():
+            with self._marks.reading_step_number():
+                self._recorder.begin(int(self._trainer.state.global_step), self._marks.source)
                 self._open = True
 
     def _end(self, _: object) -> None:
@@ -62,3 +63,8 @@ class _Training:
         if self._open:
             self._open = False
             self._recorder.abandon()
+
+
+TRAINER = Trainer(
+    source="transformers", title="the Trainer", install=_install, logs_from_one=True, packages=("transformers",)
+)

@@ -15,14 +15,17 @@ from pathlib import Path
 from typing import Any
 
 from flagprof.capture import gpu
-from flagprof.capture.backends.base import Backend
+from flagprof.capture.backends.exclusive import ExclusiveBackend
+from flagprof.capture.trainers import optimizers
 from flagprof.model.manifest import Capture
 
 _TEARDOWN = "TEARDOWN_CUPTI"
 _MARGIN_S = 0.005  # Kineto drops records outside its window, and the GPU's clock is only close to the host's.
+_RELEASE_CALLS = 3
+_RELEASE_PAUSE_S = 0.02
 
 
-class TorchBackend(Backend):
+class TorchBackend(ExclusiveBackend):
     _session: Any = None
     _has_started = False
     _owner: int | None = None
@@ -31,7 +34,7 @@ class TorchBackend(Backend):
     """A session whose window closed on another thread than its owner, and which waits for that one."""
 
     def prepare(self) -> None:
-        self.yield_to_torch_profiler()
+        super().prepare()
         os.register_at_fork(after_in_child=self._after_fork)
 
     def start(self, capture: Capture, first_step: bool) -> None:
@@ -43,8 +46,10 @@ class TorchBackend(Backend):
         self.refuse_beside_torch_profiler()
         # A plain loop's first step begins where its optimizer is made, which need not be where it trains.
         on_main = threading.current_thread() is threading.main_thread()
-        is_unsure = first_step and self.manifest.step_source == "optimizer"
-        all_threads = _over_all_threads() if is_unsure or not on_main else {}
+        is_unsure = first_step and self.manifest.step_source == optimizers.TRAINER.source
+        all_threads = {}
+        if is_unsure or not on_main:
+            all_threads = _over_all_threads()
         if not on_main and not all_threads:
             raise RuntimeError(
                 "the trainer steps outside the main thread, which needs a newer torch or another profiler"
@@ -53,14 +58,16 @@ class TorchBackend(Backend):
         if capture.gpu or (first_step and torch.cuda.is_available()):
             activities.append(torch.profiler.ProfilerActivity.CUDA)
         # Operators are most of a trace, and half of the stall at its end.
-        operators = self.plan.shapes or self.plan.callstack or not capture.gpu
+        wants_operators = self.plan.shapes or self.plan.callstack or not capture.gpu
+        scope = contextlib.nullcontext() if wants_operators else _ranges_only()
         gpu.synchronize()
-        with self._as_ours(), contextlib.nullcontext() if operators else _ranges_only():
+        with self._as_ours(), scope:
             session = torch.profiler.profile(
                 activities=activities, record_shapes=self.plan.shapes, with_stack=self.plan.callstack, **all_threads
             )
             session.start()
-        self._session, self._has_started = session, True
+        self._session = session
+        self._has_started = True
         self._owner = None if all_threads else threading.get_ident()
         time.sleep(_MARGIN_S)
 
@@ -71,25 +78,30 @@ class TorchBackend(Backend):
         handle.__exit__(None, None, None)
 
     def stop(self, capture: Capture, hurried: bool, final: bool) -> None:
-        session, self._session = self._session, None
+        session = self._session
+        self._session = None
         if self._owner not in (None, threading.get_ident()):
             self._strand(session)
             raise RuntimeError("training left the main thread inside the window, and torch.profiler cannot follow it")
-        reason = "the window ended early"
+        why_keep_cupti: str | None = "the window ended early"
         with contextlib.ExitStack() as until_saved:
             try:
                 gpu.synchronize(hurried)
                 time.sleep(_MARGIN_S)
-                reason = reason if final else _reason_to_keep_cupti()
+                if not final:
+                    why_keep_cupti = _reason_to_keep_cupti()
             finally:
                 if capture.gpu and _kineto_stopped_early():
                     capture.stopped_early = True
                 session.profiler.use_device = None  # Or torch would synchronize again, with no bound.
-                until_saved.enter_context(_variable(_TEARDOWN, "0") if reason else _releasing_cupti())
+                if why_keep_cupti:
+                    until_saved.enter_context(_variable(_TEARDOWN, "0"))
+                else:
+                    until_saved.enter_context(_releasing_cupti())
                 with self._as_ours():
                     session.stop()
             if capture.gpu:
-                capture.notes["cupti"] = f"left attached: {reason}" if reason else "released"
+                capture.notes["cupti"] = f"left attached: {why_keep_cupti}" if why_keep_cupti else "released"
             with self.disk.staging(f"{capture.name}.pt.trace.json") as path:
                 _save(session, path)
 
@@ -103,7 +115,8 @@ class TorchBackend(Backend):
 
     def _stop_stranded(self) -> None:
         if self._stranded and self._owner == threading.get_ident():
-            session, self._stranded = self._stranded, None
+            session = self._stranded
+            self._stranded = None
             session.profiler.use_device = None
             with self._as_ours():
                 session.stop()
@@ -183,13 +196,17 @@ def _ranges_only() -> Iterator[None]:
         torch.autograd.profiler._enable_profiler = enable
 
 
-def _reason_to_keep_cupti() -> str:
+def _reason_to_keep_cupti() -> str | None:
     """CUPTI slows every launch for as long as it is attached, so it is released wherever that is safe."""
     if not gpu.cuda() or sys.modules["torch"].version.hip:
         return "this runtime has no CUPTI to release"
     if _TEARDOWN in os.environ:
-        return "" if os.environ[_TEARDOWN] == "1" else f"{_TEARDOWN} is set to keep it"
-    return "CUDA graphs are in use, and releasing it can crash them" if gpu.uses_graphs() else ""
+        if os.environ[_TEARDOWN] == "1":
+            return None
+        return f"{_TEARDOWN} is set to keep it"
+    if gpu.uses_graphs():
+        return "CUDA graphs are in use, and releasing it can crash them"
+    return None
 
 
 @contextlib.contextmanager
@@ -202,9 +219,9 @@ def _releasing_cupti() -> Iterator[None]:
         try:
             yield
         finally:
-            for _ in range(3):
+            for _ in range(_RELEASE_CALLS):
                 gpu.synchronize()
-                time.sleep(0.02)
+                time.sleep(_RELEASE_PAUSE_S)
 
 
 @contextlib.contextmanager

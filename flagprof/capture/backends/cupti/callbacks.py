@@ -9,6 +9,7 @@ from __future__ import annotations
 import ctypes
 import mmap
 import struct
+from typing import NamedTuple
 
 # request(buffer*, size*, records*): take a buffer's address from a pipe. If there is none, report an empty buffer.
 _REQUEST = """
@@ -54,21 +55,35 @@ _ON_CALL = """
 """
 
 
-def install(free: int, filled: int, size: int) -> list[int]:
-    """The addresses of `request`, `complete` and `on_call`, for two pipes and a buffer size. They are never freed."""
-    values = {
-        name: struct.pack("<I", value).hex() for name, value in {"free": free, "filled": filled, "size": size}.items()
-    }
-    functions = [
-        bytes.fromhex("".join(line.partition("#")[0] for line in listing.format(**values).splitlines()))
-        for listing in (_REQUEST, _COMPLETE, _ON_CALL)
-    ]
-    code = b"".join(functions)
+class Addresses(NamedTuple):
+    """Where the three functions are in memory."""
+
+    request: int
+    complete: int
+    on_call: int
+
+
+def install(free: int, filled: int, size: int) -> Addresses:
+    """Make the functions for two pipes' descriptors and a buffer size. They are never freed."""
+    operands = {"free": _operand(free), "filled": _operand(filled), "size": _operand(size)}
+    request = _assemble(_REQUEST.format(**operands))
+    complete = _assemble(_COMPLETE.format(**operands))
+    code = request + complete + _assemble(_ON_CALL)
     page = map_forever(mmap.PAGESIZE, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS, -1)
     ctypes.memmove(page, code, len(code))
     if ctypes.CDLL(None).mprotect(ctypes.c_void_p(page), mmap.PAGESIZE, mmap.PROT_READ | mmap.PROT_EXEC):
         raise OSError("this system forbids executable memory")
-    return [page + len(b"".join(functions[:index])) for index in range(len(functions))]
+    return Addresses(request=page, complete=page + len(request), on_call=page + len(request) + len(complete))
+
+
+def _operand(value: int) -> str:
+    """A 32-bit operand, as the listings spell bytes."""
+    return struct.pack("<I", value).hex()
+
+
+def _assemble(listing: str) -> bytes:
+    """The bytes of a listing, without its comments."""
+    return bytes.fromhex("".join(line.partition("#")[0] for line in listing.splitlines()))
 
 
 def map_forever(size: int, flags: int, descriptor: int) -> int:

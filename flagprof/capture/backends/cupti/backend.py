@@ -10,10 +10,11 @@ import os
 import sys
 import threading
 from queue import Empty, SimpleQueue
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from flagprof.capture import gpu
-from flagprof.capture.backends.base import Backend
+from flagprof.capture.backends.exclusive import ExclusiveBackend
+from flagprof.capture.counting import Counters
 from flagprof.model.manifest import Capture
 from flagprof.model.records import StepRecord
 from flagprof.store.records import to_stored
@@ -21,60 +22,77 @@ from flagprof.store.records import to_stored
 if TYPE_CHECKING:
     import subprocess
 
-    from flagprof.capture.cupti.decoder import Decoder
-    from flagprof.capture.cupti.library import Cupti
+    from flagprof.capture.backends.cupti.decoder import Decoder
+    from flagprof.capture.backends.cupti.library import Cupti
 
 _ANSWER_TIMEOUT_S = 10
 _FLUSH_AGAIN_S = 1
 
 
-class CuptiBackend(Backend):
-    counts_itself = can_ring = True
+class _Parts(NamedTuple):
+    cupti: Cupti
+    decoder: Decoder
+
+
+class CuptiBackend(ExclusiveBackend):
     _cupti: Cupti | None = None
     _decoder: Decoder | None = None
-    _on = _ringing = _graphs_seen = False
+    _on = False
+    _ringing = False
+    _graphs_seen = False
 
     def prepare(self) -> None:
         self._ranges: list[Any] = []
+        """For each range of the open step: its name, and the correlation id and the time of each of its ends."""
         self._flushes: SimpleQueue[int] = SimpleQueue()
         self._flushing = threading.Lock()
-        self.yield_to_torch_profiler()
+        super().prepare()
 
     def training_begins(self, python: str) -> None:
-        from flagprof.capture.cupti.decoder import Decoder
+        from flagprof.capture.backends.cupti.decoder import Decoder
 
         if os.uname().machine != "x86_64":
             raise RuntimeError("cupti works on x86-64 only. Use profiler: torch")
-        self._decoder = self._decoder or Decoder(self.disk.folder, python)
+        if not self._decoder:
+            self._decoder = Decoder(self.disk.folder, python)
         if gpu.cuda():  # So that a CUPTI that cannot be used is said now, not hours later at the window.
             self._parts()
 
-    def start_ring(self) -> None:
+    def start_ring(self) -> bool:
         self._enable()
         self._ringing = True
+        return True
+
+    def stop_ring(self, hurried: bool) -> None:
+        self._switch_off(hurried, release=False)
 
     def start(self, capture: Capture, first_step: bool) -> None:
         self._enable()
-        self._parts()[1].send(open=capture.name, back=capture.steps_from_ring)
+        self._parts().decoder.send(open=capture.name, back=capture.steps_from_ring)
 
     def open_range(self, name: str) -> Any:
-        return name, *self._parts()[0].mark()
+        return name, *self._parts().cupti.mark()
 
     def close_range(self, handle: Any) -> None:
-        self._ranges.append((*handle, *self._parts()[0].mark()))
+        self._ranges.append((*handle, *self._parts().cupti.mark()))
 
     def step_ended(self, record: StepRecord | None) -> None:
-        ranges, self._ranges = self._ranges, []
+        ranges = self._ranges
+        self._ranges = []
         if record:
-            self._parts()[1].send(step=to_stored(record), ranges=ranges)
+            self._parts().decoder.send(step=to_stored(record), ranges=ranges)
             self._flushes.put(record.step)
 
     def stop(self, capture: Capture, hurried: bool, final: bool) -> None:
-        self._parts()[1].send(close=capture.name)
+        self._parts().decoder.send(close=capture.name)
         if final or not self._ringing:
-            capture.notes["cupti"] = self.switch_off(hurried, release=not (final or hurried))
+            capture.notes["cupti"] = self._switch_off(hurried, release=not (final or hurried))
 
-    def switch_off(self, hurried: bool, release: bool = False) -> str:
+    def have_counted(self, capture: Capture, counters: Counters) -> None:
+        """The decoding process writes the counts and the digest, as the steps go by."""
+
+    def _switch_off(self, hurried: bool, release: bool) -> str:
+        """Stop tracing. Returns what became of CUPTI, for the manifest."""
         if not self._on:
             return "released"
         cupti, decoder = self._parts()
@@ -96,25 +114,28 @@ class CuptiBackend(Backend):
         return "released"
 
     def finish(self) -> subprocess.Popen[bytes] | None:
-        return self._decoder.close() if self._decoder else None
+        if self._decoder:
+            return self._decoder.close()
+        return None
 
     def _enable(self) -> None:
         if not self._on:
             self.refuse_beside_torch_profiler()
             if not sys.modules["torch"].cuda.is_available():
                 raise RuntimeError("torch sees no GPU")
-            self._parts()[0].enable()
+            self._parts().cupti.enable()
             self._on = True
 
-    def _parts(self) -> tuple[Cupti, Decoder]:
+    def _parts(self) -> _Parts:
+        """The first call loads CUPTI and starts the thread that flushes it."""
         if not self._decoder:
             raise RuntimeError("the process that decodes CUPTI's records could not be started")
         if not self._cupti:
-            from flagprof.capture.cupti.library import Cupti
+            from flagprof.capture.backends.cupti.library import Cupti
 
             self._cupti = Cupti(self._decoder.callbacks)
             threading.Thread(target=self._flush_in_background, name="flagprof-cupti", daemon=True).start()
-        return self._cupti, self._decoder
+        return _Parts(self._cupti, self._decoder)
 
     def _flush_in_background(self) -> None:
         cupti, decoder = self._parts()
@@ -124,5 +145,6 @@ class CuptiBackend(Backend):
                 if self._on:
                     decoder.send(flushed=step, dropped=cupti.flush(forced=False))
             # A buffer whose work had not all run is still out. Without another step, nothing else would ask for it.
+            timeout_s = _FLUSH_AGAIN_S if self._on else None
             with contextlib.suppress(Empty):
-                step = self._flushes.get(timeout=_FLUSH_AGAIN_S if self._on else None)
+                step = self._flushes.get(timeout=timeout_s)

@@ -15,8 +15,8 @@ import subprocess
 import threading
 from typing import Any
 
+from flagprof.capture.backends.cupti import callbacks
 from flagprof.capture.counting import start_helper
-from flagprof.capture.cupti import callbacks
 from flagprof.store.folder import RankFolder
 
 BUFFER_BYTES = 256 << 10
@@ -33,21 +33,24 @@ class Decoder:
         os.ftruncate(pool, BUFFERS * BUFFER_BYTES)
         base = callbacks.map_forever(BUFFERS * BUFFER_BYTES, mmap.MAP_SHARED, pool)
         # We keep both ends of these two, so that CUPTI's threads never meet a closed pipe.
-        free, filled = os.pipe(), os.pipe()
-        os.set_blocking(free[0], False)
-        os.set_blocking(filled[1], False)
-        os.write(free[1], struct.pack(f"{BUFFERS}Q", *range(base, base + BUFFERS * BUFFER_BYTES, BUFFER_BYTES)))
-        self.callbacks = callbacks.install(free[0], filled[1], BUFFER_BYTES)
+        free_reader, free_writer = os.pipe()
+        filled_reader, filled_writer = os.pipe()
+        os.set_blocking(free_reader, False)
+        os.set_blocking(filled_writer, False)
+        addresses = range(base, base + BUFFERS * BUFFER_BYTES, BUFFER_BYTES)
+        os.write(free_writer, struct.pack(f"{BUFFERS}Q", *addresses))
+        self.callbacks = callbacks.install(free_reader, filled_writer, BUFFER_BYTES)
         # Records hold their kernel's name as a pointer into this process.
         memory = os.open("/proc/self/mem", os.O_RDONLY)
-        descriptors = {"pool": pool, "free": free[1], "filled": filled[0], "memory": memory}
+        descriptors = {"pool": pool, "free": free_writer, "filled": filled_reader, "memory": memory}
         setup = json.dumps(descriptors | {"base": base, "buffers": BUFFERS})
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "pass_fds": list(descriptors.values())}
         self._process = start_helper(
             python, "flagprof.sidecar.cupti.serve", [str(folder.path), setup], bufsize=0, **pipes
         )
         assert self._process.stdin and self._process.stdout
-        self._orders, self._answers = self._process.stdin, self._process.stdout
+        self._orders = self._process.stdin
+        self._answers = self._process.stdout
         os.close(pool)
         os.close(memory)
         fcntl.fcntl(self._orders, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
@@ -63,7 +66,9 @@ class Decoder:
                 raise RuntimeError("the process that decodes CUPTI's records has fallen behind")
 
     def answer(self, timeout_s: float) -> Any:
-        if not select.select([self._answers], [], [], timeout_s)[0] or not (line := self._answers.readline()):
+        readable, _, _ = select.select([self._answers], [], [], timeout_s)
+        line = self._answers.readline() if readable else b""
+        if not line:
             self._orders.close()
             raise RuntimeError("the process that decodes CUPTI's records does not answer")
         return json.loads(line)

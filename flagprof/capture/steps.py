@@ -1,0 +1,65 @@
+"""The step that is running: its times, and its range in the trace."""
+
+from __future__ import annotations
+
+import time
+from typing import Any
+
+from flagprof.capture.backends.base import Backend
+from flagprof.capture.journal import Journal
+from flagprof.capture.phases import Phases
+from flagprof.model.records import StepRecord
+
+_BOOT_CLOCK = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)
+"""A steady clock, and the one that ROCm's tools use."""
+
+
+class OpenStep:
+    def __init__(self, backend: Backend, journal: Journal) -> None:
+        self._backend = backend
+        self._journal = journal
+        self.phases = Phases(backend)
+        self.number: int | None = None
+        """None between steps."""
+        self._start_ns = 0
+        self._boot_ns = 0
+        self._has_range = False
+        self._range: Any = None
+
+    def begin(self, number: int, traced: bool) -> None:
+        if traced:
+            with self._journal.tolerating("marking a step"):
+                self._range = self._backend.open_range(f"ProfilerStep#{number}")
+                self._has_range = True
+                self.phases.enable()
+        self._start_ns = time.time_ns()
+        self._boot_ns = time.clock_gettime_ns(_BOOT_CLOCK)
+        self.number = number
+
+    def end(self) -> StepRecord | None:
+        """The step's record, or None if no step is open."""
+        number = self.number
+        if number is None:
+            return None
+        host_ns = time.clock_gettime_ns(_BOOT_CLOCK) - self._boot_ns
+        record = StepRecord(number, self._start_ns, self._boot_ns, host_ns)
+        self._close(record)
+        return record
+
+    def abandon(self) -> None:
+        self._close(None)
+
+    def _close(self, record: StepRecord | None) -> None:
+        self.number = None
+        if self._has_range:
+            self.phases.disable()
+            with self._journal.tolerating("marking a step"):
+                self._backend.close_range(self._take_range())
+                self._backend.step_ended(record)
+
+    def _take_range(self) -> Any:
+        """Let go of the handle before it is closed, so that it is never closed twice and does not outlive its step."""
+        handle = self._range
+        self._has_range = False
+        self._range = None
+        return handle
