@@ -47,13 +47,16 @@ def _is_typo_of(name: str, key: str) -> bool:
         return False  # Every rank checks each of a trainer's hundreds of flags, and nearly all end here.
     import difflib
 
-    if sorted(name) == sorted(key):
-        allowed += 1  # difflib sees two swapped letters as two edits.
     edits = 0
+    extra_letters = ""
+    missing_letters = ""
     for kind, name_start, name_end, key_start, key_end in difflib.SequenceMatcher(None, name, key).get_opcodes():
         if kind != "equal":
             edits += max(name_end - name_start, key_end - key_start)
-    return edits <= allowed
+            extra_letters += name[name_start:name_end]
+            missing_letters += key[key_start:key_end]
+    misplaced_letters = set(extra_letters) & set(missing_letters)  # difflib sees a swap as two edits.
+    return edits - len(misplaced_letters) <= allowed
 
 
 def read_value(key: str, value: object, where: str) -> object:

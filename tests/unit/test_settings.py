@@ -1,4 +1,5 @@
 import argparse
+import dataclasses
 import os
 from pathlib import Path
 
@@ -8,10 +9,12 @@ from hypothesis import strategies as st
 from omegaconf import OmegaConf
 
 from flagprof import FlagprofError, ProfileConfig
-from flagprof.config import compose
+from flagprof.config import compose, profilers
 from flagprof.config.flags import take_flags
 from flagprof.config.identity import Identity, find_run_id
+from flagprof.config.keys import near_miss
 from flagprof.config.plan import Plan, resolve
+from flagprof.config.schema import KEYS
 from flagprof.config.selection import Ranks, Window, compact
 from flagprof.config.tree import Tree
 
@@ -150,3 +153,59 @@ def test_identity(env, expected):
 def test_nodes_share_the_schedulers_job_id():
     env = {"SLURM_JOB_ID": "77", "SLURM_STEP_ID": "1", "TORCHELASTIC_RUN_ID": "none"}
     assert find_run_id(Identity(9, 16, 1, 8), env) == ("slurm-77.1", None)
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [
+        ("porfile", "profile"),
+        ("Profile_Dir", "profile_dir"),
+        ("profile_evry", "profile_every"),
+        ("profil_step_edn", "profile_step_end"),
+        ("use_pytorch_profile", "use_pytorch_profiler"),
+        ("hiprof_trace", "hipprof_trace"),
+        ("profile_level", None),
+        ("profile_steps", None),
+        ("profile_memory", None),
+        ("profile_idx", None),
+        ("use_checkpoint_args", None),
+        ("pytorch_profiler_collect_chakra", None),
+    ],
+)
+def test_near_misses(typed, meant):
+    assert near_miss(typed) == meant
+
+
+def test_the_profilers_declarations_agree_with_the_released_fields():
+    fields = {item.name: item.type for item in dataclasses.fields(ProfileConfig)}
+    assert {key: KEYS[key] for key in fields} == fields
+    for profiler in profilers.built_in().values():
+        assert set(profiler.selectors) <= set(KEYS)
+
+
+@pytest.mark.parametrize(
+    ("given", "env", "expected"),
+    [
+        ({"profile": True, "profiler": " Rocprof_Sys"}, {}, "rocprof-sys"),
+        ({"profile": True, "use_hipprof_profiler": True}, {}, "hipprof"),
+        ({"profile": True, "nsys_bin_path": "nsys"}, {}, "nsys"),
+        ({"use_nsys_profiler": True}, {}, "nsys"),
+        ({"profile": True}, {"NSYS_PROFILING_SESSION_ID": "1"}, "outer-nsys"),
+        ({"use_nsys_profiler": True}, {"NSYS_PROFILING_SESSION_ID": "1"}, "outer-nsys"),
+    ],
+)
+def test_what_chooses_a_profiler(given, env, expected):
+    assert resolve(given, env=env).profiler == expected
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ({"profiler": "outer-nsys"}, "has no profiler 'outer-nsys'"),
+        ({"hipprof_trace": ["HIP"]}, "hipprof_trace is set, but no profiler is chosen. Set profiler to hipprof, or to"),
+        ({"profiler": "cupti", "nsys_bin_path": "nsys"}, r"both nsys \(by nsys_bin_path\) and cupti \(by profiler\)"),
+    ],
+)
+def test_an_unclear_choice_of_profiler_is_refused(given, message):
+    with pytest.raises(FlagprofError, match=message):
+        resolve({"profile": True} | given, env={})

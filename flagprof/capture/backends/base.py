@@ -5,6 +5,8 @@ from __future__ import annotations
 import subprocess
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from contextlib import AbstractContextManager
+from pathlib import Path
 from typing import Any
 
 from flagprof import plugins
@@ -25,6 +27,10 @@ class Backend(ABC):
         self.manifest = manifest
         self.disk = disk
         self.make_way = make_way
+
+    def trace_file(self, capture: Capture, suffix: str) -> AbstractContextManager[Path]:
+        """Yields a path to save the capture's trace to. The file then goes to the rank's folder, off this thread."""
+        return self.disk.staging(capture.name + suffix)
 
     # These drive the profiler, and may raise: the failure is recorded, and training goes on.
 
