@@ -25,7 +25,8 @@ class Work:
         link = 0
         for step, names in ((10, ["gemm<1, 2>(a; b)", "add"]), (11, ["gemm<1, 2>(a; b)", "add", "add"])):
             begin = self.t0 + (step - 10) * 10_000
-            own = link = link + 1
+            link += 1
+            own = link
             for index, name in enumerate(names):
                 link += 1
                 launched = begin + 100 + index * 1000
@@ -57,13 +58,17 @@ def table(path, columns, rows):
 
 
 def summary(path, rows, total=True):
-    rows = [*rows, *[("Total", sum(row[1] for row in rows), sum(row[2] for row in rows))] * total]
+    """Each row is a name, its calls and their total time."""
+    if total:
+        rows = [*rows, ("Total", sum(calls for _, calls, _ in rows), sum(time_ns for _, _, time_ns in rows))]
     columns = "Name Calls TotalDurationNs AverageNs Percentage"
-    return table(path, columns, [(*map(str, row), str(row[2] // row[1]), "1.5") for row in rows])
+    cells = [(name, str(calls), str(time_ns), str(time_ns // calls), "1.5") for name, calls, time_ns in rows]
+    return table(path, columns, cells)
 
 
 def hipprof_db(work, path="result.db", rank=-1, key=None, **more):
-    key, pid = key or f"10_0_0_1_{work.pid}_17", work.pid
+    pid = work.pid
+    key = key or f"10_0_0_1_{pid}_17"
     ids = {name: index + 1 for index, name in enumerate(dict.fromkeys(row[0] for row in work.kernels))}
     tables = {
         "CONFIG": ["KEY PID RANK_ID TIME_OF_DAY", (key, pid, rank, str(work.t0))],
@@ -103,18 +108,25 @@ def hipprof_json(work, path="result.json", part=slice(None)):
 
 
 def nsys(work, path="report.sqlite", failed=(), **more):
-    pid, t0 = (1 << 48) | work.pid << 24, work.t0 - 5
+    pid = (1 << 48) | work.pid << 24  # A globalPid, on machine 1.
+    t0 = work.t0 - 5
     texts = [row[0] for row in work.kernels + work.ranges] + [f"cuda{row[0]}_v7000" for row in work.calls] + [SECRET]
     ids = {text: index + 1 for index, text in enumerate(dict.fromkeys(texts))}
+
+    def nvtx_event(name, start, end, own):
+        """The first range is a push and pop with its text, and the others a start and end with a registered string."""
+        if end is not None:
+            end -= t0
+        if own == 1:
+            return start - t0, end, 59, name, None, pid | work.pid
+        return start - t0, end, 60, None, ids[name], pid | work.pid
+
     tables = {
         "StringIds": ["id value", *((number, text) for text, number in ids.items())],
         "TARGET_INFO_SESSION_START_TIME": ["utcEpochNs", (t0,)],
         "TARGET_INFO_SYSTEM_ENV": ["name value", ("DeviceEnvironment", SECRET)],
         "NVTX_EVENTS": ["start end eventType text textId globalTid"]
-        + [
-            (s - t0, e and e - t0, *((59, name, None) if own == 1 else (60, None, ids[name])), pid | work.pid)
-            for name, s, e, own, _ in work.ranges
-        ],
+        + [nvtx_event(name, start, end, own) for name, start, end, own, _ in work.ranges],
         "CUPTI_ACTIVITY_KIND_RUNTIME": ["start end globalTid correlationId nameId returnValue"]
         + [(s - t0, e - t0, pid | tid, k, ids[f"cuda{n}_v7000"], int(k in failed)) for n, s, e, k, tid in work.calls],
         "CUPTI_ACTIVITY_KIND_KERNEL": ["start end streamId correlationId globalPid demangledName"]
@@ -125,7 +137,10 @@ def nsys(work, path="report.sqlite", failed=(), **more):
 
 def rocprof_csv(work, prefix="p_", width=22, guid=False):
     def write(ending, columns, rows):
-        return table(f"{prefix}{ending}.csv", "Guid " * guid + columns, [("g",) * guid + row for row in rows])
+        if guid:
+            columns = f"Guid {columns}"
+            rows = [("g", *row) for row in rows]
+        return table(f"{prefix}{ending}.csv", columns, rows)
 
     columns = "Domain Function Process_Id Thread_Id Correlation_Id Start_Timestamp End_Timestamp"
     if work.calls:
@@ -198,7 +213,8 @@ def perfetto(work, path="p_results.pftrace", prefix="", discarded=0):
     slices += [("kernel_dispatch", *row) for row in work.kernels]
     interned = {}
     for category, name, start, end, link in slices:
-        moved = 7 * (category == "kernel_dispatch")  # As the writer does with kernels that overlap.
+        is_kernel = category == "kernel_dispatch"
+        moved = 7 if is_kernel else 0  # As the writer does with kernels that overlap.
         packet = trace.packet.add(trusted_packet_sequence_id=2, timestamp=start + moved)
 
         def intern(kind, text, packet=packet):
@@ -208,13 +224,15 @@ def perfetto(work, path="p_results.pftrace", prefix="", discarded=0):
             return interned[kind, text]
 
         event = packet.track_event
-        event.type, event.name_iid, event.track_uuid = 1, intern("event_names", name), 9 * bool(moved)
+        event.type = event.TYPE_SLICE_BEGIN
+        event.name_iid = intern("event_names", name)
+        event.track_uuid = 9 if is_kernel else 0
         event.category_iids.append(intern("event_categories", prefix + category))
         for key, value in (("begin_ns", start), ("corr_id", link)):
             event.debug_annotations.add(name_iid=intern("debug_annotation_names", key), uint_value=value)
         event.debug_annotations.add(name="environment", string_value=SECRET)
         closing = {
-            "type": 2,
+            "type": event.TYPE_SLICE_END,
             "track_uuid": event.track_uuid,
             "debug_annotations": [{"name": "end_ns", "uint_value": end}],
         }

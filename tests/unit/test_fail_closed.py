@@ -234,7 +234,8 @@ def pack(path, how):
 @pytest.mark.parametrize("how", ["zip", "tar", "tar.gz", "xz", "bz2"])
 def test_a_packed_trace_is_named_and_missed_until_it_is_unpacked(cli, how):
     steady(rank=0).write("job/rank0.json")
-    pack(second := steady(rank=1).write("job/rank1.json"), how)
+    second = steady(rank=1).write("job/rank1.json")
+    pack(second, how)
     assert cli("steps", "job", "--check").returncode == 0
     second.unlink()
     (message,) = cli("steps", "job", "--json").json["unreadable"]

@@ -84,10 +84,12 @@ def test_damage_ends_in_a_message_or_a_salvage(name):
     outcomes = set()
     for attempt in range(120):
         data = bytearray(whole)
-        if cut := attempt % 3 == 0:
+        is_cut = attempt % 3 == 0
+        if is_cut:
             del data[chance.choice(busy) :]
-        for _ in range(0 if cut else chance.choice([1, 3, 20])):
-            data[chance.choice(busy)] = chance.randrange(256)
+        else:
+            for _ in range(chance.choice([1, 3, 20])):
+                data[chance.choice(busy)] = chance.randrange(256)
         path.write_bytes(data)
         try:
             ranks = summarise(readers.read(path), name, SummaryOptions())
@@ -95,7 +97,7 @@ def test_damage_ends_in_a_message_or_a_salvage(name):
             outcomes.add("message")
             continue
         outcomes.add("read")
-        if cut and sum(rank.kernels for rank in ranks) != 5:
+        if is_cut and sum(rank.kernels for rank in ranks) != 5:
             assert all(rank.completeness != "complete" for rank in ranks), len(data)
     assert outcomes == {"message", "read"}
 

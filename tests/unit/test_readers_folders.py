@@ -49,6 +49,14 @@ def test_a_worse_format_stands_in_for_a_broken_one(cli):
     assert "p_results.db" in rank["reasons"][0]
 
 
+def test_a_report_is_chosen_before_the_raw_stream_that_it_was_made_from():
+    paths = [Path("r.qdstrm"), Path("r.qdrep"), Path("r.nsys-rep")]
+    for path in paths:
+        path.write_text("x")
+    (recording,) = readers.recordings(paths)
+    assert recording.choices[-1] == Path("r.qdstrm")
+
+
 def test_ranks_come_from_names_and_a_bad_file_stops_nothing(cli):
     files.rocprof_csv(Work(), "rank3_123_")
     files.rocprof_csv(Work(), "rank4/node/123_")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import TypeVar
@@ -10,7 +11,7 @@ from typing import TypeVar
 from flagprof import plugins
 from flagprof.errors import FlagprofError, say
 from flagprof.model.events import Trace
-from flagprof.traces.readers.declaration import Format
+from flagprof.traces.readers.declaration import Format, Tool
 
 Result = TypeVar("Result")
 
@@ -38,11 +39,15 @@ class _Guard:
         self._has_warned = False
 
     def guarded(self) -> Format:
+        tool = self._declared.tool
+        if tool is not None:
+            tool = dataclasses.replace(tool, stem=functools.partial(self._stem, tool))
         return dataclasses.replace(
             self._declared,
             recognises=self._recognises,
             read=self._read,
             members=self._members,
+            tool=tool,
             read_with_program=self._read_with_program,
         )
 
@@ -51,22 +56,27 @@ class _Guard:
         try:
             return bool(self._declared.recognises(path, head))
         except Exception as error:
-            if not self._has_warned:
-                self._has_warned = True
-                say(f"WARNING: {self._failure(path, error)}")
+            self._warn_once(path, error)
             return False
+
+    def _stem(self, tool: Tool, file_name: str) -> str:
+        try:
+            return tool.stem(file_name)
+        except Exception as error:
+            self._warn_once(Path(file_name), error)
+            return file_name
 
     def _members(self, path: Path) -> Sequence[Path]:
         return self._call(path, lambda: list(self._declared.members(path)) or [path])
 
     def _read(self, path: Path) -> Trace:
-        return self._call(path, lambda: self._declared.read(path))
+        return self._call(path, lambda: _require_trace(self._declared.read(path)))
 
     def _read_with_program(self, path: Path, program: str) -> Trace:
         read_with_program = self._declared.read_with_program
         if read_with_program is None:
             return self._read(path)
-        return self._call(path, lambda: read_with_program(path, program))
+        return self._call(path, lambda: _require_trace(read_with_program(path, program)))
 
     def _call(self, path: Path, function: Callable[[], Result]) -> Result:
         try:
@@ -76,5 +86,16 @@ class _Guard:
         except Exception as error:
             raise FlagprofError(self._failure(path, error)) from error
 
+    def _warn_once(self, path: Path, error: Exception) -> None:
+        if not self._has_warned:
+            self._has_warned = True
+            say(f"WARNING: {self._failure(path, error)}")
+
     def _failure(self, path: Path, error: Exception) -> str:
         return f"The plugin's format {self._declared.name} failed on {path}: {error!r}. {_FIX}"
+
+
+def _require_trace(result: object) -> Trace:
+    if not isinstance(result, Trace):
+        raise TypeError(f"its reader returned a {type(result).__name__}, and no Trace")
+    return result

@@ -18,6 +18,7 @@ from flagprof.traces.readers.hipprof.builder import RCCL_CALLS, RCCL_KERNELS, Bu
 _KERNEL_NAME = 6  # STR_TABLE.TYPE
 _KERNEL_COUNT = 2  # TRACE_COUNTER.TraceType
 _COPY_NAMES = {4595: "DeviceToHost", 4596: "HostToDevice", 4615: "Memset"}
+_DIGITS = re.compile("[0-9]{1,19}")
 _EVENT_COLUMNS = "BeginNs EndNs Name _Index"
 _TABLE_OF_A_PROCESS = re.compile(r"(?:HIP|HIPOPS|HIPCOPY|HIPTX|RCCLOPS)_(?P<key>.+)")
 _TABLE_OF_OTHER_WORK = re.compile(r"(?!HIPOPS_|RCCLOPS_)[A-Z]*OPS_")
@@ -203,4 +204,4 @@ class _ProcessReader:
 
 def _integer(value: object) -> int | None:
     text = str(value)
-    return int(text) if re.fullmatch("[0-9]{1,19}", text) else None
+    return int(text) if _DIGITS.fullmatch(text) else None
