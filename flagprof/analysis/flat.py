@@ -88,28 +88,27 @@ class _Sum:
 _Sums = defaultdict[_Key, _Sum]
 
 
-def flat_profile(ranks: list[Rank], by: str = Grouping.KERNEL, rules: Rules = ()) -> FlatProfile:
-    """Sum the ranks' kernels, or their operators where none has a GPU. `by` is a `Grouping` or its word."""
-    grouping = Grouping(by)
+def flat_profile(ranks: list[Rank], by: Grouping = Grouping.KERNEL, rules: Rules = ()) -> FlatProfile:
+    """Sum the ranks' kernels, or their operators where none has a GPU."""
     counted = [rank for rank in ranks if rank.kernels is not None]
     unit = Unit.KERNELS if any(rank.unit is Unit.KERNELS for rank in counted) else Unit.OPERATORS
     ranks = [rank for rank in counted if rank.unit is unit]
     steps = sum(len(rank.counted_steps) for rank in ranks)
 
     def category_of(key: _Key) -> str:
-        if grouping is Grouping.CATEGORY:
+        if by is Grouping.CATEGORY:
             return key.name
         return categorise(key.kernel or key.name, rules)
 
-    if grouping is Grouping.CATEGORY:
+    if by is Grouping.CATEGORY:
         sums = _sum_by_category(ranks, rules)
-    elif grouping is Grouping.OPERATOR and unit is Unit.KERNELS:
+    elif by is Grouping.OPERATOR and unit is Unit.KERNELS:
         sums = _sum_by_operator(ranks)
     else:
         sums = _sum_by_name(ranks)
     return FlatProfile(
         unit=unit,
-        by=grouping,
+        by=by,
         steps=steps,
         calls=sum(total.calls for total in sums.values()),
         time_ns=sum(total.time_ns for total in sums.values()),
@@ -155,7 +154,7 @@ def _sum_by_operator(ranks: list[Rank]) -> _Sums:
         for launched in rank.launched:
             key = _Key(rank.names[launched.operator], rank.names[launched.shapes], rank.names[launched.kernel])
             for step, (calls, time_ns) in launched.steps.items():
-                if step >= 0:
+                if step >= 0:  # What was launched in no step is kept under -1.
                     sums[key].in_steps.add(calls, time_ns)
                     remainder.in_steps.add(-calls, -time_ns)
                 else:

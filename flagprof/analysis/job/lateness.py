@@ -16,6 +16,12 @@ def is_late(late_ns: float, wall_ns: float) -> bool:
     return late_ns > _LATE_SHARE * wall_ns
 
 
+def count_late_steps(late_ns: list[int], wall_ns: float) -> int:
+    """In how many steps a rank is late, where all are measured against one wall time."""
+    least_ns = _LATE_SHARE * wall_ns
+    return len([in_step_ns for in_step_ns in late_ns if in_step_ns > least_ns])
+
+
 def is_very_late(late_ns: float, wall_ns: float) -> bool:
     return late_ns > _VERY_LATE_SHARE * wall_ns
 

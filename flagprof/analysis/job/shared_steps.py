@@ -43,10 +43,11 @@ class SharedStep:
         self.number = number
         self.times = times
         """By rank."""
-        self.wall_ns = median(rank.wall_ns for rank in times.values())
-        self.transfer_ns = min(rank.collective_ns for rank in times.values())
+        self.wall_ns = median([rank.wall_ns for rank in times.values()])
+        collective_ns = [rank.collective_ns for rank in times.values()]
+        self.transfer_ns = min(collective_ns)
         """The last rank to arrive waits for no one, so its time in collectives is all transfer."""
-        self._on_time_collective_ns = median_high(rank.collective_ns for rank in times.values())
+        self._on_time_collective_ns = median_high(collective_ns)
         """The upper median is that of a rank that is on time, even where half the ranks are late."""
 
     @classmethod
@@ -99,6 +100,8 @@ def whole_on_all(peers: dict[int, Rank]) -> dict[int, dict[int, Step]]:
 
 
 def _whole_steps(rank: Rank) -> dict[int, Step]:
-    return {
-        step.step: step for step in rank.counted_steps if all(caveat.level < Level.SUSPECT for caveat in step.caveats)
-    }
+    return {step.step: step for step in rank.counted_steps if not _shows_loss(step)}
+
+
+def _shows_loss(step: Step) -> bool:
+    return bool(step.caveats) and max(caveat.level for caveat in step.caveats) >= Level.SUSPECT
