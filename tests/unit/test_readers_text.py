@@ -53,10 +53,11 @@ def test_concatenated_csv_with_a_byte_order_mark_in_each_part(text):
 
 
 @each_json
-def test_json_with_a_byte_order_mark(cli, write):
+@pytest.mark.parametrize("marks", [1, 2])
+def test_json_with_byte_order_marks(cli, write, marks):
     path = write(Work())
     before = only(cli, path)
-    path.write_bytes(codecs.BOM_UTF8 + b"\r\n" + path.read_bytes())
+    path.write_bytes(codecs.BOM_UTF8 * marks + b"\r\n" + path.read_bytes())
     assert only(cli, path) == before
 
 

@@ -118,8 +118,9 @@ def read(path: Path) -> Trace:
 def _decode(path: Path, info: Info) -> _File:
     stream = Stream(path)
     text = stream.whole().decode("utf-8-sig", errors="replace")
+    document = text[text.find("{") :]  # It begins where `recognises` saw it begin.
     try:
-        file = msgspec.json.decode(text, type=_File, strict=False)
+        file = msgspec.json.decode(document, type=_File, strict=False)
     except msgspec.DecodeError as error:
         raise FlagprofError(
             f"{path} is cut off or corrupt ({stream.damage or error}). Copy it again, or give the CSV or the database."
