@@ -61,7 +61,7 @@ def fake_gpu(tmp_path_factory):
 
 @pytest.fixture
 def vendors(fake_gpu, monkeypatch):
-    """Put the stand-ins for hipprof, rocprofv3 and rocprof-sys on the PATH."""
+    """Put the stand-ins for hipprof, rocprofv3, rocprof-sys and rocprof-compute on the PATH."""
     monkeypatch.setenv("FAKE_GPU", str(fake_gpu))
     monkeypatch.setenv("PATH", os.pathsep.join([str(VENDORS), os.path.dirname(sys.executable), os.environ["PATH"]]))
 

@@ -11,7 +11,7 @@ from types import ModuleType, SimpleNamespace
 
 @contextlib.contextmanager
 def imports():
-    """Keep the garbage collector away from what is imported in the block, both now and when Python exits."""
+    """Keep the garbage collector away from what is imported in the block, from then until Python exits."""
     gc.disable()
     try:
         yield
