@@ -14,7 +14,8 @@ _LOG_FOLDER = "/logs/details/"
 def locate(config: Path, env: Mapping[str, str]) -> Path:
     """The file that a path under a relative `exp_dir` means. torchrun's log folder lies under the absolute one."""
     exp_dir, found, _ = env.get("TORCHELASTIC_ERROR_FILE", "").rpartition(_LOG_FOLDER)
-    if found and not config.is_absolute() and config.parts[-len(_SAVED_CONFIG) :] == _SAVED_CONFIG:
+    names_saved_config = config.parts[-len(_SAVED_CONFIG) :] == _SAVED_CONFIG
+    if found and names_saved_config and not config.is_absolute():
         saved = Path(exp_dir, *_SAVED_CONFIG)
         if saved.is_file():
             return saved
@@ -22,10 +23,11 @@ def locate(config: Path, env: Mapping[str, str]) -> Path:
 
 
 def launch_folder(config: Path) -> str | None:
-    """Where the user stood, if `config` is one that Hydra saved."""
+    """The folder from which the user launched the job, if `config` is a file that Hydra saved."""
     if config.parent.name != ".hydra":
         return None
     try:
-        return str(yaml.load(config.with_name("hydra.yaml").read_bytes(), yaml.BaseLoader)["hydra"]["runtime"]["cwd"])
+        saved = yaml.load(config.with_name("hydra.yaml").read_bytes(), yaml.BaseLoader)
+        return str(saved["hydra"]["runtime"]["cwd"])
     except (OSError, yaml.YAMLError, KeyError, TypeError):
         return None

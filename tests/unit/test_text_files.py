@@ -35,6 +35,7 @@ LAUGHS = "a0: &a0 [x]\n" + "".join(f"a{i + 1}: &a{i + 1} [{f'*a{i},' * 9}]\n" fo
 REFUSED = {
     "not tabs": b"train:\n\tprofile: true\n",
     "line 2, is not UTF-8": "a: 1\nb: é".encode("latin-1"),
+    "line 3, is not UTF-8": b"\xef\xbb\xbfa: 1\nb: 2\n\xe9: 3",
     "no-break space": "train:\n\u00a0\u00a0profile: true".encode(),
     "octal": b"profile_step_start: 010",
     "duplicate key": b"profile: true\nprofile: false",
