@@ -33,7 +33,8 @@ def join_job() -> str:
     if gpus:
         torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) % gpus)
     # NCCL refuses two ranks on one GPU.
-    torch.distributed.init_process_group("nccl" if gpus >= int(os.environ["LOCAL_WORLD_SIZE"]) else "gloo")
+    each_rank_has_a_gpu = gpus >= int(os.environ["LOCAL_WORLD_SIZE"])
+    torch.distributed.init_process_group("nccl" if each_rank_has_a_gpu else "gloo")
     parallel_state.initialize_model_parallel(torch.distributed.get_world_size())
     torch.manual_seed(0)
     if gpus:
@@ -53,7 +54,10 @@ def main() -> None:
     args = parser.parse_args()
 
     device = join_job()
-    hidden, length, batch = (512, 512, 8) if device == "cuda" else (128, 128, 4)
+    if device == "cuda":
+        hidden, length, batch = 512, 512, 8
+    else:
+        hidden, length, batch = 128, 128, 4
     config = TransformerConfig(
         num_layers=args.num_layers,
         hidden_size=hidden,
