@@ -4,7 +4,7 @@
 
 It needs root, iproute2, and Debian's openssh-server, slurm-wlm and munge. Everything runs in network, mount and
 process namespaces of its own, where there is nothing but loopback, so no daemon can be reached or outlives the check.
-Over ssh, the second node has a disk of its own, so its folders have to be collected.
+Both ways, the second node has a disk of its own, so its folders have to be collected.
 """
 
 from __future__ import annotations
@@ -56,6 +56,13 @@ def daemon(name: str, *command: object) -> None:
         subprocess.Popen([str(word) for word in command], stdout=log, stderr=log)
 
 
+def disk_of(node: str, folder: str) -> list[str]:
+    """What to put before a node's daemon. Every node but the first sees an empty disk of its own at `folder`."""
+    if node == "one":
+        return []
+    return ["unshare", "--mount", "sh", "-c", f'mount -t tmpfs tmpfs {folder} && exec "$@"', "sh"]
+
+
 def isolate(work: Path) -> None:
     sh("ip", "link", "set", "lo", "up")
     sh("ip", "address", "add", "127.0.0.2/8", "dev", "lo")  # Resolvers want an address other than 127.0.0.1.
@@ -90,16 +97,8 @@ def over_ssh(work: Path) -> None:
     for name, address in NODES.items():
         options = {"ListenAddress": f"{address}:2222", "HostKey": work / "host", "PidFile": "none", "StrictModes": "no"}
         options |= {"AuthorizedKeysFile": work / "user.pub", "PasswordAuthentication": "no", "UsePAM": "yes"}
-        sshd = [
-            shutil.which("sshd"),
-            "-D",
-            "-e",
-            "-f",
-            "/dev/null",
-            *(f"-o{key}={value}" for key, value in options.items()),
-        ]
-        own_disk = ["unshare", "--mount", "sh", "-c", 'mount -t tmpfs tmpfs ssh && exec "$@"', "sh"]
-        daemon(f"sshd-{name}", *own_disk * (name == "two"), *sshd)
+        flags = [f"-o{key}={value}" for key, value in options.items()]
+        daemon(f"sshd-{name}", *disk_of(name, "ssh"), shutil.which("sshd"), "-D", "-e", "-f", "/dev/null", *flags)
     time.sleep(1)
     sh("flagprof", "run", "job.yaml", "profile_dir=ssh")
 
@@ -112,8 +111,9 @@ def under_slurm(work: Path) -> None:
     daemon("munged", "munged", "--foreground", "--force", *(f"--{key}={work / name}" for key, name in files.items()))
     time.sleep(1)
     daemon("slurmctld", "slurmctld", "-D")
+    (work / "slurm").mkdir()
     for name in NODES:
-        daemon(f"slurmd-{name}", "slurmd", "-D", "-N", name)
+        daemon(f"slurmd-{name}", *disk_of(name, "slurm"), "slurmd", "-D", "-N", name)
     time.sleep(3)
     try:
         sh("sbatch", "--wait", "--output=slurm.log", ROOT / "launch" / "train.sbatch", "job.yaml", "profile_dir=slurm")
@@ -131,7 +131,8 @@ def verify(name: str) -> bool:
 
 
 def main() -> int:
-    if os.getpid() != 1:
+    is_in_own_namespaces = os.getpid() == 1
+    if not is_in_own_namespaces:
         namespaces = ["--net", "--mount", "--pid", "--fork", "--mount-proc", "--kill-child"]
         os.execvp("unshare", ["unshare", *namespaces, sys.executable, os.path.abspath(__file__)])
     work = Path(tempfile.mkdtemp(prefix="flagprof-cluster-"))
@@ -141,7 +142,8 @@ def main() -> int:
     write_job(work)
     over_ssh(work)
     under_slurm(work)
-    return 0 if all([verify("ssh"), verify("slurm")]) else 1
+    results = [verify("ssh"), verify("slurm")]
+    return 0 if all(results) else 1
 
 
 if __name__ == "__main__":

@@ -11,103 +11,154 @@ import sys
 import threading
 from pathlib import Path
 from queue import SimpleQueue
-from typing import Any
+from typing import IO, Any
 
 from flagprof.config.identity import file_name
 from flagprof.errors import FlagprofError
-from flagprof.runner import messages, signals
+from flagprof.runner import signals
+from flagprof.runner.archive import write_archive
+from flagprof.runner.messages import Message, MessageKind, Order, OrderKind, Outcome
 from flagprof.runner.node import Node, exit_status
 from flagprof.version import __version__
 
-_CHUNK = 1 << 18
+_LONGEST_LOG_LINE = 64 * 1024
+_LAST_OUTPUT_TIMEOUT_S = 5
+"""How long to wait for the end of torchrun's output. Something that the trainer left running may hold the pipe."""
 
 
-class Agent:
-    def __init__(self, index: int) -> None:
-        self._index = index
-        self._orders: SimpleQueue[dict[str, Any]] = SimpleQueue()
-        self._torchrun: subprocess.Popen[bytes] | None = None
-        self._stopped_by: int | None = None
-        self._stopping_signals: list[int] = []
+class _Uplink:
+    """The agent's standard output. A write to a launcher that is gone is no error."""
 
-    def serve(self) -> None:
-        brief = json.loads(sys.stdin.buffer.readline())
-        try:
-            if brief["version"] != __version__:
-                raise FlagprofError(f"It has flagprof {__version__}. Install {brief['version']} there too.")
-            node = Node(**brief["nodes"][str(self._index)])
-            node.check()
-            log = _open_log(Path(brief["log_folder"], f"node{self._index}-{file_name(node.host)}.log"))
-        except FlagprofError as error:
-            self._tell("refused", str(error).encode())
-            return
-        self._tell("ready")
-        if "go" not in json.loads(sys.stdin.buffer.readline() or "{}"):
-            return
-        self._torchrun = torchrun = node.start(subprocess.PIPE, subprocess.STDOUT)
+    def __init__(self, node: int) -> None:
+        self._node = node
+        self._lock = threading.Lock()
+        self._relays_log = True
+
+    def tell(self, kind: MessageKind, payload: bytes = b"") -> None:
+        with self._lock:
+            self._write(kind, payload)
+
+    def relay(self, line: bytes) -> None:
+        with self._lock:
+            if self._relays_log:
+                self._write(MessageKind.LOG, line)
+
+    def stop_relaying(self) -> None:
+        """Under srun all nodes share one stream, so a late line would land inside another node's archive."""
+        self._relays_log = False
+
+    def send_files(self, run: Path, names: list[str]) -> None:
+        with self._lock:
+            self._write(MessageKind.ARCHIVE)
+            problem = ""
+            try:
+                with open(sys.stdout.fileno(), "wb", closefd=False) as output:
+                    write_archive(output, run, names)
+            except OSError as error:
+                problem = str(error)
+            self._write(MessageKind.SENT, problem.encode(errors="replace"))
+
+    def _write(self, kind: MessageKind, payload: bytes = b"") -> None:
+        with contextlib.suppress(OSError):
+            for line in Message(self._node, kind, payload).lines():
+                os.write(sys.stdout.fileno(), line)
+
+
+class _Training:
+    """torchrun on this node, with the threads that relay its output and that take the launcher's orders."""
+
+    def __init__(self, node: Node, uplink: _Uplink, log: IO[bytes]) -> None:
+        self._uplink = uplink
+        self._log = log
         self._stopping_signals = node.stopping_signals
-        for number in (*node.stopping_signals, *signals.NOTICES):
-            signal.signal(number, lambda number, _: self._pass_on(number))
+        self._is_stopping = False
+        self._torchrun = node.start(subprocess.PIPE, subprocess.STDOUT)
+        self.later_orders: SimpleQueue[Order] = SimpleQueue()
+        """The orders that are carried out once torchrun has ended."""
+
+    def wait(self) -> int:
+        for number in (*self._stopping_signals, *signals.NOTICES):
+            signal.signal(number, lambda received, _frame: self._pass_on(received))
         threading.Thread(target=self._listen, daemon=True).start()
-        relay = threading.Thread(target=self._relay, args=(torchrun.stdout, log), daemon=True)
+        relay = threading.Thread(target=self._relay_output, daemon=True)
         relay.start()
-        status = exit_status(torchrun.wait())
-        relay.join(5)  # Something that the trainer left running may hold the pipe.
-        run = Path(brief["log_folder"]).parent
-        own = [*run.glob(f"rank*-attempt*-{file_name(os.uname().nodename)}-*"), Path(log.name)]
-        self._tell(
-            "ended", json.dumps({"status": status, "paths": [str(path.relative_to(run)) for path in own]}).encode()
-        )
-        while "bye" not in (order := self._orders.get()):
-            if order.get("node") == self._index:
-                self._send(run, order["send"])
+        status = exit_status(self._torchrun.wait())
+        relay.join(_LAST_OUTPUT_TIMEOUT_S)
+        self._uplink.stop_relaying()
+        return status
 
     def _listen(self) -> None:
         for line in sys.stdin.buffer:
-            order = json.loads(line)
-            if "signal" in order:
-                self._pass_on(order["signal"])
-            else:
-                self._orders.put(order)
+            order = Order.decode(line)
+            if order.kind is OrderKind.SIGNAL:
+                self._pass_on(order.signal)
+                continue
+            if order.kind is OrderKind.SEND:  # The launcher collects from the others if this node does not stop.
+                self._uplink.stop_relaying()
+            self.later_orders.put(order)
         self._stop(signal.SIGTERM)  # The launcher is gone, and no one else could stop the job.
-        self._orders.put({"bye": True})
+        self.later_orders.put(Order(OrderKind.EXIT))
 
     def _pass_on(self, number: int) -> None:
         if number in self._stopping_signals:
             self._stop(number)
-        elif self._torchrun:
+        else:
             signals.notify_ranks(self._torchrun, number)
 
     def _stop(self, number: int) -> None:
         """Once only: a second signal would cut short torchrun's wait for its ranks."""
-        if self._torchrun and self._stopped_by is None:
-            self._stopped_by = number
+        if not self._is_stopping:
+            self._is_stopping = True
             self._torchrun.send_signal(number)
 
-    def _relay(self, output: Any, log: Any) -> None:
-        while line := output.readline(1 << 16):
+    def _relay_output(self) -> None:
+        assert self._torchrun.stdout
+        while line := self._torchrun.stdout.readline(_LONGEST_LOG_LINE):
             with contextlib.suppress(OSError):
-                log.write(line)
-            self._tell("log", line)
-
-    def _send(self, run: Path, names: list[str]) -> None:
-        for name in names:
-            for path in sorted((run / name).rglob("*")) if (run / name).is_dir() else [run / name]:
-                with contextlib.suppress(IsADirectoryError, FileNotFoundError), open(path, "rb") as file:
-                    self._tell("file", os.fsencode(path.relative_to(run)))
-                    while data := file.read(_CHUNK):
-                        self._tell("data", data)
-        self._tell("sent")
-
-    _telling = threading.Lock()
-
-    def _tell(self, kind: str, payload: bytes = b"") -> None:
-        with self._telling, contextlib.suppress(OSError):
-            for line in messages.encode(self._index, kind, payload):
-                os.write(1, line)
+                self._log.write(line)
+            self._uplink.relay(line)
 
 
-def _open_log(path: Path) -> Any:
+def serve(index: int) -> None:
+    """Be the agent of the job's node of this index, until the launcher is done with it."""
+    uplink = _Uplink(index)
+    briefing = json.loads(sys.stdin.buffer.readline())
+    try:
+        node = _checked_node(briefing, index)
+        log_path = Path(briefing["log_folder"], f"node{index}-{file_name(node.host)}.log")
+        log = _open_log(log_path)
+    except FlagprofError as error:
+        uplink.tell(MessageKind.REFUSED, str(error).encode())
+        return
+    uplink.tell(MessageKind.READY)
+    line = sys.stdin.buffer.readline()
+    if not line or Order.decode(line).kind is not OrderKind.START:
+        return
+
+    training = _Training(node, uplink, log)
+    status = training.wait()
+
+    run = Path(briefing["log_folder"]).parent
+    rank_folders = run.glob(f"rank*-attempt*-{file_name(os.uname().nodename)}-*")
+    names = [str(path.relative_to(run)) for path in (*rank_folders, log_path)]
+    uplink.tell(MessageKind.ENDED, Outcome(status, names).encode())
+    while True:
+        order = training.later_orders.get()
+        if order.kind is OrderKind.EXIT:
+            return
+        if order.kind is OrderKind.SEND and order.node == index:
+            uplink.send_files(run, order.names)
+
+
+def _checked_node(briefing: dict[str, Any], index: int) -> Node:
+    if briefing["version"] != __version__:  # First, because the rest may have another form in another version.
+        raise FlagprofError(f"It has flagprof {__version__}. Install {briefing['version']} there too.")
+    node = Node(**briefing["nodes"][str(index)])
+    node.check()
+    return node
+
+
+def _open_log(path: Path) -> IO[bytes]:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         return open(path, "ab", buffering=0)
@@ -116,5 +167,5 @@ def _open_log(path: Path) -> Any:
 
 
 if __name__ == "__main__":
-    Agent(int(sys.argv[1])).serve()
+    serve(int(sys.argv[1]))
     os._exit(0)  # The listening thread holds standard input's lock, which a normal exit would wait for.

@@ -7,11 +7,38 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-NATIVE_BACKENDS = ("native", "native_train")
-"""Their trainers take one configuration file, and no flags."""
-BACKENDS = ("megatron", *NATIVE_BACKENDS)
+from flagprof.enums import StrEnum
+
 DEVICE_TYPE = "hetero_current_device_type"
 _TOKENIZER_FILES = ("vocab_file", "merge_file", "special_tokens_file", "tokenizer_model")
+
+
+class Backend(StrEnum):
+    """The values of `experiment.task.backend` that name a kind of FlagScale's trainers."""
+
+    MEGATRON = "megatron"
+    NATIVE = "native"
+    NATIVE_TRAIN = "native_train"
+
+    @classmethod
+    def named(cls, name: object) -> Backend | None:
+        try:
+            return cls(name)
+        except ValueError:
+            return None
+
+    @property
+    def takes_config_file(self) -> bool:
+        """Whether its trainers take one configuration file, and no flags."""
+        return self in (Backend.NATIVE, Backend.NATIVE_TRAIN)
+
+
+class Action(StrEnum):
+    """The values of FlagScale's `action` that `flagprof run` carries out."""
+
+    RUN = "run"
+    TEST = "test"
+    DRY_RUN = "dryrun"
 
 
 def find_checkout(entrypoint: str) -> str | None:
@@ -21,18 +48,27 @@ def find_checkout(entrypoint: str) -> str | None:
     if os.path.isabs(entrypoint):
         checkout, found, _ = entrypoint.rpartition("/flagscale/train/")
         return checkout if found else None
-    spec = importlib.util.find_spec("flagscale") if os.path.normpath(entrypoint).startswith("flagscale/") else None
-    return os.path.dirname(os.path.dirname(spec.origin)) if spec and spec.origin else None
+    if not os.path.normpath(entrypoint).startswith("flagscale/"):
+        return None
+    spec = importlib.util.find_spec("flagscale")
+    if spec is None or not spec.origin:
+        return None
+    package = os.path.dirname(spec.origin)
+    return os.path.dirname(package)
 
 
 def search_path(checkout: str) -> list[str]:
     """The checkout, and the folder with its `megatron.training`: its own from 2026, and Megatron-LM's before."""
     own = os.path.join(checkout, "flagscale", "train")
-    is_from_2026 = os.path.isdir(os.path.join(own, "megatron"))
-    return [checkout, own if is_from_2026 else os.path.join(checkout, "third_party", "Megatron-LM")]
+    if os.path.isdir(os.path.join(own, "megatron")):
+        return [checkout, own]
+    return [checkout, os.path.join(checkout, "third_party", "Megatron-LM")]
 
 
 def with_absolute_tokenizer(flags: Mapping[str, Any]) -> dict[str, Any]:
-    """For a trainer that runs in another folder than the user's."""
-    files = {key: os.path.abspath(str(flags[key])) for key in _TOKENIZER_FILES if os.path.exists(str(flags.get(key)))}
-    return {**flags, **files}
+    """The flags with absolute paths to the tokenizer's files, for a trainer that starts in another folder."""
+    changed = dict(flags)
+    for key in _TOKENIZER_FILES:
+        if key in flags and os.path.exists(str(flags[key])):
+            changed[key] = os.path.abspath(str(flags[key]))
+    return changed

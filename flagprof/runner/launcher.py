@@ -3,39 +3,65 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
-import json
 import math
 import os
+import shlex
 import signal
-import subprocess
-import threading
 import time
+from collections import deque
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from queue import Empty, SimpleQueue
-from typing import Any
 
 from flagprof.errors import FlagprofError, say
-from flagprof.runner import messages, signals, transports
+from flagprof.runner import signals
 from flagprof.runner.collection import Collection
+from flagprof.runner.connection import Connection, Lost
+from flagprof.runner.hosts import Transport
 from flagprof.runner.job import Job
-from flagprof.runner.node import run_here
-from flagprof.version import __version__
+from flagprof.runner.messages import Message, MessageKind, Order, OrderKind, Outcome
+from flagprof.runner.node import run_here, status_after_signal
+from flagprof.runner.transports import agent_commands
+from flagprof.store.folder import MANIFEST
+from flagprof.store.publishing import check_writable
 
 _READY_TIMEOUT_S = 600
 _STOP_TIMEOUT_S = 120  # torchrun itself kills after 30 s.
 _SILENCE_S = 120
+"""How long to wait for files while no node sends anything."""
+_POLL_S = 0.2
+_STATUS_OF_A_LOST_NODE = 255  # As ssh's own.
 
 
 def launch(job: Job, output: int) -> int:
     """Return torchrun's exit status, of the first node that failed. The trainers write to the descriptor `output`."""
     if job.obstacles:
         raise FlagprofError("\n".join(job.obstacles))
-    if job.transport == "local" and not job.before_start:
+    if job.transport is Transport.LOCAL and not job.before_start:
         job.nodes[0].check()
         _announce(job)
-        return run_here(job.nodes[0], output)
+        status = run_here(job.nodes[0], output)
+    else:
+        status = _run_through_agents(job, output)
+    _point_to_result(job)
+    return status
+
+
+def rehearse(job: Job) -> None:
+    """Check a job for a dry run. It only warns of what a login node may lack, such as torch or the trainer."""
+    if job.plan:
+        check_writable(Path(job.plan.directory))
+    for obstacle in job.obstacles:
+        say(f"WARNING: a real run would be refused. {obstacle}")
+    if job.transport is Transport.LOCAL:
+        try:
+            job.nodes[0].check()
+        except FlagprofError as error:
+            say(f"WARNING: on this machine the run would be refused. {error}")
+
+
+def _run_through_agents(job: Job, output: int) -> int:
     launcher = _Launcher(job, output)
     try:
         with signals.forwarding(job.nodes[0].stopping_signals, launcher.on_signal):
@@ -49,142 +75,176 @@ def _announce(job: Job) -> None:
         say(f"Run {job.run_id or 'starts'}: capturing {plan.window} on rank(s) {plan.ranks} with {plan.profiler}.")
 
 
+def _point_to_result(job: Job) -> None:
+    if job.plan is None:
+        return
+    directory = Path(job.plan.directory)
+    if not job.run_id or any((directory / job.run_id).glob(f"*/{MANIFEST}")):
+        say(f"See the result with: flagprof steps {shlex.quote(str(directory))}")
+    else:
+        say(f"WARNING: no rank reported to {directory}, so nothing was captured.")
+
+
+@dataclass(frozen=True)
+class _SignalToPassOn:
+    """A signal handler must not write to the nodes, so it leaves this for the main loop."""
+
+    number: int
+
+
 class _Launcher:
+    """Nodes are known by their index in the job."""
+
     def __init__(self, job: Job, output: int) -> None:
-        self._job, self._output = job, output
-        self._all = set(range(len(job.nodes)))
-        self._inbox: SimpleQueue[tuple[int | None, str, bytes]] = SimpleQueue()
-        self._channels: list[tuple[subprocess.Popen[bytes], list[int]]] = []
+        self._job = job
+        self._output = output
+        self._nodes = set(range(len(job.nodes)))
+        self._inbox: SimpleQueue[Message | Lost | _SignalToPassOn] = SimpleQueue()
+        self._connections: list[Connection] = []
         self._collection = Collection(Path(job.log_folder).parent)
         self._ready: set[int] = set()
-        self._ended: dict[int, list[str]] = {}
-        self._sent: set[int] = set()
+        self._outcomes: dict[int, Outcome] = {}
         self._lost: dict[int, str] = {}
-        self._training = False
+        """The cause, for each node that refused to start or whose connection ended."""
+        self._transfers: dict[Connection, deque[Order]] = {}
+        """The orders to send files. A connection carries one archive at a time: that of its first order."""
+        self._is_training = False
         self._status = 0
         self._stopped_at = math.inf
-        self._heard_at = time.monotonic()
 
     def run(self) -> int:
-        for command, indexes in transports.commands(self._job):
-            self._open(command, indexes)
-        deadline = time.monotonic() + _READY_TIMEOUT_S
-        self._await(self._ready, lambda: min(deadline, self._stopped_at))
-        if self._stopped_at < math.inf:
+        self._connect()
+        if self._is_stopping:
             return self._status
-        if self._lost or self._ready != self._all:
-            silent = dict.fromkeys(self._all - self._ready, f"It did not answer in {_READY_TIMEOUT_S} s.")
-            raise FlagprofError("No node was started.\n" + self._by_cause(silent | self._lost))
-        _announce(self._job)
-        self._training = True
-        self._order({"go": True})
-        self._await(self._ended, lambda: self._stopped_at + _STOP_TIMEOUT_S)
-        for index, paths in self._ended.items():
-            self._order({"node": index, "send": self._collection.missing(index, paths)}, index)
-        self._sent |= self._all - set(self._ended)
-        self._await(self._sent, lambda: self._heard_at + _SILENCE_S)
+        self._refuse_unless_all_are_ready()
+        self._train()
+        self._collect()
         return self._status
 
     def on_signal(self, number: int) -> None:
         if number in self._job.nodes[0].stopping_signals:
-            self.stop(number)
-        elif self._training:
-            self._inbox.put((None, "signal", bytes([number])))
-
-    def stop(self, number: int, status: int | None = None) -> None:
-        self._status = self._status or status or 128 + number
-        if self._stopped_at == math.inf:
-            self._stopped_at = time.monotonic()
-            self._inbox.put((None, "signal", bytes([number])))  # This may be a signal handler, which must not write.
+            self._stop(number, status_after_signal(number))
+        elif self._is_training:
+            self._inbox.put(_SignalToPassOn(number))
 
     def close(self) -> None:
-        self._order({"bye": True})
+        self._order_all(Order(OrderKind.EXIT))
         self._collection.close()
-        deadline = time.monotonic() + 10
-        for process, _ in self._channels:
-            with contextlib.suppress(OSError):
-                assert process.stdin
-                process.stdin.close()
-        for process, _ in self._channels:
+        Connection.close_all(self._connections)
+
+    @property
+    def _is_stopping(self) -> bool:
+        return self._stopped_at < math.inf
+
+    def _connect(self) -> None:
+        for command in agent_commands(self._job):
+            self._connections.append(Connection(command, self._collection, self._inbox.put))
+        deadline = time.monotonic() + _READY_TIMEOUT_S
+        self._wait_for(lambda: self._nodes - self._ready, deadline=lambda: min(deadline, self._stopped_at))
+
+    def _refuse_unless_all_are_ready(self) -> None:
+        silent = dict.fromkeys(self._nodes - self._ready, f"It did not answer in {_READY_TIMEOUT_S} s.")
+        hosts_by_cause: dict[str, list[str]] = {}
+        for node, cause in sorted((silent | self._lost).items()):
+            hosts_by_cause.setdefault(cause, []).append(self._job.nodes[node].host)
+        if hosts_by_cause:
+            lines = [f"  {', '.join(hosts)}: {cause}" for cause, hosts in hosts_by_cause.items()]
+            raise FlagprofError("\n".join(["No node was started.", *lines]))
+
+    def _train(self) -> None:
+        _announce(self._job)
+        self._is_training = True
+        self._order_all(Order(OrderKind.START))
+        self._wait_for(lambda: self._nodes - set(self._outcomes), deadline=lambda: self._stopped_at + _STOP_TIMEOUT_S)
+
+    def _collect(self) -> None:
+        for node, outcome in self._outcomes.items():
+            missing = self._collection.expect(node, outcome.names)
+            if missing and node not in self._lost:
+                orders = self._transfers.setdefault(self._connection_to(node), deque())
+                orders.append(Order(OrderKind.SEND, node=node, names=missing))
+        for connection, orders in self._transfers.items():
+            connection.request_files(orders[0])
+        self._wait_for(self._nodes_yet_to_send, deadline=self._end_of_patience)
+
+    def _nodes_yet_to_send(self) -> set[int]:
+        return {order.node for orders in self._transfers.values() for order in orders}
+
+    def _end_of_patience(self) -> float:
+        return max(connection.active_at for connection in self._connections) + _SILENCE_S
+
+    def _wait_for(self, awaited: Callable[[], set[int]], deadline: Callable[[], float]) -> None:
+        """Handle events until the deadline, or until no node is awaited that is not lost. Events change both."""
+        while awaited() - set(self._lost) and time.monotonic() < deadline():
             try:
-                process.wait(max(0, deadline - time.monotonic()))
-            except subprocess.TimeoutExpired:
-                os.killpg(process.pid, signal.SIGTERM)
+                event = self._inbox.get(timeout=_POLL_S)
+            except Empty:
+                continue
+            if isinstance(event, _SignalToPassOn):
+                self._order_all(Order(OrderKind.SIGNAL, signal=event.number))
+            elif isinstance(event, Lost):
+                self._lose(event.node, event.cause)
+            else:
+                self._take(event)
 
-    def _open(self, command: list[str], indexes: list[int]) -> None:
-        try:
-            # In its own session, so that Ctrl-C does not cut the line over which the node is to be stopped.
-            process = subprocess.Popen(
-                command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, start_new_session=True
-            )
-        except OSError as error:
-            raise FlagprofError(f"{command[0]} cannot be run: {error.strerror}. Put it on the PATH.") from None
-        self._channels.append((process, indexes))
-        nodes = {index: dataclasses.asdict(self._job.nodes[index]) for index in indexes}
-        brief = {"version": __version__, "log_folder": self._job.log_folder, "nodes": nodes}
-        before_start = transports.before_start(self._job)
-        threading.Thread(target=self._read, args=(process, indexes), daemon=True).start()
-        # On a thread, since a silent host takes none of it.
-        threading.Thread(target=_write, args=(process, brief, before_start), daemon=True).start()
+    def _take(self, message: Message) -> None:
+        if message.kind is MessageKind.LOG:
+            self._show(message.node, message.payload)
+        elif message.kind is MessageKind.READY:
+            self._ready.add(message.node)
+        elif message.kind is MessageKind.REFUSED:
+            self._lose(message.node, message.text)
+        elif message.kind is MessageKind.ENDED:
+            self._end(message.node, Outcome.decode(message.payload))
+        elif message.kind is MessageKind.SENT:
+            self._finish_transfer(message.node, problem=message.text)
 
-    def _read(self, process: subprocess.Popen[bytes], indexes: list[int]) -> None:
-        decoder, last = messages.Decoder(), b""
-        for line in process.stdout or ():
-            if message := decoder.feed(line):
-                last = message[2] if message[0] is None else last
-                self._inbox.put(message)
-        cause = b"The connection ended with status %d: %b" % (process.wait(), last.strip() or b"no message")
-        for index in indexes:
-            self._inbox.put((index, "lost", cause))
+    def _show(self, node: int, line: bytes) -> None:
+        if len(self._nodes) > 1:
+            line = f"[{self._job.nodes[node].host}] ".encode() + line
+        with contextlib.suppress(OSError):
+            os.write(self._output, line)
 
-    def _await(self, answered: Any, deadline: Callable[[], float]) -> None:
-        self._heard_at = time.monotonic()
-        while self._all - set(answered) - set(self._lost) and time.monotonic() < deadline():
-            with contextlib.suppress(Empty):
-                self._take(*self._inbox.get(timeout=0.2))
-                self._heard_at = time.monotonic()
+    def _lose(self, node: int, cause: str) -> None:
+        self._lost.setdefault(node, cause)
+        if self._is_training and node not in self._outcomes:
+            self._fail(node, f"was lost. {self._lost[node]}", _STATUS_OF_A_LOST_NODE)
 
-    def _take(self, index: int | None, kind: str, payload: bytes) -> None:
-        if kind == "signal":
-            self._order({"signal": payload[0]})
-        elif kind == "log" or index is None:
-            prefix = b"" if index is None or len(self._all) == 1 else f"[{self._job.nodes[index].host}] ".encode()
-            with contextlib.suppress(OSError):
-                os.write(self._output if index is not None else 2, prefix + payload)
-        elif kind == "ready":
-            self._ready.add(index)
-        elif kind in ("refused", "lost"):
-            self._lost.setdefault(index, payload.decode(errors="replace"))
-            if self._training and index not in self._ended:
-                self._fail(index, f"was lost. {self._lost[index]}", 255)
-        elif kind == "ended":
-            result = json.loads(payload)
-            self._ended[index] = result["paths"]
-            if result["status"]:
-                self._fail(index, f"failed with status {result['status']}.", result["status"])
+    def _end(self, node: int, outcome: Outcome) -> None:
+        self._outcomes[node] = outcome
+        if outcome.status:
+            self._fail(node, f"failed with status {outcome.status}.", outcome.status)
+
+    def _finish_transfer(self, node: int, problem: str) -> None:
+        connection = self._connection_to(node)
+        orders = self._transfers.get(connection)
+        if not orders or orders[0].node != node:
+            return  # The rest of a damaged archive may hold anything, even a line that reads as a message.
+        orders.popleft()
+        if problem:
+            self._collection.give_up(node, problem)
         else:
-            self._collection.take(index, kind, payload)
-            self._sent |= {index} if kind == "sent" else set()
+            self._collection.publish(node)
+        if orders:
+            connection.request_files(orders[0])
 
-    def _fail(self, index: int, what: str, status: int) -> None:
-        if not self._status and len(self._all) > 1:
-            say(f"{self._job.nodes[index].host} {what} Stopping the other nodes. Logs: {self._job.log_folder}")
-        self.stop(signal.SIGTERM, status)
+    def _fail(self, node: int, what_happened: str, status: int) -> None:
+        if not self._status and len(self._nodes) > 1:
+            host = self._job.nodes[node].host
+            say(f"{host} {what_happened} Stopping the other nodes. Logs: {self._job.log_folder}")
+        self._stop(signal.SIGTERM, status)
 
-    def _order(self, order: dict[str, Any], index: int | None = None) -> None:
-        for process, indexes in self._channels:
-            if index in indexes if index is not None else self._ready.intersection(indexes):
-                _write(process, order)
+    def _stop(self, number: int, status: int) -> None:
+        """The first cause of a stop gives the job's status."""
+        if not self._is_stopping:
+            self._status = status
+            self._stopped_at = time.monotonic()
+            self._inbox.put(_SignalToPassOn(number))
 
-    def _by_cause(self, causes: dict[int, str]) -> str:
-        hosts: dict[str, list[str]] = {}
-        for index, cause in sorted(causes.items()):
-            hosts.setdefault(cause, []).append(self._job.nodes[index].host)
-        return "\n".join(f"  {', '.join(names)}: {cause}" for cause, names in hosts.items())
+    def _order_all(self, order: Order) -> None:
+        for connection in self._connections:
+            if self._ready.intersection(connection.nodes):  # The others may not have taken their first input.
+                connection.send(order)
 
-
-def _write(process: subprocess.Popen[bytes], order: dict[str, Any], preface: bytes = b"") -> None:
-    assert process.stdin
-    with contextlib.suppress(OSError, ValueError):
-        process.stdin.write(preface + json.dumps(order).encode() + b"\n")
-        process.stdin.flush()
+    def _connection_to(self, node: int) -> Connection:
+        return next(connection for connection in self._connections if node in connection.nodes)

@@ -9,6 +9,7 @@ import subprocess
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
+from flagprof.config.identity import _PARENT_FIELD, _stat_field
 from flagprof.errors import FlagprofError
 
 STOPPING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
@@ -16,9 +17,9 @@ NOTICES = (signal.SIGUSR1, signal.SIGUSR2)
 """What a scheduler sends before a time limit, so that the trainer can save a checkpoint."""
 
 
-def handled_by_torchrun(names: str | None) -> list[int]:
-    """`names` is its `signals_to_handle`. It passes each of these on to its ranks, and kills them 30 s later."""
-    given = [name.strip() for name in (names or "").split(",") if name.strip()]
+def handled_by_torchrun(names: str) -> list[int]:
+    """The signals that torchrun passes on to its ranks, which it kills 30 s later. `names` is `signals_to_handle`."""
+    given = [name.strip() for name in names.split(",") if name.strip()]
     for name in given:
         if name not in signal.Signals.__members__ or name in ("SIGKILL", "SIGSTOP"):
             raise FlagprofError(f"signals_to_handle has {name!r}. Write signals as in SIGTERM,SIGINT,SIGUSR1.")
@@ -26,26 +27,24 @@ def handled_by_torchrun(names: str | None) -> list[int]:
 
 
 @contextlib.contextmanager
-def forwarding(stopping: Iterable[int], to: Callable[[int], None]) -> Iterator[None]:
-    """Call `to` for each of `stopping` and each notice."""
-    before = {
-        number: signal.signal(number, lambda number, _: to(number))
-        for number in {*stopping, *NOTICES}
-        if signal.getsignal(number) != signal.SIG_IGN  # As under nohup.
-    }
+def forwarding(stopping: Iterable[int], pass_on: Callable[[int], None]) -> Iterator[None]:
+    """Call `pass_on` whenever one of `stopping` or a notice arrives."""
+    previous_handlers = {}
+    for number in {*stopping, *NOTICES}:
+        if signal.getsignal(number) != signal.SIG_IGN:  # What is ignored, as under nohup, stays ignored.
+            previous_handlers[number] = signal.signal(number, lambda received, _frame: pass_on(received))
     try:
         yield
     finally:
-        for number, handler in before.items():
+        for number, handler in previous_handlers.items():
             signal.signal(number, handler)
 
 
 def notify_ranks(torchrun: subprocess.Popen[bytes], number: int) -> None:
-    """For a signal that torchrun does not handle. It would die of it, and leave its ranks behind."""
-    for stat in Path("/proc").glob("[0-9]*/stat"):
-        with contextlib.suppress(OSError):
-            pid = int(stat.parent.name)
-            _state, parent, _group, session = stat.read_bytes().rpartition(b")")[2].split()[:4]
+    """Send a signal straight to the ranks. torchrun would die of one that it does not handle, and leave them behind."""
+    for process in Path("/proc").glob("[0-9]*"):
+        pid = int(process.name)
+        with contextlib.suppress(OSError):  # The process may have ended.
             # Each rank leads a session. Only its leader is told: its data loaders would die of the signal.
-            if int(parent) == torchrun.pid and int(session) == pid:
+            if _stat_field(pid, _PARENT_FIELD) == torchrun.pid and os.getsid(pid) == pid:
                 os.kill(pid, number)
