@@ -9,7 +9,20 @@ from pathlib import Path
 import pytest
 import yaml
 
-from support import LOOP, ROOT, TESTS, WRAPPER, ask, counted_steps, flagprof, manifests, run, torchrun, window, wrapped
+from support import (
+    BARE_LOOP,
+    ROOT,
+    TESTS,
+    WRAPPER,
+    ask,
+    counted_steps,
+    flagprof,
+    manifests,
+    run,
+    torchrun,
+    window,
+    wrapped,
+)
 
 ENTRYPOINT = "flagscale/train/megatron/train_gpt.py"
 SHOW = (
@@ -18,11 +31,12 @@ SHOW = (
 
 
 def checkout(folder, trainer=SHOW):
-    """The trainer imports `megatron.training`, which lies inside the checkout."""
+    """The trainer imports a module of `megatron.training` that only the checkout has."""
     package = Path(folder, "flagscale", "train", "megatron")
-    shutil.copytree(TESTS / "standins" / "megatron_lm" / "megatron", package)
-    (package / "__init__.py").touch()
-    Path(folder, ENTRYPOINT).write_text(f"import megatron.training.training\n{trainer}")
+    (package / "training").mkdir(parents=True)
+    for name in ("__init__.py", "training/__init__.py", "training/of_the_checkout.py"):
+        (package / name).touch()
+    Path(folder, ENTRYPOINT).write_text(f"import megatron.training.of_the_checkout\n{trainer}")
 
 
 def experiment(backend="megatron", runner=None, model=None, **top):
@@ -40,12 +54,13 @@ def seen(rank=0):
     return json.loads(Path(f"seen{rank}").read_text())
 
 
-def test_run_imports_the_checkouts_own_megatron_and_gives_it_its_folders():
-    checkout(".")
-    result = flagprof("run", experiment())
+def test_run_imports_the_checkouts_own_megatron_gives_it_its_folders_and_prefixes_its_lines():
+    checkout(".", f"{SHOW}; print('hello')")
+    result = flagprof("run", experiment(runner={"tee": 3, "log_line_prefix_template": r"<rank \${rank}>"}))
     assert result.returncode == 0, result.stderr
     arguments, _ = seen()
     assert arguments[arguments.index("--tensorboard-dir") + 1] == os.path.abspath("out/tensorboard")
+    assert "<rank 0>hello" in result.stdout
 
 
 def test_each_node_gets_its_device_type_and_its_build_dir(monkeypatch):
@@ -62,26 +77,18 @@ def test_each_node_gets_its_device_type_and_its_build_dir(monkeypatch):
     assert result.returncode == 0, result.stdout + result.stderr
     for rank, (kind, folder) in enumerate([("A100", "."), ("BW1000", "other build")]):
         arguments, started_in = seen(rank)
-        assert (arguments[arguments.index("--hetero-current-device-type") + 1], started_in) == (
-            kind,
-            os.path.abspath(folder),
-        )
+        assert arguments[arguments.index("--hetero-current-device-type") + 1] == kind
+        assert started_in == os.path.abspath(folder)
         assert "--build-dir" not in arguments
 
 
-def test_a_native_task_gets_the_composed_configuration():
+def test_a_native_task_gets_the_composed_configuration(cli):
     checkout(".")
-    assert flagprof("run", experiment("native", model={"lr": 1}), "--dry-run").returncode == 0
+    assert cli("run", experiment("native", model={"lr": 1}), "--dry-run").returncode == 0
     assert not Path("out").exists()
     assert flagprof("run", "job.yaml", "train.model.lr=2").returncode == 0
     ((argument,), _) = seen()
     assert yaml.safe_load(Path(argument.removeprefix("--config-file=")).read_text())["train"]["model"]["lr"] == 2
-
-
-def test_a_prefix_for_each_ranks_lines():
-    checkout(".", "print('hello')")
-    result = flagprof("run", experiment(runner={"tee": 3, "log_line_prefix_template": r"<rank \${rank}>"}))
-    assert "<rank 0>hello" in result.stdout, result.stderr
 
 
 @pytest.mark.parametrize("given", ["relative", "absolute"])
@@ -112,7 +119,9 @@ def hipprof_launcher():
 
 @pytest.mark.parametrize("ranks", ["1", "last"], ids=["wrapped by FlagScale", "a choice that only flagprof knows"])
 def test_under_flagscales_hipprof_launcher_each_chosen_rank_has_one_hipprof(vendors, ranks):
-    result = torchrun(LOOP, *window(1, 3, "--use-hipprof-profiler", "--profile-ranks", ranks), env=hipprof_launcher())
+    result = torchrun(
+        BARE_LOOP, *window(1, 3, "--use-hipprof-profiler", "--profile-ranks", ranks), env=hipprof_launcher()
+    )
     assert result.returncode == 0, result.stderr
     (rank,) = ask("steps", "profile")["ranks"]
     assert (rank["rank"], counted_steps(rank), rank["kernels"], rank["completeness"]) == (1, [1, 2], 6, "complete")
@@ -130,6 +139,6 @@ def test_the_wrapper_is_never_its_own_python(variable, wrapper):
 
 
 def test_ranks_that_each_have_a_hipprof_above_them_make_one_run(vendors):
-    assert torchrun(LOOP, *window(1, 3, "--use-hipprof-profiler"), env=hipprof_launcher()).returncode == 0
+    assert torchrun(BARE_LOOP, *window(1, 3, "--use-hipprof-profiler"), env=hipprof_launcher()).returncode == 0
     found = ask("steps", "profile")
     assert ([rank["rank"] for rank in found["ranks"]], found["other_runs"]) == ([0, 1], [])

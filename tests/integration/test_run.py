@@ -55,12 +55,13 @@ def test_values_reach_the_trainer_as_typed_and_unselected_ranks_are_plain():
 
 def test_a_failing_trainer_fails_the_run():
     Path("fail.py").write_text("raise SystemExit(3)")
-    assert flagprof("run", experiment("fail.py")).returncode == 1
+    assert flagprof("run", experiment("fail.py"), "experiment.runner.nproc_per_node=1").returncode == 1
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
-def test_a_signal_stops_the_job_and_keeps_the_finished_steps(number, tmp_path):
-    process = start(*FLAGPROF, "run", experiment(profile_ranks=0, at=[0, 3, "pause()"]))
+@pytest.mark.parametrize(("number", "ranks"), [(signal.SIGTERM, 2), (signal.SIGINT, 1)])
+def test_a_signal_stops_the_job_and_keeps_the_finished_steps(number, ranks, tmp_path):
+    config = experiment(profile_ranks=0, at=[0, 3, "pause()"])
+    process = start(*FLAGPROF, "run", config, f"experiment.runner.nproc_per_node={ranks}")
     wait_for(Path("paused").exists)
     process.send_signal(number)
     assert finish(process).returncode != 0
