@@ -14,6 +14,7 @@ from flagprof.capture.counting import Counters
 from flagprof.capture.disk import Disk
 from flagprof.capture.exits import ExitGuard
 from flagprof.config import profilers
+from flagprof.errors import FlagprofError
 from flagprof.model.manifest import Capture, CaptureState, Manifest
 from flagprof.model.records import StepRecord
 
@@ -101,6 +102,8 @@ class _Unavailable(Backend):
     error: Exception
 
     def prepare(self) -> None:
+        if isinstance(self.error, FlagprofError):  # The recorder puts the message into a sentence of its own.
+            raise RuntimeError(str(self.error).removesuffix("."))
         raise self.error
 
     def start(self, capture: Capture, first_step: bool) -> None:

@@ -9,7 +9,6 @@ from pathlib import Path
 
 from flagprof.capture import gpu
 from flagprof.capture.backends.base import Backend
-from flagprof.capture.backends.launcher import Setting as Setting
 from flagprof.capture.exits import ExitGuard, LastingExitGuard
 from flagprof.config.tools import Tool
 from flagprof.model.manifest import Capture, CaptureState, ToolRun
