@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import functools
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from flagprof.api import arguments
 from flagprof.errors import FlagprofError, say
+from flagprof.load.discover import Found, discover
 from flagprof.load.loader import load
 from flagprof.load.options import LoadOptions
 from flagprof.load.shelf import TraceShelf
@@ -32,6 +34,8 @@ class EmptyRunError(FlagprofError):
 @dataclass(frozen=True)
 class Reader:
     options: LoadOptions
+    find: Callable[[Path], Found]
+    """As `discover`, but it walks each path only once."""
 
     @classmethod
     def of(
@@ -54,7 +58,7 @@ class Reader:
             use_cache=not arguments.switch("no_cache", no_cache),
             scheduler=arguments.optional_text("scheduler", scheduler),
         )
-        return cls(options)
+        return cls(options, functools.cache(discover))
 
     @property
     def rules(self) -> Rules:
@@ -62,12 +66,12 @@ class Reader:
         return self.options.summary.categories
 
     def with_shelf(self, shelf: TraceShelf) -> Reader:
-        return Reader(replace(self.options, shelf=shelf))
+        return replace(self, options=replace(self.options, shelf=shelf))
 
     def load(self, path: Path, run_id: str | None = None) -> Run:
         """A run directory or traces, with no warnings."""
         with progress_bar() as progress:
-            return load(path, replace(self.options, run=run_id), progress)
+            return load(path, replace(self.options, run=run_id), progress, self.find)
 
     def runs(self, path: Path, run_id: str | None = None) -> list[Run]:
         """One run, unless the path is a baseline of repeats."""

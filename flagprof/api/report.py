@@ -69,7 +69,7 @@ def ask_report(
             changes = _compare(before, after, ranks)
         spare_inputs(file, [side.last for side in sides], [arguments.optional_path("categories", categories)])
         shown = [narrow(side.last, ranks, None) for side in sides]
-        plots = [_plot_roofline(side, ranks) for side in sides]
+        plots = [_plot_roofline(reader, side, ranks) for side in sides]
         partial.write_text(render(shown, plots, changes, reader.rules), encoding="utf-8")
     return WrittenFile.at(file)
 
@@ -98,10 +98,10 @@ def _compare(before: _Side, after: _Side, ranks: str | None) -> Diff:
     return changes
 
 
-def _plot_roofline(side: _Side, ranks: str | None) -> Plot:
+def _plot_roofline(reader: Reader, side: _Side, ranks: str | None) -> Plot:
     if side.last.is_baseline:
         return Plot(reason="A baseline keeps no shapes or counters. Give the run that it was saved from.")
     try:
-        return Plot.of(roofline_of_run(side.path, side.last, RooflineQuestion(ranks=ranks)))
+        return Plot.of(roofline_of_run(reader, side.path, side.last, RooflineQuestion(ranks=ranks)))
     except FlagprofError as error:
         return Plot(reason=str(error))

@@ -80,7 +80,7 @@ def ask_roofline(
 
     with _refusing_unreadable(source):
         given_roofs = asked_roofs(question, read_benchmarks(question.roofs_file))
-        if files := find_counter_files(source, run_id):
+        if files := find_counter_files(source, run_id, reader.find):
             everything = _from_counters(source, files, question)
         else:
             everything = assemble.from_shapes(str(source), reader.load(source, run_id), question)
@@ -92,10 +92,10 @@ def ask_roofline(
 roofline = public_function("roofline", ask_roofline)
 
 
-def roofline_of_run(path: Path, run: Run, question: RooflineQuestion) -> Roofline:
-    """The roofline of a path that has been loaded as `run`, with its operators, under the roofs of its own GPU."""
+def roofline_of_run(reader: Reader, path: Path, run: Run, question: RooflineQuestion) -> Roofline:
+    """The roofline of a path that `reader` has loaded as `run`, with its operators, under the roofs of its own GPU."""
     with _refusing_unreadable(path):
-        if files := counter_files_of_run(path, run):
+        if files := counter_files_of_run(path, run, reader.find):
             everything = _from_counters(path, files, question)
         else:
             everything = assemble.from_shapes(str(path), run, question)

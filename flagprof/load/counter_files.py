@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
+from flagprof.load.discover import Found
 from flagprof.load.runs import select_run
 from flagprof.model.summary import Run
-from flagprof.store.folder import is_rank_folder
 from flagprof.traces.io.folders import Folder, walk
 from flagprof.traces.readers.rocm.counters import holds_counters
 
@@ -16,32 +16,23 @@ _ENDINGS = ".csv", ".csv.gz", ".txt"
 _MERGED_PASSES = "pmc_perf.csv", "pmc_perf.csv.gz"
 
 
-def find_counter_files(path: Path, run_id: str | None) -> list[Path]:
-    """In a run directory, only those of the chosen run."""
+def find_counter_files(path: Path, run_id: str | None, find: Callable[[Path], Found]) -> list[Path]:
+    """In a run directory, only those of the chosen run. `find` is as `discover`."""
     if not path.is_dir():
         return _of_file(path)
-    rank_folders = []
-    other_folders = []
-    for folder in walk(path):
-        if is_rank_folder(folder.path, folder.names):
-            rank_folders.append(folder.path)
-            folder.skip_subfolders()
-        else:
-            other_folders.append(folder)
-    if not rank_folders:
-        return _among(other_folders)
-    run = select_run(path, rank_folders, run_id).run
+    found = find(path)
+    if not found.rank_folders:
+        return _among(found.folders)
+    run = select_run(path, found.rank_folders, run_id).run
     if run is None:
         return []
     return _under(rank.folder for rank in run.ranks)
 
 
-def counter_files_of_run(path: Path, run: Run) -> list[Path]:
+def counter_files_of_run(path: Path, run: Run, find: Callable[[Path], Found]) -> list[Path]:
     """As `find_counter_files`, where the path has been loaded and so its run is known."""
-    if not path.is_dir():
-        return _of_file(path)
-    if run.run_id is None:
-        return _under([path])
+    if run.run_id is None or not path.is_dir():
+        return find_counter_files(path, None, find)
     return _under(sorted(Path(rank.source.path) for rank in run.ranks))
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from flagprof.errors import FlagprofError
 from flagprof.store.folder import MANIFEST, RECORDS, is_rank_folder
 from flagprof.traces import readers
-from flagprof.traces.io.folders import walk
+from flagprof.traces.io.folders import Folder, walk
 
 
 @dataclass
@@ -17,6 +17,8 @@ class Found:
     rank_folders: list[Path] = field(default_factory=list)
     recordings: list[readers.Recording] = field(default_factory=list)
     """Empty where there are rank folders."""
+    folders: list[Folder] = field(default_factory=list)
+    """Those outside the rank folders, each before those under it."""
     unreadable: list[str] = field(default_factory=list)
     """One message for each folder that could not be listed."""
 
@@ -42,13 +44,12 @@ def _search(top: Path) -> Found:
     def note_unreadable(error: OSError) -> None:
         found.unreadable.append(f"{error.filename} cannot be read: {error.strerror}.")
 
-    files = []
     for folder in walk(top, note_unreadable):
         if is_rank_folder(folder.path, folder.names):
             found.rank_folders.append(folder.path)
             folder.skip_subfolders()
         else:
-            files += folder.files
+            found.folders.append(folder)
     if not found.rank_folders:
-        found.recordings = readers.recordings(files)
+        found.recordings = readers.recordings([file for folder in found.folders for file in folder.files])
     return found

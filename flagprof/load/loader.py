@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from flagprof.errors import FlagprofError
 from flagprof.load import cache
-from flagprof.load.discover import discover
+from flagprof.load.discover import Found, discover
 from flagprof.load.options import LoadOptions
 from flagprof.load.recordings import RecordingEvents, cached_ranks, read_ranks
 from flagprof.load.runs import select_run
@@ -25,14 +25,19 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
-def load(path: Path, options: LoadOptions, progress: Progress | None = None) -> Run:
-    """Raises FlagprofError only where nothing at all can be read. Single failures are listed in the result."""
+def load(
+    path: Path, options: LoadOptions, progress: Progress | None = None, find: Callable[[Path], Found] = discover
+) -> Run:
+    """Raises FlagprofError only where nothing at all can be read. Single failures are listed in the result.
+
+    `find` may give what an earlier `discover` found, which saves a walk.
+    """
     if options.summary.step_pattern:
         compile_pattern(options.summary.step_pattern)  # A bad one is refused before any file is read.
     if options.scheduler:  # Its workers are in other folders.
         path = path.absolute()
-    found = discover(path)
-    run = Run(str(path), [], unreadable=found.unreadable, step_pattern=options.summary.step_pattern)
+    found = find(path)
+    run = Run(str(path), [], unreadable=list(found.unreadable), step_pattern=options.summary.step_pattern)
     if found.rank_folders:
         _add_rank_folders(run, found.rank_folders, options, progress)
     elif options.run:

@@ -11,7 +11,7 @@ from flagprof.store import digest
 from flagprof.traces import readers
 from flagprof.traces.readers import formats
 from support import DATA
-from synthetic import steady
+from synthetic import Kineto, steady
 
 
 @pytest.fixture
@@ -98,7 +98,8 @@ def test_export_of_one_rank_reads_no_other_that_is_cached(cli, count):
 
 def test_a_report_draws_its_roofline_from_the_run_that_it_has_loaded(count):
     files = write_traces("input")
-    parsed, _ = count("report", "input", "--no-cache")
+    parsed, listed = count("report", "input", "--no-cache")
+    assert set(listed.values()) == {1}
     assert parsed == dict.fromkeys(files, 1)
 
 
@@ -114,3 +115,11 @@ def test_a_roofline_finds_counters_in_one_walk(count):
     Path("input/node0/counters.csv").write_text("Dispatch_ID,Kernel_Name,SQ_WAVES\n1,k,8\n")
     _, listed = count("roofline", "input")
     assert listed[Path("input")] == 1
+
+
+def test_a_roofline_finds_traces_in_one_walk(count):
+    trace = Kineto()
+    trace.event("cpu_op", "aten::mm", 10, 50, **{"Input Dims": [[2, 2], [2, 2]], "Input type": ["float", "float"]})
+    trace.kernel("gemm", 20)
+    file = trace.write("input/trace.json")
+    assert count("roofline", "input") == ({file: 1}, {Path("input"): 1})
