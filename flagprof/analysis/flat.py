@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from flagprof.errors import FlagprofError
 from flagprof.model.categories import COPIES, Rules, categorise
 from flagprof.model.choices import Grouping
-from flagprof.model.summary import NO_OPERATOR, Copies, Rank, Unit, Usage
+from flagprof.model.summary import NO_OPERATOR, Copies, Rank, Unit
 
 
 @dataclass
@@ -121,16 +121,12 @@ def flat_profile(ranks: list[Rank], by: Grouping = Grouping.KERNEL, rules: Rules
 def _sum_by_name(ranks: list[Rank]) -> _Sums:
     sums: defaultdict[str, _Sum] = defaultdict(_Sum)
     for rank in ranks:
-        for index, calls, time_ns in _entries(rank.unassigned):
+        for index, calls, time_ns in rank.unassigned.rows():
             sums[rank.names[index]].unassigned.add(calls, time_ns)
         for step in rank.steps:
-            for index, calls, time_ns in _entries(step.usage):
+            for index, calls, time_ns in step.usage.rows():
                 sums[rank.names[index]].in_steps.add(calls, time_ns)
     return defaultdict(_Sum, {_Key(name): total for name, total in sums.items()})
-
-
-def _entries(usage: Usage) -> zip[tuple[int, int, int]]:
-    return zip(usage.name, usage.calls, usage.time_ns, strict=True)
 
 
 def _sum_by_category(ranks: list[Rank], rules: Rules) -> _Sums:

@@ -7,11 +7,6 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from flagprof.analysis.diff.verdicts import Verdict
-
-REGRESSION = Verdict.REGRESSION
-INCONCLUSIVE = Verdict.INCONCLUSIVE
-
 CONFIDENCE = 0.95
 _ROUNDING_ERROR = 1e-9
 """Degrees of freedom that fall so little short of a whole number are not rounded down."""

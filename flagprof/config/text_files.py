@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from pathlib import Path
 
-import webencodings  # type: ignore[import-untyped, unused-ignore]
+import webencodings
 import yaml
 
 from flagprof.config.interpolations import MAX_INTERPOLATIONS

@@ -10,7 +10,7 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
-import webencodings  # type: ignore[import-untyped, unused-ignore]
+import webencodings
 
 from flagprof.errors import FlagprofError
 from flagprof.model.events import Info
