@@ -113,11 +113,16 @@ def _torchrun_pid(env: Mapping[str, str]) -> int:
     pid = os.getppid()
     with contextlib.suppress(OSError, ValueError, IndexError):
         while own <= set(Path(f"/proc/{pid}/environ").read_bytes().split(b"\0")):
-            parent = _stat_field(pid, _PARENT_FIELD)
+            parent = parent_of(pid)
             if not parent:
                 break
             pid = parent
     return pid
+
+
+def parent_of(pid: int) -> int:
+    """Raises OSError where the process has ended."""
+    return _stat_field(pid, _PARENT_FIELD)
 
 
 def _stat_field(pid: int, number: int) -> int:

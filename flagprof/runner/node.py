@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from flagprof.capture.backends.launcher import Setting, find_launcher
-from flagprof.config import handover
+from flagprof.config import handover, profilers
 from flagprof.config.identity import Identity
 from flagprof.config.plan import Plan
 from flagprof.errors import FlagprofError
@@ -121,7 +121,8 @@ class Node:
             plan = Plan.from_json(self.plan)
             check_writable(Path(plan.directory))
             if plan.tool and plan.tool.output_dir:
-                check_writable(Path(plan.tool.output_dir), "hipprof_output_dir")
+                key = profilers.find_planned(plan.profiler).key("output_dir")
+                check_writable(Path(plan.tool.output_dir), key)
             self.profiler_command(self.ranks[0])
 
     def profiler_command(self, rank: int) -> list[str]:

@@ -9,7 +9,7 @@ import subprocess
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
-from flagprof.config.identity import _PARENT_FIELD, _stat_field
+from flagprof.config.identity import parent_of
 from flagprof.errors import FlagprofError
 
 STOPPING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
@@ -46,5 +46,5 @@ def notify_ranks(torchrun: subprocess.Popen[bytes], number: int) -> None:
         pid = int(process.name)
         with contextlib.suppress(OSError):  # The process may have ended.
             # Each rank leads a session. Only its leader is told: its data loaders would die of the signal.
-            if _stat_field(pid, _PARENT_FIELD) == torchrun.pid and os.getsid(pid) == pid:
+            if parent_of(pid) == torchrun.pid and os.getsid(pid) == pid:
                 os.kill(pid, number)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from flagprof.capture.backends import EXTERNAL
+from flagprof.capture.backends.launcher import find_launcher
 from flagprof.config.identity import Identity
 from flagprof.config.plan import resolve
 from support import (
@@ -56,7 +56,7 @@ def write_tool(script):
 
 def inspect(profiler, **settings):
     plan = resolve({"profile": True, "profiler": profiler, **settings})
-    return EXTERNAL[profiler].inspect(plan, Identity(), Path.cwd(), os.environ)
+    return find_launcher(profiler).inspect(plan, Identity(), Path.cwd(), os.environ)
 
 
 def hipprof_options(text):
@@ -252,8 +252,8 @@ def test_an_option_is_offered_where_the_help_lists_it_and_not_where_it_speaks_of
 def test_hipprofs_command_is_the_same_from_its_real_help():
     domains = ["HIP", "HIPTX", "RCCL", "HSA"]
     real = inspect("hipprof", hipprof_bin_path=write_tool(f"cat '{HIPPROF_HELP}'"), hipprof_trace=domains)
-    command = EXTERNAL["hipprof"].launch(real).command[1:]
-    assert command == EXTERNAL["hipprof"].launch(inspect("hipprof", hipprof_trace=domains)).command[1:]
+    command = find_launcher("hipprof").launch(real).command[1:]
+    assert command == find_launcher("hipprof").launch(inspect("hipprof", hipprof_trace=domains)).command[1:]
     assert {"--hiptx-trace", "--group-stream", "--segment-size", "-d"} <= set(command)
     takes_value = hipprof_options(HIPPROF_HELP.read_text())
     assert all(map(real.offers, takes_value))

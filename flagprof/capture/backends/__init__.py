@@ -6,12 +6,7 @@ also has a launcher, which builds its command line.
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from flagprof.capture.backends import cupti, hipprof, nsys, rocprof_compute, rocprof_sys, rocprofv3, torch_profiler
-
-if TYPE_CHECKING:
-    from flagprof.capture.backends.launcher import Launcher
 
 BUILT_IN = (
     torch_profiler.PROFILER,
@@ -23,14 +18,3 @@ BUILT_IN = (
     rocprof_compute.PROFILER,
 )
 """The first is the default."""
-
-
-class _Launchers:
-    def __getitem__(self, name: str) -> Launcher:
-        from flagprof.capture.backends.launcher import find_launcher
-
-        return find_launcher(name)
-
-
-EXTERNAL = _Launchers()
-"""The launcher of each external profiler, built in or not, by the profiler's name."""
