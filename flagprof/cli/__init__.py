@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import atexit
 import contextlib
 import errno
+import gc
 import io
 import mmap
 import os
@@ -54,6 +56,8 @@ def _top(
     """Capture chosen steps on chosen ranks of a training job, and compare them across runs."""
     if context.invoked_subcommand not in _COMMANDS_THAT_START_TRAINERS and "numpy" not in sys.modules:
         _prepare_for_numpy()
+        # As it exits, Python would search all that was imported for garbage, which is a seventh of a cached command.
+        atexit.register(gc.freeze)
 
 
 def _prepare_for_numpy() -> None:
