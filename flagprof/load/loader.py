@@ -52,7 +52,7 @@ def load(
 
 
 def _add_rank_folders(run: Run, folders: list[Path], options: LoadOptions, progress: Progress | None) -> None:
-    from flagprof.load.rank_folder import FolderEvents, read_rank  # Arrow takes a tenth of a second to import.
+    from flagprof.load.rank_folder import FolderEvents, read_rank  # Other people's traces need none of this.
 
     path = Path(run.path)
     selection = select_run(path, folders, options.run)

@@ -10,11 +10,10 @@ import contextlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import msgspec
 import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
 
 from flagprof.errors import FlagprofError
 from flagprof.model.events import NONE, TABLES, Events, Trace, events, joined
@@ -22,6 +21,10 @@ from flagprof.model.summary import Rank
 from flagprof.store import summary as summary_format
 from flagprof.store import trace_info
 from flagprof.store.publishing import publishing
+
+# Arrow takes 40 MiB and a tenth of a second. It is imported where it is used, which is often only in worker processes.
+if TYPE_CHECKING:
+    import pyarrow.parquet as pq
 
 VERSION = 2
 
@@ -48,6 +51,9 @@ class DatedSummary:
 
 
 def write(path: Path, trace: Trace, summary: Rank, summary_version: int) -> None:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
     parts = [trace.tables[name] for name in _TABLES_V1]
     rows = joined(parts)
     columns = {name: np.ascontiguousarray(rows[name]) for name in _COLUMNS_V1}
@@ -72,6 +78,8 @@ def write(path: Path, trace: Trace, summary: Rank, summary_version: int) -> None
 
 def read_summary(path: Path) -> DatedSummary | None:
     """Reads only the footer. None for a digest of version 1."""
+    import pyarrow.parquet as pq
+
     with _refusing_damage(path), open(path, "rb") as file:
         footer = pq.read_metadata(file).metadata
         if _version(footer, path) == 1:
@@ -85,6 +93,8 @@ def read_summary(path: Path) -> DatedSummary | None:
 
 def read(path: Path) -> Trace:
     """Columns and tables that this release does not know are passed over."""
+    import pyarrow.parquet as pq
+
     with _refusing_damage(path), open(path, "rb") as file:
         parquet = pq.ParquetFile(file, page_checksum_verification=True)
         footer = parquet.metadata.metadata
@@ -126,6 +136,8 @@ def _read_rows(parquet: pq.ParquetFile) -> tuple[Events, Events]:
 
 @contextlib.contextmanager
 def _refusing_damage(path: Path) -> Iterator[None]:
+    import pyarrow as pa
+
     try:
         yield
     except (OSError, ValueError, KeyError, TypeError, AttributeError, pa.ArrowException) as error:
