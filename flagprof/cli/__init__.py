@@ -24,6 +24,7 @@ from flagprof.version import __version__
 
 _COMMANDS_THAT_START_TRAINERS = ("run", "demo", "doctor")
 _NUMPY_ADDRESS_SPACE_BYTES = 128 << 20
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 _OUT_OF_MEMORY_SIGNS = ("failed to map segment", "can't start new thread", "bad_alloc")
 """The loader, Python and Arrow give these failures no type or number of their own, only this text."""
 
@@ -56,8 +57,13 @@ def _top(
     """Capture chosen steps on chosen ranks of a training job, and compare them across runs."""
     if context.invoked_subcommand not in _COMMANDS_THAT_START_TRAINERS and "numpy" not in sys.modules:
         _prepare_for_numpy()
-        # As it exits, Python would search all that was imported for garbage, which is a seventh of a cached command.
-        atexit.register(gc.freeze)
+        _collect_garbage_rarely()
+
+
+def _collect_garbage_rarely() -> None:
+    """A command keeps nearly all that it makes, so searching that for garbage only takes time, at its exit too."""
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
 
 
 def _prepare_for_numpy() -> None:
