@@ -14,11 +14,13 @@ __all__ = [
     "Info",
     "Launch",
     "Launcher",
+    "LazyReader",
     "Marks",
     "Profiler",
     "Program",
     "Setting",
     "Strings",
+    "Tool",
     "Trace",
     "Trainer",
     "after_import",
@@ -37,7 +39,7 @@ if TYPE_CHECKING:
     from flagprof.errors import FlagprofError
     from flagprof.model.events import Clock, Info, Strings, Trace, events
     from flagprof.model.manifest import Capture
-    from flagprof.traces.readers.declaration import Format
+    from flagprof.traces.readers.declaration import Format, LazyReader, Tool
 
 _HOMES = {
     "Backend": "flagprof.capture.backends.base",
@@ -49,11 +51,13 @@ _HOMES = {
     "Info": "flagprof.model.events",
     "Launch": "flagprof.capture.backends.launcher",
     "Launcher": "flagprof.capture.backends.launcher",
+    "LazyReader": "flagprof.traces.readers.declaration",
     "Marks": "flagprof.capture.trainers.marks",
     "Profiler": "flagprof.config.profilers",
     "Program": "flagprof.config.profilers",
     "Setting": "flagprof.capture.backends.launcher",
     "Strings": "flagprof.model.events",
+    "Tool": "flagprof.traces.readers.declaration",
     "Trace": "flagprof.model.events",
     "Trainer": "flagprof.capture.trainers.declaration",
     "after_import": "flagprof.capture.patching",

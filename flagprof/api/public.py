@@ -22,9 +22,11 @@ class Answer(Protocol):
 
 def public_function(name: str, ask: Callable[Options, Answer]) -> Callable[Options, dict[str, Any]]:
     """A function with the parameters and the docstring of `ask`, which returns the answer as plain JSON values."""
+    signature = inspect.signature(ask).replace(return_annotation="dict[str, Any]")
 
     @functools.wraps(ask)
     def function(*arguments: Options.args, **options: Options.kwargs) -> dict[str, Any]:
+        signature.bind(*arguments, **options)  # Or the TypeError for an unknown keyword would name `ask`.
         try:
             answer = ask(*arguments, **options)
         except EmptyRunError as error:
@@ -34,6 +36,5 @@ def public_function(name: str, ask: Callable[Options, Answer]) -> Callable[Optio
 
     function.__name__ = function.__qualname__ = name
     function.__annotations__ = ask.__annotations__ | {"return": "dict[str, Any]"}
-    signature = inspect.signature(ask).replace(return_annotation="dict[str, Any]")
     function.__signature__ = signature  # type: ignore[attr-defined]
     return function

@@ -29,7 +29,7 @@ def main(folder_path: str, *names: str) -> None:
         try:
             count(folder, name)
         except Exception as error:  # This shares the trainer's log, where a traceback would look like the trainer's.
-            reason = str(error) if isinstance(error, FlagprofError) else repr(error)
+            reason = str(error) if isinstance(error, FlagprofError) else f"{error!r}."
             say(f"WARNING: {name} could not be counted: {reason} Its files are kept in {folder.path}.")
 
 

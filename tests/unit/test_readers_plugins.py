@@ -14,8 +14,8 @@ from vendor_files import only
 
 MODULE = """
 import dataclasses, re
-from flagprof.model.events import Info, Total, Trace
-from flagprof.traces.readers import Format, Tool
+from flagprof.extend import Format, Info, Strings, Tool, Trace, events
+from flagprof.model.events import Total
 
 def recognises(path, head):
     return head.startswith(b"TALLY")
@@ -138,3 +138,17 @@ def test_a_broken_plugin_is_one_warning(cli, offer, expression, phrase):
 def test_a_reader_that_fails_is_named(cli, offer, read):
     offer(f"dataclasses.replace(TALLY, read={read})")
     assert_refused(cli("steps", tally("t", "a")), "format tally failed on t")
+
+
+@pytest.mark.parametrize(
+    ("trace", "phrase"),
+    [
+        ("Trace(Info('tally'), [], kernels=events(1))", "take list(strings) last"),
+        ("Trace(Info('tally'), Strings(gemm=0), kernels=events(1))", "give list(strings)"),
+        ("Trace(Info('tally'), ['gemm'], kernels=[])", "events()"),
+        ("Trace(Info('tally', clock='gps'), ['gemm'], kernels=events(1))", "Clock"),
+    ],
+)
+def test_a_trace_that_does_not_fit_together_names_its_plugin(cli, offer, trace, phrase):
+    offer(f"dataclasses.replace(TALLY, read=lambda path: {trace})")
+    assert_refused(cli("steps", tally("a.tally", "gemm")), "The plugin's format tally", phrase)

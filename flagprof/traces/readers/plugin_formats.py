@@ -10,12 +10,10 @@ from typing import TypeVar
 
 from flagprof import plugins
 from flagprof.errors import FlagprofError, say
-from flagprof.model.events import Trace
+from flagprof.model.events import EVENT, NONE, Clock, Info, Trace
 from flagprof.traces.readers.declaration import Format, Tool
 
 Result = TypeVar("Result")
-
-_FIX = "Upgrade or uninstall the package that offers it."
 
 
 def load_formats(built_in_names: Collection[str]) -> list[Format]:
@@ -24,7 +22,7 @@ def load_formats(built_in_names: Collection[str]) -> list[Format]:
     formats = []
     for declared in plugins.load_all(plugins.FORMATS, Format):
         if declared.name in taken:
-            say(f"WARNING: A plugin's format is passed over, since another is named {declared.name} too. {_FIX}")
+            say(f"WARNING: A plugin's format is passed over, since another is named {declared.name} too. {plugins.FIX}")
             continue
         taken.add(declared.name)
         formats.append(_Guard(declared).guarded())
@@ -92,10 +90,23 @@ class _Guard:
             say(f"WARNING: {self._failure(path, error)}")
 
     def _failure(self, path: Path, error: Exception) -> str:
-        return f"The plugin's format {self._declared.name} failed on {path}: {error!r}. {_FIX}"
+        return f"The plugin's format {self._declared.name} failed on {path}: {error!r}. {plugins.FIX}"
 
 
 def _require_trace(result: object) -> Trace:
+    """A mistake that shows here would otherwise fail far away, where nothing names the plugin."""
     if not isinstance(result, Trace):
         raise TypeError(f"its reader returned a {type(result).__name__}, and no Trace")
+    if not isinstance(result.info, Info):
+        raise TypeError("its Trace's info is no Info")
+    if not isinstance(result.strings, list) or not all(isinstance(text, str) for text in result.strings):
+        raise TypeError("its Trace's strings are no list of str; give list(strings)")
+    for name, table in result.tables.items():
+        if getattr(table, "dtype", None) != EVENT:
+            raise TypeError(f"its Trace's {name} were not made with events()")
+        has_names = (table["name"] >= 0) & (table["name"] < len(result.strings))
+        has_details = (table["detail"] >= NONE) & (table["detail"] < len(result.strings))
+        if not (has_names & has_details).all():
+            raise ValueError(f"its Trace's {name} have names that its strings lack; take list(strings) last")
+    result.info.clock = Clock(result.info.clock)
     return result
