@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
+import signal
+import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
 
@@ -46,7 +50,8 @@ def export(
     """Chosen ranks and steps as one timeline for Perfetto, or as a table for pandas and DuckDB."""
     from flagprof.api.export import ask_export
 
-    answer = ask_export(**question_options(context))
+    with _leaving_in_order_on_sigterm():
+        answer = ask_export(**question_options(context))
     if as_json:
         print_json(answer)
         return
@@ -57,3 +62,13 @@ def export(
         print("Open it in ui.perfetto.dev.")
     if answer.alignment:
         print(printable(answer.alignment["summary"]))
+
+
+@contextlib.contextmanager
+def _leaving_in_order_on_sigterm() -> Iterator[None]:
+    """An export keeps events in the temporary folder. A scheduler's SIGTERM would leave gigabytes of them there."""
+    previous = signal.signal(signal.SIGTERM, lambda number, _frame: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous)

@@ -6,10 +6,10 @@ import glob
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from flagprof.errors import FlagprofError
+from flagprof.errors import FlagprofError, printable
 from flagprof.load import cache
 from flagprof.load.options import LoadOptions
-from flagprof.model.events import Trace
+from flagprof.model.events import Info, Trace
 from flagprof.model.manifest import Capture, Manifest
 from flagprof.model.records import Record, StepRecord
 from flagprof.model.summary import Rank, SummaryOptions
@@ -18,7 +18,7 @@ from flagprof.summarise.recorded import summarise_capture
 from flagprof.summarise.version import SUMMARY_VERSION
 from flagprof.traces import readers
 from flagprof.traces.io.folders import files_under
-from flagprof.traces.readers.formats import reader_versions
+from flagprof.traces.readers.formats import detect, reader_versions
 
 
 @dataclass
@@ -50,9 +50,13 @@ class StoredCapture:
         for path in (self.uncompressed_path.with_suffix(".json.gz"), self.uncompressed_path):
             if path.exists():
                 return [path]
-        # A profiler from another package may save its own format, under the capture's name.
-        named_alike = sorted(self.folder.glob(f"{glob.escape(self.capture.name)}.*"))
-        return [path for path in named_alike if path != self.digest_path][:1]
+        # A profiler from another package saves its own format, under this name.
+        return sorted(self.folder.glob(f"{glob.escape(self.capture.name)}.trace.*"))[:1]
+
+    def raw_sizes(self) -> dict[str, int]:
+        """The size of each of the profiler's files, by its path in the profiler's folder."""
+        top = self.folder / self.manifest.tool.output if self.manifest.tool else self.folder
+        return {printable(str(file.relative_to(top))): file.stat().st_size for file in self.raw_files()}
 
     def read_raw(self, binary: str | None = None) -> Trace:
         """`binary` is the profiler's own program, for a format that only it can read."""
@@ -76,13 +80,15 @@ class StoredCapture:
             if self.digest_path.exists() and not self.raw_files():
                 raise
             return self.read_raw()
-        if not self._has_newer_reader(digested.info.read_by):
+        if not self._should_reread(digested.info):
             return digested
         try:
             reread = self.read_raw()
         except FlagprofError:
             return digested
-        return digested if _has_suffered(reread, digested) else reread
+        if digested.info.source_sizes is None and not self._may_replace_undated(reread, digested):
+            return digested
+        return reread
 
     def trace(self, options: LoadOptions) -> Trace:
         """As `read`, through the shelf where this rank's events are wanted."""
@@ -112,7 +118,7 @@ class StoredCapture:
             stored = digest.read_summary(self.digest_path)
         except digest.DigestError:
             return None
-        if stored is None or stored.summary_version != SUMMARY_VERSION or self._has_newer_reader(stored.read_by):
+        if stored is None or stored.summary_version != SUMMARY_VERSION or self._should_reread(stored.info):
             return None
         if not options.operators:
             return replace(stored.rank, launched=[])
@@ -129,15 +135,22 @@ class StoredCapture:
         except OSError:  # The trace was compressed just now.
             return None
 
-    def _has_newer_reader(self, read_by: dict[str, int]) -> bool:
-        """Whether the profiler's own files are here, and their reader has changed since the digest was made."""
-        current = reader_versions()
-        is_undated = not read_by
-        is_outdated = any(current.get(name, 0) > version for name, version in read_by.items())
-        return (is_undated or is_outdated) and bool(self.raw_files())
+    def _should_reread(self, digested: Info) -> bool:
+        """Whether the files that the digest was made from are still here, and their reader has changed since."""
+        try:
+            if digested.source_sizes is None:  # Such a digest is from before readers had a version above 1.
+                formats = (detect(file) for file in self.raw_files())
+                return any(found is not None and found.version > 1 for found in formats)
+            current = reader_versions()
+            is_outdated = any(current.get(name, 0) > version for name, version in digested.read_by.items())
+            return is_outdated and self.raw_sizes() == digested.source_sizes
+        except (OSError, FlagprofError):
+            return False
 
-
-def _has_suffered(reread: Trace, digested: Trace) -> bool:
-    """Whether the profiler's files have been damaged, or copied only in part, since the digest was made."""
-    has_new_losses = len(reread.info.losses) > len(digested.info.losses)
-    return has_new_losses or not digested.contents <= reread.contents
+    def _may_replace_undated(self, reread: Trace, digested: Trace) -> bool:
+        """A digest that does not list its files cannot show that they are unchanged, so their events have to."""
+        if len(reread.info.losses) > len(digested.info.losses):
+            return False
+        if self.manifest.tool is None:  # One compressed file, whose damage shows as a loss.
+            return True
+        return all(len(table) == len(digested.tables[name]) for name, table in reread.tables.items())

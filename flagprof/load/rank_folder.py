@@ -17,6 +17,7 @@ from flagprof.model.summary import STEPS_FROM_TRACE, Rank, Source, Step
 from flagprof.model.timeline import Timeline
 from flagprof.model.verdicts import Caveat, CheckResult, Level
 from flagprof.store.folder import RankFolder
+from flagprof.store.validation import read_checked_manifest
 from flagprof.summarise.marks import find_marks
 from flagprof.summarise.recorded import caveats_of_every_step, recorded_marks
 from flagprof.summarise.steps import summarise_steps
@@ -32,6 +33,8 @@ _UNKNOWN_STATE = Caveat(Level.BLIND, "its capture is in a state that only a newe
 
 
 def read_rank(stored: StoredRank, options: LoadOptions) -> tuple[Rank, list[StoredCapture]]:
+    if stored.manifest.outcome is Outcome.RUNNING:  # It may have moved on while the other ranks were read.
+        stored = StoredRank(stored.folder, read_checked_manifest(stored.folder))
     manifest = stored.manifest
     records, damaged_lines = RankFolder(stored.folder).read_records()
     alive = is_alive(manifest)

@@ -134,6 +134,8 @@ class Info:
     """Tables that the file has no place for. Their being empty does not mean that nothing happened."""
     read_by: dict[str, int] = field(default_factory=dict)
     """The name and version of each reader that made the trace."""
+    source_sizes: dict[str, int] | None = None
+    """In a digest: the name and size of each file that it was made from. None where that was not recorded."""
 
     def note_devices(self, count: int) -> None:
         """`count` is the most devices on which one process ran kernels."""
@@ -167,6 +169,16 @@ class Trace:
     def name_indexes(self, table: Events) -> list[int]:
         """The distinct names in a table, as indexes into `strings`."""
         return [int(index) for index in np.flatnonzero(np.bincount(table["name"]))]
+
+    def has_all_names(self) -> bool:
+        """Whether every `name` and `detail` is an index into the strings, or NONE for a `detail`."""
+        count = len(self.strings)
+        for table in self.tables.values():
+            is_named = (table["name"] >= 0) & (table["name"] < count)
+            is_detailed = (table["detail"] >= NONE) & (table["detail"] < count)
+            if not (is_named & is_detailed).all():
+                return False
+        return True
 
     def opaque_replays(self) -> Mask:
         """Which copies stand for a graph's replay."""

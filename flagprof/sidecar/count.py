@@ -49,9 +49,12 @@ def count(folder: RankFolder, name: str) -> None:
     common_caveats = caveats_of_every_step(manifest)
     for step in summary.steps:
         report(folder, manifest.rank, name, replace(step, caveats=step.caveats + common_caveats))
-    digest.write(stored.digest_path, trace, summary, SUMMARY_VERSION)
-    if stored.uncompressed_path.exists():
-        _compress(stored.uncompressed_path)
+    try:
+        if stored.uncompressed_path.exists():
+            _compress(stored.uncompressed_path)
+    finally:  # The digest lists the files as they stay, and is wanted even if the disk had no room to compress.
+        trace.info.source_sizes = stored.raw_sizes()
+        digest.write(stored.digest_path, trace, summary, SUMMARY_VERSION)
 
 
 def report(folder: RankFolder, rank: int, capture: str, step: Step) -> None:

@@ -82,8 +82,7 @@ def _upgrade(stored: BaselineV1, path: Path) -> list[Run]:
         )
         for run in stored.runs
     ]
-    has_ranks = bool(runs) and all(run.ranks for run in runs)
-    if not has_ranks or not all(_is_consistent(rank) for run in runs for rank in run.ranks):
+    if not runs or not all(run.ranks for run in runs):
         raise ValueError("its tables do not fit together")
     return runs
 
@@ -125,13 +124,3 @@ def _merged_by_operator(rank: Rank, names: Strings) -> list[Launched]:
             calls_so_far, time_so_far_ns = merged.get(step, (0, 0))
             merged[step] = calls_so_far + calls, time_so_far_ns + time_ns
     return list(rows.values())
-
-
-def _is_consistent(rank: Rank) -> bool:
-    """Whether its parallel lists have equal lengths, and every index has a name."""
-    usages = [rank.unassigned, *(step.usage for step in rank.steps)]
-    if not all(len(usage.name) == len(usage.calls) == len(usage.time_ns) for usage in usages):
-        return False
-    indexes = [index for usage in usages for index in usage.name]
-    indexes += [index for each in rank.launched for index in (each.operator, each.shapes, each.kernel)]
-    return all(0 <= index < len(rank.names) for index in indexes)

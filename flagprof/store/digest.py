@@ -16,7 +16,7 @@ import msgspec
 import numpy as np
 
 from flagprof.errors import FlagprofError
-from flagprof.model.events import NONE, TABLES, Events, Trace, events, joined
+from flagprof.model.events import NONE, TABLES, Events, Info, Trace, events, joined
 from flagprof.model.summary import Rank
 from flagprof.store import summary as summary_format
 from flagprof.store import trace_info
@@ -31,7 +31,7 @@ VERSION = 2
 _COLUMNS_V1 = ("start_ns", "duration_ns", "name", "process", "lane", "link", "graph", "detail")
 _TABLES_V1 = ("kernels", "copies", "calls", "ranges", "operators")
 # Nothing can be counted without these. Any other may be absent.
-_REQUIRED_COLUMNS = {"table", "start_ns", "duration_ns", "name"}
+_REQUIRED_COLUMNS = {"table", "start_ns", "duration_ns", "name", "link"}
 _REQUIRED_TABLES = {"kernels", "calls", "ranges"}
 
 _Footer = Mapping[bytes, bytes]
@@ -43,11 +43,11 @@ class DigestError(FlagprofError):
 
 @dataclass
 class DatedSummary:
-    """A summary, with the versions of the code that made it."""
+    """A summary, with what tells whether it is up to date."""
 
     rank: Rank
     summary_version: int
-    read_by: dict[str, int]
+    info: Info
 
 
 def write(path: Path, trace: Trace, summary: Rank, summary_version: int) -> None:
@@ -84,11 +84,8 @@ def read_summary(path: Path) -> DatedSummary | None:
         footer = pq.read_metadata(file).metadata
         if _version(footer, path) == 1:
             return None
-        return DatedSummary(
-            summary_format.upgrade(msgspec.json.decode(footer[b"summary"], type=summary_format.RankV1)),
-            msgspec.json.decode(footer[b"summary_version"], type=int),
-            msgspec.json.decode(footer[b"info"], type=trace_info.InfoV1).read_by,
-        )
+        rank = summary_format.upgrade(msgspec.json.decode(footer[b"summary"], type=summary_format.RankV1))
+        return DatedSummary(rank, msgspec.json.decode(footer[b"summary_version"], type=int), _info(footer))
 
 
 def read(path: Path) -> Trace:
@@ -100,11 +97,20 @@ def read(path: Path) -> Trace:
         footer = parquet.metadata.metadata
         table_names = _table_names(footer, path)
         rows, table_of_row = _read_rows(parquet)
-        info = trace_info.upgrade(msgspec.json.decode(footer[b"info"], type=trace_info.InfoV1))
+        info = _info(footer)
         strings = msgspec.json.decode(footer[b"strings"], type=list[str])
+        tables = {name: rows[table_of_row == index] for index, name in enumerate(table_names) if name in TABLES}
+        trace = Trace(info, strings, **tables)
+        if not trace.has_all_names():
+            raise ValueError("its events have names that its strings lack")
     info.absent_tables = [name for name in TABLES if name not in table_names]
-    tables = {name: rows[table_of_row == index] for index, name in enumerate(table_names) if name in TABLES}
-    return Trace(info, strings, **tables)
+    if "copies" in info.absent_tables:
+        info.blind_spots.append("the digest has no table of copies, so their time reads as idle")
+    return trace
+
+
+def _info(footer: _Footer) -> Info:
+    return trace_info.upgrade(msgspec.json.decode(footer[b"info"], type=trace_info.InfoV1))
 
 
 def _version(footer: _Footer, path: Path) -> int:

@@ -186,7 +186,7 @@ def _upgrade_tool_run(stored: dict[str, Any]) -> ToolRun | None:
     return ToolRun(
         binary=str(rest.pop("binary", "")),
         output=str(rest.pop("output")),
-        command=[str(word) for word in rest.pop("command", [])],
+        command=[str(word) for word in rest.pop("command", None) or []],
         is_outer=bool(rest.pop("outer", False)),
         leaving_file=rest.pop("leaving", None),
         exit_status=rest.pop("exit_status", None),

@@ -9,14 +9,20 @@ from flagprof.config.selection import Ranks, Window
 from flagprof.config.tools import Tool
 
 
-class WindowV1(TypedDict):
+class _RequiredWindowV1(TypedDict):
     start: int
     end: int
+
+
+class WindowV1(_RequiredWindowV1, total=False):
     every: int | None
 
 
-class ToolV1(TypedDict):
+class _RequiredToolV1(TypedDict):
     binary: str
+
+
+class ToolV1(_RequiredToolV1, total=False):
     arguments: list[str]
     control_timeout_s: float
     finish_timeout_s: float
@@ -28,11 +34,14 @@ class ToolV1(TypedDict):
     segment_size: int | None
 
 
-class PlanV1(TypedDict):
+class _RequiredPlanV1(TypedDict):
     window: WindowV1
     ranks: str
     profiler: str
     directory: str
+
+
+class PlanV1(_RequiredPlanV1, total=False):
     shapes: bool
     callstack: bool
     memory_history: bool
@@ -58,17 +67,18 @@ def to_stored(plan: Plan) -> PlanV1:
 
 def upgrade(stored: PlanV1) -> Plan:
     window = stored["window"]
+    tool = stored.get("tool")
     return Plan(
-        window=Window(window["start"], window["end"], window["every"]),
+        window=Window(window["start"], window["end"], window.get("every")),
         ranks=Ranks.parse(stored["ranks"]),
         profiler=stored["profiler"],
         directory=stored["directory"],
-        shapes=stored["shapes"],
-        callstack=stored["callstack"],
-        memory_history=stored["memory_history"],
-        watch=stored["watch"],
-        slow_step=stored["slow_step"],
-        tool=_upgrade_tool(stored["tool"]) if stored["tool"] else None,
+        shapes=stored.get("shapes", False),
+        callstack=stored.get("callstack", False),
+        memory_history=stored.get("memory_history", False),
+        watch=stored.get("watch", False),
+        slow_step=stored.get("slow_step"),
+        tool=_upgrade_tool(tool) if tool else None,
     )
 
 
@@ -90,13 +100,13 @@ def _stored_tool(tool: Tool) -> ToolV1:
 def _upgrade_tool(stored: ToolV1) -> Tool:
     return Tool(
         binary=stored["binary"],
-        arguments=stored["arguments"],
-        control_timeout_s=stored["control_timeout_s"],
-        finish_timeout_s=stored["finish_timeout_s"],
-        session=stored["session"],
-        output_dir=stored["output_dir"],
-        domains=stored["domains"],
-        domains_given=stored["domains_given"],
-        group_stream=stored["group_stream"],
-        segment_size=stored["segment_size"],
+        arguments=stored.get("arguments", []),
+        control_timeout_s=stored.get("control_timeout_s", Tool.control_timeout_s),
+        finish_timeout_s=stored.get("finish_timeout_s", Tool.finish_timeout_s),
+        session=stored.get("session"),
+        output_dir=stored.get("output_dir"),
+        domains=stored.get("domains", []),
+        domains_given=stored.get("domains_given", False),
+        group_stream=stored.get("group_stream", False),
+        segment_size=stored.get("segment_size"),
     )

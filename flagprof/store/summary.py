@@ -64,8 +64,9 @@ class StepV1(Struct, frozen=True, kw_only=True):
     parts: dict[str, int] = {}
     phases: dict[str, PhaseV1] = {}
     gaps: list[GapV1] = []
-    collective_ns: int | None = None
-    input_ns: int | None = None
+    # These two are left out where they are unknown, since the first release refuses a null for them.
+    collective_ns: int | UnsetType | None = UNSET
+    input_ns: int | UnsetType | None = UNSET
     before_ns: int | None = None
     between_ns: int | None = None
     computing_ns: int | None = None
@@ -132,18 +133,20 @@ def to_stored(rank: Rank) -> RankV1:
         unassigned_copies=rank.unassigned_copies,
         check_results=stored_check_results(rank.check_results),
         settings=rank.settings,
-        process=UNSET if rank.source.process is None else rank.source.process,
+        process=_unset_if_none(rank.source.process),
         contents=UNSET if rank.contents is None else sorted(content.value for content in rank.contents),
     )
 
 
 def upgrade(stored: RankV1) -> Rank:
     """Raises ValueError for a value that the model has no place for."""
+    if not _is_consistent(stored):
+        raise ValueError("its tables do not fit together")
     contents = None
     if stored.contents is not UNSET:
         contents = frozenset(content for content in Content if content.value in stored.contents)
     return Rank(
-        source=Source(stored.source, None if stored.process is UNSET else stored.process),
+        source=Source(stored.source, _none_if_unset(stored.process)),
         format=stored.format,
         rank=stored.rank,
         attempt=stored.attempt,
@@ -181,6 +184,16 @@ def upgrade_check_results(stored: dict[str, str]) -> dict[str, CheckResult]:
     return {check: _CHECK_RESULTS.get(word, CheckResult.UNDECIDED) for check, word in stored.items()}
 
 
+def _is_consistent(stored: RankV1) -> bool:
+    """Whether its parallel lists have equal lengths, and every index has a name."""
+    indexes = {index for each in stored.launched for index in (each.operator, each.shapes, each.kernel)}
+    for usage in (stored.unassigned, *(step.usage for step in stored.steps)):
+        if not len(usage.name) == len(usage.calls) == len(usage.time_ns):
+            return False
+        indexes.update(usage.name)
+    return not indexes or (min(indexes) >= 0 and max(indexes) < len(stored.names))
+
+
 def _stored_step(step: Step) -> StepV1:
     return StepV1(
         step=step.step,
@@ -196,8 +209,8 @@ def _stored_step(step: Step) -> StepV1:
         parts=step.parts,
         phases={name: PhaseV1(each.host_ns, each.kernels, each.kernel_ns) for name, each in step.phases.items()},
         gaps=[GapV1(gap.offset_ns, gap.duration_ns, gap.host) for gap in step.gaps],
-        collective_ns=step.collective_ns,
-        input_ns=step.input_ns,
+        collective_ns=_unset_if_none(step.collective_ns),
+        input_ns=_unset_if_none(step.input_ns),
         before_ns=step.before_ns,
         between_ns=step.between_ns,
         computing_ns=step.computing_ns,
@@ -220,8 +233,8 @@ def _upgrade_step(stored: StepV1) -> Step:
         parts=stored.parts,
         phases={name: Phase(each.host_ns, each.kernels, each.kernel_ns) for name, each in stored.phases.items()},
         gaps=[Gap(gap.offset_ns, gap.duration_ns, gap.host) for gap in stored.gaps],
-        collective_ns=stored.collective_ns,
-        input_ns=stored.input_ns,
+        collective_ns=_none_if_unset(stored.collective_ns),
+        input_ns=_none_if_unset(stored.input_ns),
         before_ns=stored.before_ns,
         between_ns=stored.between_ns,
         computing_ns=stored.computing_ns,
@@ -243,3 +256,11 @@ def _stored_caveats(caveats: list[Caveat]) -> list[CaveatV1]:
 
 def _upgrade_caveats(stored: list[CaveatV1]) -> list[Caveat]:
     return [Caveat(Level(caveat.level), caveat.reason) for caveat in stored]
+
+
+def _unset_if_none(value: int | None) -> int | UnsetType:
+    return UNSET if value is None else value
+
+
+def _none_if_unset(value: int | UnsetType | None) -> int | None:
+    return None if value is UNSET else value

@@ -34,6 +34,7 @@ class InfoV1(Struct, frozen=True):
     unread: list[str] = []
     is_mixed: bool = False
     read_by: dict[str, int] = {}
+    source_sizes: dict[str, int] | None = None
 
 
 def to_stored(info: Info) -> InfoV1:
@@ -58,6 +59,7 @@ def to_stored(info: Info) -> InfoV1:
         unread=info.unread,
         is_mixed=info.is_mixed,
         read_by=info.read_by,
+        source_sizes=info.source_sizes,
     )
 
 
@@ -83,6 +85,7 @@ def upgrade(stored: InfoV1) -> Info:
         unread=stored.unread,
         is_mixed=stored.is_mixed,
         read_by=stored.read_by,
+        source_sizes=stored.source_sizes,
     )
 
 

@@ -1,7 +1,6 @@
 """Digests that are damaged, outdated or from a later release, and when the profiler's own trace takes their place."""
 
 import dataclasses
-import gzip
 import json
 import shutil
 from pathlib import Path
@@ -13,7 +12,10 @@ import pytest
 
 from flagprof.load import captures
 from flagprof.model.events import NONE
+from flagprof.sidecar.count import count
 from flagprof.store import digest
+from flagprof.store.folder import RankFolder
+from flagprof.traces.readers import catalogue, formats
 from support import DATA
 
 DIGEST2 = DATA / "digest2" / "rank0-step2.parquet"
@@ -29,9 +31,7 @@ def folder():
 @pytest.fixture
 def current(folder):
     """The path of an up-to-date digest, which has taken the old one's place."""
-    trace = captures.readers.read(raw_trace(folder))
-    summary = digest.read_summary(DIGEST2).rank
-    digest.write(folder / DIGEST2.name, trace, summary, captures.SUMMARY_VERSION)
+    count(RankFolder(folder), DIGEST2.stem)
     return folder / DIGEST2.name
 
 
@@ -49,12 +49,6 @@ def rewrite(path, change_rows=lambda table: table, **footer_changes):
 def only_rank(cli):
     (rank,) = cli("steps", "run", "--json").json["ranks"]
     return rank
-
-
-def rename_the_device_in_the_trace(folder):
-    """So that a result tells which of the two files was read."""
-    path = raw_trace(folder)
-    path.write_bytes(gzip.compress(gzip.decompress(path.read_bytes()).replace(b"NVIDIA H200", b"reread")))
 
 
 @pytest.mark.parametrize("version", [1, 2])
@@ -109,6 +103,8 @@ def test_an_absent_table_reads_as_null_and_not_as_zero(cli):
     [
         (lambda table: table.drop_columns(["duration_ns"]), {"summary_version": 0}, "no column duration_ns"),
         (lambda table: table, {"summary_version": 0, "tables": ["calls", "ranges"]}, "no table of kernels"),
+        (lambda table: table.drop_columns(["link"]), {"summary_version": 0}, "no column link"),
+        (lambda table: table, {"summary_version": 0, "strings": []}, "names that its strings lack"),
         (lambda table: table, {"flagprof_digest": 99}, "Upgrade flagprof"),
     ],
 )
@@ -128,31 +124,86 @@ def test_a_digest_that_is_cut_off_gives_way_to_the_trace(cli, current):
     assert only_rank(cli)["kernels"] == 33
 
 
-def test_the_trace_is_read_again_only_once_its_reader_has_a_new_version(cli, folder, current, monkeypatch):
-    rename_the_device_in_the_trace(folder)
-    assert only_rank(cli)["device"] == "NVIDIA H200"
-    raised = {name: version + 1 for name, version in captures.reader_versions().items()}
-    monkeypatch.setattr(captures, "reader_versions", lambda: raised)
-    assert only_rank(cli)["device"] == "reread"
+@pytest.fixture
+def upgrade_readers(monkeypatch):
+    """Give every reader a new version, which names the device `reread`, so that a result tells what was read."""
+
+    def upgraded(declared):
+        def read(path):
+            trace = declared.read(path)
+            trace.info.device = "reread"
+            return trace
+
+        return dataclasses.replace(declared, version=declared.version + 1, read=read)
+
+    later = tuple(map(upgraded, catalogue.all_formats()))
+    return lambda: monkeypatch.setattr(formats, "all_formats", lambda: later)
 
 
-def test_a_digest_of_version_1_is_older_than_every_reader(cli, folder):
-    rename_the_device_in_the_trace(folder)
-    assert only_rank(cli)["device"] == "reread"
+def copy_run(name, digest_version):
+    shutil.copytree(DATA / "format1" / name, "run")
+    folder = next(Path("run").glob("*/*"))
+    if digest_version == 2:
+        count(RankFolder(folder), next(folder.glob("*.parquet")).stem)
+    return folder
 
 
+@pytest.mark.parametrize("digest_version", [1, 2])
+@pytest.mark.parametrize("name", ["run", "external"])
+def test_the_profilers_files_are_read_again_once_their_reader_has_changed(cli, upgrade_readers, name, digest_version):
+    copy_run(name, digest_version)
+    before = only_rank(cli)
+    assert before["device"] != "reread"
+    upgrade_readers()
+    assert only_rank(cli) == before | {"device": "reread"}
+
+
+@pytest.mark.parametrize("digest_version", [1, 2])
 @pytest.mark.parametrize("bytes_left", [0, 2000])
-def test_an_outdated_digest_stands_where_the_trace_has_been_damaged_since(cli, folder, bytes_left):
-    raw_trace(folder).write_bytes(raw_trace(folder).read_bytes()[:bytes_left])
-    rank = only_rank(cli)
-    assert (rank["kernels"], rank["completeness"]) == (33, "complete")
+def test_an_outdated_digest_stands_where_the_trace_has_been_damaged(cli, upgrade_readers, bytes_left, digest_version):
+    trace = raw_trace(copy_run("run", digest_version))
+    before = only_rank(cli)
+    trace.write_bytes(trace.read_bytes()[:bytes_left])
+    upgrade_readers()
+    assert only_rank(cli) == before
 
 
-def test_an_outdated_digest_stands_where_the_profilers_folder_was_copied_in_part(cli):
-    shutil.copytree(DATA / "format1" / "external", "run")
-    next(Path("run").rglob("*kernel_trace.csv")).unlink()
+def lose_a_file(output):
+    next(output.glob("*kernel_trace.csv")).unlink()
+
+
+def lose_a_kernel_and_its_launch(output):
+    for path in [*output.glob("*kernel_trace.csv"), *output.glob("*hip_api_trace.csv")]:
+        path.write_text("".join(path.read_text().splitlines(keepends=True)[:-1]))
+
+
+def copy_into_itself(output):
+    shutil.copytree(output, "copy")
+    shutil.move("copy", output)
+
+
+@pytest.mark.parametrize("digest_version", [1, 2])
+@pytest.mark.parametrize("change", [lose_a_file, lose_a_kernel_and_its_launch, copy_into_itself])
+def test_an_outdated_digest_stands_where_the_profilers_folder_has_changed(cli, upgrade_readers, change, digest_version):
+    folder = copy_run("external", digest_version)
+    before = only_rank(cli)
+    change(folder / "rocprofv3")
+    upgrade_readers()
+    assert only_rank(cli) == before
+
+
+def test_an_export_in_a_ranks_folder_is_not_taken_for_its_trace(cli, upgrade_readers):
+    folder = copy_run("cupti", digest_version=1)
+    before = only_rank(cli)
+    assert cli("export", folder, "--step", 4, "-o", folder / "rank0-step4.json").returncode == 0
+    upgrade_readers()
+    assert only_rank(cli) == before
+
+
+def test_a_digest_without_its_copies_is_not_complete(cli, current):
+    rewrite(current, tables=["kernels", "later", "calls", "ranges", "operators"], summary_version=0)
     rank = only_rank(cli)
-    assert (rank["kernels"], rank["completeness"]) == (9, "complete")
+    assert (rank["kernels"], rank["completeness"]) == (33, "unknown")
 
 
 def test_a_stored_summary_is_used_only_in_its_own_version(cli, current):

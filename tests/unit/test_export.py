@@ -1,13 +1,14 @@
 import csv
 import gzip
 import json
+import sys
 from decimal import Decimal
 from pathlib import Path
 
 import pyarrow.parquet as pq
 import pytest
 
-from support import DATA, LOOP, SHARED, assert_refused, needs_shared, torchrun, window, wrapped
+from support import DATA, LOOP, SHARED, assert_refused, needs_shared, run, torchrun, window, wrapped
 from synthetic import Kineto, steady
 
 ALL_REDUCE = "ncclDevKernel_AllReduce_Sum_f32_RING_LL"
@@ -212,3 +213,18 @@ def test_real_traces_read_back_as_their_source(cli, path):
     for step in source["ranks"][0]["steps"][-1:]:
         exported(cli, path, "--step", step["step"])
         assert counts(cli("steps", "out.json", "--json").json) == counts(source, [step["step"]])
+
+
+def test_an_export_that_is_terminated_leaves_nothing_behind(tmp_path):
+    program = """
+import os, signal, sys
+import flagprof.cli
+from flagprof.analysis.excerpt import RankExtent
+RankExtent.add = lambda *_: os.kill(os.getpid(), signal.SIGTERM)
+sys.exit(flagprof.cli.main(sys.argv[1:]))
+"""
+    Path("temporary").mkdir()
+    words = ["export", steady().write(), "-o", "out.json"]
+    result = run(sys.executable, "-c", program, *words, env={"TMPDIR": tmp_path / "temporary"})
+    assert (result.returncode, result.stderr) == (143, "")
+    assert sorted(path.name for path in tmp_path.rglob("*")) == ["temporary", "trace.json"]

@@ -1,7 +1,9 @@
 """Loading a path: the events behind a summary, the cache, and the versions that date it."""
 
+import dataclasses
 import hashlib
 import os
+import shutil
 from pathlib import Path
 
 import msgspec
@@ -11,9 +13,13 @@ from flagprof.errors import FlagprofError
 from flagprof.load import cache
 from flagprof.load.loader import load
 from flagprof.load.options import LoadOptions
+from flagprof.load.rank_folder import read_rank
+from flagprof.load.runs import StoredRank
 from flagprof.model.events import Content
+from flagprof.model.manifest import Outcome
 from flagprof.model.summary import Source
 from flagprof.store import baseline, summary
+from flagprof.store.validation import read_checked_manifest
 from flagprof.summarise.version import SUMMARY_VERSION
 from flagprof.traces.readers.formats import reader_versions
 from support import DATA
@@ -100,4 +106,12 @@ def test_summaries_change_only_with_a_version(monkeypatch):
         for rank in load(Path(name), LoadOptions(use_cache=False)).ranks:
             fingerprint.update(msgspec.json.encode(summary.to_stored(rank)))
     versions = SUMMARY_VERSION, reader_versions()["kineto"], reader_versions()["rocprof_csv"]
-    assert (versions, fingerprint.hexdigest()[:16]) == ((1, 1, 1), "3b33ce990547d821")
+    assert (versions, fingerprint.hexdigest()[:16]) == ((1, 1, 1), "e6bb9154a10367c4")
+
+
+def test_a_rank_that_ends_while_others_are_read_is_read_as_it_ended():
+    folder = Path(shutil.copytree(next((FORMAT1 / "run").glob("*/*")), "rank0-attempt0-node0-1"))
+    ended = read_checked_manifest(folder)
+    earlier = dataclasses.replace(ended, outcome=Outcome.RUNNING, captures=[])
+    rank, _ = read_rank(StoredRank(folder, earlier), LoadOptions())
+    assert (rank.manifest, rank.kernels, rank.warnings) == (ended, 33, [])

@@ -162,3 +162,20 @@ def test_words_from_a_later_release_are_unknown(cli):
 def test_a_manifest_that_cannot_be_read_is_named(cli, folder, change, phrase):
     edit_json(folder / "manifest.json", lambda manifest: manifest.update(change))
     assert_refused(cli("steps", "run"), "manifest.json", phrase)
+
+
+def test_a_plan_may_lack_what_has_a_default(cli):
+    def keep_the_least(manifest):
+        manifest["plan"] = {key: manifest["plan"][key] for key in ("ranks", "profiler", "directory")}
+        manifest["plan"] |= {"window": {"start": 1, "end": 4}, "tool": {"binary": "rocprofv3"}}
+        manifest["tool"]["command"] = None
+
+    path = copy_fixture("external")
+    edit_json(next(path.glob("*/*/manifest.json")), keep_the_least)
+    assert step_rows(cli, path) == ANSWERS["steps"]["external"]
+
+
+def test_a_new_baseline_has_no_null_where_format_1_had_a_number(cli):
+    assert cli("baseline", FORMAT1 / "watched", "-o", "new.json").returncode == 0
+    steps = json.loads(Path("new.json").read_text())["runs"][0]["ranks"][0]["steps"]
+    assert {type(step.get(key, 0)) for step in steps for key in ("collective_ns", "input_ns")} == {int}

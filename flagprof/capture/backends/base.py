@@ -31,7 +31,7 @@ class Backend(ABC):
 
     def trace_file(self, capture: Capture, suffix: str) -> AbstractContextManager[Path]:
         """Yields a path to save the capture's trace to. The file then goes to the rank's folder, off this thread."""
-        return self.disk.staging(capture.name + suffix)
+        return self.disk.staging(f"{capture.name}.trace{suffix}")
 
     # These drive the profiler, and may raise: the failure is recorded, and training goes on.
 

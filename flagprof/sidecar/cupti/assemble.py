@@ -57,5 +57,5 @@ def assemble(work: Events, ranges: Sequence[MarkedRange], strings: Strings, drop
         duration_ns=[each.end_ns - each.start_ns for each in ranges],
         name=[strings[each.name] for each in ranges],
     )
-    info = Info("cupti", gpu_traced=True, drops=drops, read_by={"cupti": 1})
+    info = Info("cupti", gpu_traced=True, drops=drops, source_sizes={})
     return Trace(info, list(strings), kernels=work[~is_copy], copies=work[is_copy], calls=calls, ranges=range_rows)

@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from flagprof import plugins
 from flagprof.errors import FlagprofError, say
-from flagprof.model.events import EVENT, NONE, Clock, Info, Trace
+from flagprof.model.events import EVENT, Clock, Info, Trace
 from flagprof.traces.readers.declaration import Format, Tool
 
 Result = TypeVar("Result")
@@ -104,9 +104,7 @@ def _require_trace(result: object) -> Trace:
     for name, table in result.tables.items():
         if getattr(table, "dtype", None) != EVENT:
             raise TypeError(f"its Trace's {name} were not made with events()")
-        has_names = (table["name"] >= 0) & (table["name"] < len(result.strings))
-        has_details = (table["detail"] >= NONE) & (table["detail"] < len(result.strings))
-        if not (has_names & has_details).all():
-            raise ValueError(f"its Trace's {name} have names that its strings lack; take list(strings) last")
+    if not result.has_all_names():
+        raise ValueError("its Trace's events have names that its strings lack; take list(strings) last")
     result.info.clock = Clock(result.info.clock)
     return result

@@ -102,7 +102,7 @@ class TorchBackend(ExclusiveBackend):
                     session.stop()
             if capture.gpu:
                 capture.notes["cupti"] = f"left attached: {why_keep_cupti}" if why_keep_cupti else "released"
-            with self.trace_file(capture, ".pt.trace.json") as path:
+            with self.disk.staging(f"{capture.name}.pt.trace.json") as path:
                 _save(session, path)
 
     def leaving(self, signal: int | None) -> None:
