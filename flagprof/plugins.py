@@ -1,13 +1,14 @@
 """Profilers, formats and trainers that other packages offer through entry points.
 
-Listing them reads the metadata of every installed package, which takes tens of milliseconds. So the wrapper asks only
-where it has to, and the built-in ones are listed in code, which also serves a checkout that is not installed.
+The built-in ones are listed in code, which also serves a checkout that is not installed.
 """
 
 from __future__ import annotations
 
 import contextlib
 import functools
+import os
+import sys
 from collections.abc import Iterator
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -81,6 +82,8 @@ def load_all(group: str, kind: type[Declaration]) -> list[Declaration]:
 
 @functools.cache
 def _entry_points(group: str) -> dict[str, EntryPoint]:
+    if not _is_mentioned(group):
+        return {}
     try:
         from importlib.metadata import entry_points
 
@@ -88,3 +91,24 @@ def _entry_points(group: str) -> dict[str, EntryPoint]:
     except Exception as error:  # One package's damaged entry_points.txt fails the whole listing.
         say(f"WARNING: no plugin is used, since a package's entry points cannot be read ({error!r}). Reinstall it.")
         return {}
+
+
+def _is_mentioned(group: str) -> bool:
+    """Whether any installed package names the group, which is rare.
+
+    `importlib.metadata` takes 25 ms, and imports a dozen modules that would hide a trainer's own of the same names.
+    """
+    for folder in sys.path:
+        with contextlib.suppress(OSError):
+            for name in os.listdir(folder or "."):
+                if name.endswith((".dist-info", ".egg-info")) and _mentions(os.path.join(folder, name), group):
+                    return True
+    return False
+
+
+def _mentions(metadata_folder: str, group: str) -> bool:
+    try:
+        with open(os.path.join(metadata_folder, "entry_points.txt"), "rb") as file:
+            return group.encode() in file.read()
+    except OSError:
+        return False

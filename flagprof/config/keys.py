@@ -45,18 +45,22 @@ def _is_typo_of(name: str, key: str) -> bool:
     allowed = 1 if len(key) <= _SHORT_KEY_LENGTH else _MOST_TYPOS
     if len(set(name) - set(key)) > allowed or len(set(key) - set(name)) > allowed:
         return False  # Every rank checks each of a trainer's hundreds of flags, and nearly all end here.
+    if _count_edits(name, key) <= allowed:
+        return True
+    # difflib sees a swap of two neighbours as two edits, and people make it as one.
+    swaps = (name[:at] + name[at + 1] + name[at] + name[at + 2 :] for at in range(len(name) - 1))
+    return any(_count_edits(swapped, key) < allowed for swapped in swaps)
+
+
+def _count_edits(name: str, key: str) -> int:
+    """How many letters difflib would add, remove or change. That is never fewer than it takes."""
     import difflib
 
     edits = 0
-    extra_letters = ""
-    missing_letters = ""
     for kind, name_start, name_end, key_start, key_end in difflib.SequenceMatcher(None, name, key).get_opcodes():
         if kind != "equal":
             edits += max(name_end - name_start, key_end - key_start)
-            extra_letters += name[name_start:name_end]
-            missing_letters += key[key_start:key_end]
-    misplaced_letters = set(extra_letters) & set(missing_letters)  # difflib sees a swap as two edits.
-    return edits - len(misplaced_letters) <= allowed
+    return edits
 
 
 def read_value(key: str, value: object, where: str) -> object:

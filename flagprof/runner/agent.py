@@ -17,9 +17,8 @@ from flagprof.config.identity import file_name
 from flagprof.errors import FlagprofError
 from flagprof.runner import signals
 from flagprof.runner.archive import write_archive
-from flagprof.runner.messages import Message, MessageKind, Order, OrderKind, Outcome
+from flagprof.runner.messages import VERSION, Message, MessageKind, Order, OrderKind, Outcome
 from flagprof.runner.node import Node, exit_status
-from flagprof.version import __version__
 
 _LONGEST_LOG_LINE = 64 * 1024
 _LAST_OUTPUT_TIMEOUT_S = 5
@@ -151,8 +150,8 @@ def serve(index: int) -> None:
 
 
 def _checked_node(briefing: dict[str, Any], index: int) -> Node:
-    if briefing["version"] != __version__:  # First, because the rest may have another form in another version.
-        raise FlagprofError(f"It has flagprof {__version__}. Install {briefing['version']} there too.")
+    if briefing["version"] != VERSION:  # First, because the rest may have another form in another version.
+        raise FlagprofError(f"It has flagprof {VERSION}. Install {briefing['version']} there too.")
     node = Node(**briefing["nodes"][str(index)])
     node.check()
     return node

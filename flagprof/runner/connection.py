@@ -44,9 +44,12 @@ class Connection:
         self._collection = collection
         self._deliver = deliver
         self._last_other_line = b""
+        # With this variable, srun puts a label before each line, which would corrupt the archives.
+        env = {name: value for name, value in os.environ.items() if name != "SLURM_LABELIO"}
         try:
             self._process = subprocess.Popen(
                 command.words,
+                env=env,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,  # Apart from the messages, so that nothing is written into an archive.

@@ -15,8 +15,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from flagprof.enums import StrEnum
+from flagprof.version import __version__
 
 MARK = "@flagprof"
+VERSION = f"{__version__} (protocol 2)"
+"""The launcher and its agents must have the same. Raise the number with any change to what they say."""
 PIECE_BYTES = 600
 """How much of a payload one line carries. srun cuts a line of over 1,024 bytes."""
 

@@ -11,9 +11,8 @@ from dataclasses import dataclass
 
 from flagprof.runner.hosts import Transport
 from flagprof.runner.job import Job
-from flagprof.runner.messages import MARK, PIECE_BYTES, MessageKind
+from flagprof.runner.messages import MARK, PIECE_BYTES, VERSION, MessageKind
 from flagprof.runner.node import Node
-from flagprof.version import __version__
 
 # The user's `before_start` is shell text by design. It may hold secrets, so it comes over standard input and shows in
 # no process list. Every other value is quoted, or travels later as JSON.
@@ -90,5 +89,5 @@ def _first_input(job: Job, indexes: list[int]) -> bytes:
     """`before_start` up to a zero byte, for the script, and then a line of JSON that briefs the agents."""
     before_start = os.fsencode(job.before_start.replace("\0", ""))
     nodes = {index: dataclasses.asdict(job.nodes[index]) for index in indexes}
-    briefing = {"version": __version__, "log_folder": job.log_folder, "nodes": nodes}
+    briefing = {"version": VERSION, "log_folder": job.log_folder, "nodes": nodes}
     return before_start + b"\0" + json.dumps(briefing).encode() + b"\n"

@@ -97,7 +97,7 @@ def test_under_slurm_the_files_of_all_nodes_come_over_one_stream(slurm):
     )
     commands = {"cmds": {"before_start": "mkdir disk$SLURM_PROCID && cd disk$SLURM_PROCID"}}
     config = experiment(Path("write.py").absolute(), experiment=commands, profile_dir=OWN_DISK)
-    result = flagprof("run", config, "experiment.runner.hostfile=null")
+    result = flagprof("run", config, "experiment.runner.hostfile=null", env={"SLURM_LABELIO": 1})
     assert result.returncode == 0, result.stderr
     for rank, host in enumerate(["one", "two"]):
         assert f"[{host}] {'long ' * 1000}\n" in result.stdout

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from flagprof import extend
-from support import TESTS, WRAPPER, assert_refused, flagprof, manifests, run, window, wrapped
+from support import ROOT, TESTS, WRAPPER, assert_refused, flagprof, manifests, run, window, wrapped
 
 TOY = TESTS / "toy_plugin"
 TRAINED = "trained to step 16 with []\n"
@@ -267,3 +267,11 @@ def test_the_toys_metadata_is_what_its_project_file_declares():
     installed.read(TOY / "toyprof-1.0.dist-info" / "entry_points.txt")
     declared = tomllib.loads((TOY / "pyproject.toml").read_text())["project"]["entry-points"]
     assert {group: dict(installed[group]) for group in installed.sections()} == declared
+
+
+def test_without_a_plugin_a_trainers_own_modules_are_not_hidden(monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    Path("csv.py").write_text("MINE = 'mine'\n")
+    Path("train.py").write_text("import csv\nprint(csv.MINE)\n")
+    result = wrapped("train.py", *window(0, 1))
+    assert (result.returncode, result.stdout) == (0, "mine\n"), result.stderr

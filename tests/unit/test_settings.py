@@ -170,6 +170,10 @@ def test_nodes_share_the_schedulers_job_id():
         ("profile_idx", None),
         ("use_checkpoint_args", None),
         ("pytorch_profiler_collect_chakra", None),
+        ("prefill", None),
+        ("prefill_batch", None),
+        ("profile_args", None),
+        ("hipprof_trac", "hipprof_trace"),
     ],
 )
 def test_near_misses(typed, meant):
