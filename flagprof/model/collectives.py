@@ -1,0 +1,152 @@
+"""What one call of a collective says about itself, and its spelling as the name of a range.
+
+Every profiler can record a named range, so that is how a collective travels from the trainer to the summary:
+
+    collective:send group=30 description=PIPELINE_MODEL_PARALLEL_GROUP ranks=0:8:2 backend=nccl bytes=4096 peer=2
+
+The trainer uses this, so it needs only the standard library.
+"""
+
+from __future__ import annotations
+
+import functools
+import re
+from dataclasses import dataclass
+from urllib.parse import quote, unquote
+
+from flagprof.enums import StrEnum
+
+COLLECTIVE_PREFIX = "collective:"
+MICROBATCH_NAME = "microbatch:{microbatch} chunk:{chunk}"
+"""The range inside a forward or backward phase that says which one it is. Both numbers count from 0."""
+MICROBATCH_PATTERN = re.compile(r"^microbatch:(\d{1,9}) chunk:(\d{1,9})$")
+
+_MOST_RANKS = 1 << 20
+_HOST_BACKENDS = ("gloo", "mpi")
+_COUNT = re.compile("[0-9]{1,18}")
+
+
+class Operation(StrEnum):
+    ALL_REDUCE = "all_reduce"
+    ALL_GATHER = "all_gather"
+    REDUCE_SCATTER = "reduce_scatter"
+    ALL_TO_ALL = "all_to_all"
+    BROADCAST = "broadcast"
+    REDUCE = "reduce"
+    GATHER = "gather"
+    SCATTER = "scatter"
+    BARRIER = "barrier"
+    SEND = "send"
+    RECV = "recv"
+    SEND_RECV = "send_recv"
+    """A kernel of that name with no record of its call. It may be sends, receives or an all-to-all."""
+    UNKNOWN = "unknown"
+
+    @property
+    def is_point_to_point(self) -> bool:
+        return self in (Operation.SEND, Operation.RECV)
+
+
+@dataclass(frozen=True)
+class Group:
+    """A process group. What was not recorded is None."""
+
+    name: str | None = None
+    """The name that all its members know it by."""
+    description: str | None = None
+    ranks: tuple[int, ...] | None = None
+    """The global ranks of its members, in the group's own order."""
+    size: int | None = None
+    backend: str | None = None
+    """The library that moves this call's tensors, such as `nccl`."""
+
+    @property
+    def works_on_host(self) -> bool:
+        """Whether its collectives launch no kernel."""
+        return self.backend in _HOST_BACKENDS
+
+
+@dataclass(frozen=True)
+class Message:
+    """One call of a collective, or one send or receive. What was not recorded is None."""
+
+    operation: Operation
+    group: Group = Group()
+    bytes: int | None = None
+    """As nccl-tests counts them: the output of a gather, the input of a scatter or an all-to-all, else the buffer."""
+    peer: int | None = None
+    """The global rank at the other end of a send or a receive."""
+    received_bytes: int | None = None
+    """The output of an all-to-all."""
+    sequence: int | None = None
+    """The group's own count of its collectives."""
+
+
+def label(message: Message) -> str:
+    """The name of the range that stands for a message."""
+    fields = {
+        "bytes": message.bytes,
+        "peer": message.peer,
+        "received": message.received_bytes,
+        "sequence": message.sequence,
+    }
+    return f"{COLLECTIVE_PREFIX}{message.operation}{_spell_group(message.group)}{_spell_fields(fields)}"
+
+
+def parse_label(name: str) -> Message | None:
+    """None for a name that is no label. A field that makes no sense counts as not recorded."""
+    if not name.startswith(COLLECTIVE_PREFIX):
+        return None
+    word, *pairs = name.removeprefix(COLLECTIVE_PREFIX).split(" ")
+    if word not in set(Operation):
+        return None
+    fields = {key: unquote(value) for key, _, value in (pair.partition("=") for pair in pairs)}
+    ranks = _parse_ranks(fields.get("ranks", ""))
+    size = len(ranks) if ranks else _parse_count(fields.get("size"))
+    return Message(
+        operation=Operation(word),
+        group=Group(fields.get("group"), fields.get("description"), ranks, size, fields.get("backend")),
+        bytes=_parse_count(fields.get("bytes")),
+        peer=_parse_count(fields.get("peer")),
+        received_bytes=_parse_count(fields.get("received")),
+        sequence=_parse_count(fields.get("sequence")),
+    )
+
+
+@functools.lru_cache(maxsize=1024)
+def _spell_group(group: Group) -> str:
+    fields: dict[str, object] = {"group": group.name, "description": group.description}
+    if group.ranks:
+        fields["ranks"] = _spell_ranks(group.ranks)
+    else:
+        fields["size"] = group.size
+    fields["backend"] = group.backend
+    return _spell_fields(fields)
+
+
+def _spell_fields(fields: dict[str, object] | dict[str, int | None]) -> str:
+    known = {key: str(value) for key, value in fields.items() if value is not None}
+    return "".join(f" {key}={quote(value, safe=':,', errors='replace')}" for key, value in known.items())
+
+
+def _spell_ranks(ranks: tuple[int, ...]) -> str:
+    """Evenly spaced ranks are spelt as a slice, which stays short in the largest job."""
+    if len(ranks) > 2 and (stride := ranks[1] - ranks[0]) > 0:
+        spaced = range(ranks[0], ranks[-1] + stride, stride)
+        if tuple(spaced) == ranks:
+            return f"{spaced.start}:{spaced.stop}:{spaced.step}"
+    return ",".join(map(str, ranks))
+
+
+@functools.lru_cache(maxsize=1024)
+def _parse_ranks(text: str) -> tuple[int, ...] | None:
+    if match := re.fullmatch("([0-9]{1,7}):([0-9]{1,7}):([1-9][0-9]{0,6})", text):
+        spaced = range(*map(int, match.groups()))
+        return tuple(spaced) if 0 < len(spaced) <= _MOST_RANKS else None
+    if re.fullmatch("[0-9]{1,7}(?:,[0-9]{1,7})*", text):
+        return tuple(map(int, text.split(",")))
+    return None
+
+
+def _parse_count(text: str | None) -> int | None:
+    return int(text) if text and _COUNT.fullmatch(text) else None
