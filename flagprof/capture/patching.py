@@ -35,7 +35,7 @@ def surround(owner: Any, name: str, context: Callable[..., AbstractContextManage
             try:
                 return original(*args, **kwargs)
             except BaseException as error:
-                _hide_frame(error)
+                hide_frame(error)
                 raise
 
     setattr(owner, name, surrounded)
@@ -83,7 +83,7 @@ class _Hooks:
     def __init__(self, before: Callable[[Any], None], after: Callable[[Any, bool], None]) -> None:
         self.before = before
         self.after = after
-        self.hide_frame = _hide_frame
+        self.hide_frame = hide_frame
         self.barred: Callable[[], bool] = bool
         """Whether the hooks must not run for this call. `bool()` is the cheapest call that says no."""
 
@@ -101,7 +101,19 @@ def _graph_must_be_whole() -> bool:
         return False
 
 
-def _hide_frame(error: BaseException) -> None:
+def hide_from_compiler(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Keep torch.compile from compiling a function that runs between its graphs, and all that the function calls."""
+    torch = sys.modules["torch"]
+    frames = torch._C._dynamo.eval_frame
+    if not hasattr(frames, "set_code_exec_strategy"):  # This way imports the compiler, and costs more in each call.
+        disabled: Callable[..., Any] = torch.compiler.disable(function)
+        return disabled
+    skip = frames._FrameAction.SKIP
+    frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
+    return function
+
+
+def hide_frame(error: BaseException) -> None:
     """Take the frame that has just caught `error` out of its traceback."""
     if error.__traceback__:
         error.__traceback__ = error.__traceback__.tb_next
@@ -155,7 +167,7 @@ class _Loader:
         try:
             self._real.exec_module(module)
         except BaseException as error:
-            _hide_frame(error)
+            hide_frame(error)
             raise
         for patch in _waiting.pop(self._spec.name, ()):
             _apply(patch, module)

@@ -11,7 +11,9 @@ from contextlib import AbstractContextManager
 from types import TracebackType
 
 from flagprof.capture import trainers
+from flagprof.capture.phases import Microbatch
 from flagprof.capture.recorder import Recorder
+from flagprof.capture.trainers.schedules import mark_schedules
 from flagprof.config import handover
 from flagprof.config.identity import Identity
 from flagprof.config.plan import Plan, resolve
@@ -63,6 +65,21 @@ class StepProfiler:
             return contextlib.nullcontext()
         return self._recorder.step(number, _SOURCE)
 
+    def phase(self, name: str, microbatch: int | None = None, chunk: int = 0) -> AbstractContextManager[None]:
+        """Mark a part of the step: `forward`, `backward`, `optimizer` or `data`.
+
+        In a pipeline, give each forward and backward its microbatch, and its chunk where a rank runs several stages.
+        Both count from 0. megatron-core's schedules are marked without this.
+        """
+        if not isinstance(name, str):
+            raise FlagprofError(f"StepProfiler.phase was given {name!r}. Give a name, such as 'forward'.")
+        which = None
+        if microbatch is not None:
+            which = Microbatch(_count(microbatch, "microbatch"), _count(chunk, "chunk"))
+        if self._recorder is None:
+            return contextlib.nullcontext()
+        return self._recorder.phases(name, which)
+
     def close(self) -> None:
         """Save an open window and wait for its counts. Leaving the `with` block, or Python, does this too."""
         if self._recorder:
@@ -74,6 +91,13 @@ class StepProfiler:
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
         if self._recorder:
             self._recorder.close(hurried=error is not None)
+
+
+def _count(value: int, name: str) -> int:
+    with contextlib.suppress(TypeError):
+        if operator.index(value) >= 0:
+            return operator.index(value)
+    raise FlagprofError(f"StepProfiler.phase was given {name}={value!r}. Give a whole number, counted from 0.")
 
 
 def _own_recorder(plan: Plan) -> Recorder | None:
@@ -88,7 +112,9 @@ def _own_recorder(plan: Plan) -> Recorder | None:
     if not plan.ranks.selects(identity.rank, identity.world_size, identity.local_rank == 0):
         return None
     folder, manifest = open_rank(plan, identity, sys.argv)
-    return Recorder(folder, manifest, sys.executable, trainers.BUILT_IN)
+    recorder = Recorder(folder, manifest, sys.executable, trainers.BUILT_IN)
+    mark_schedules(recorder.phases)
+    return recorder
 
 
 def _identity() -> Identity:

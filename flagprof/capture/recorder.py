@@ -166,6 +166,7 @@ class Recorder:
             with self.journal.tolerating("stopping the profiler"):
                 if helper := self._backend.finish():
                     counters.adopt(helper)
+            self._step.labels.stand_down()
             self._closed = True
             self.journal.conclude(_HURRIED_LAST_WAIT_S if hurried else _LAST_WAIT_S)
         self._capturer.guard.stand_down()

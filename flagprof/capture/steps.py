@@ -6,6 +6,7 @@ import time
 from typing import Any
 
 from flagprof.capture.backends.base import Backend
+from flagprof.capture.collectives.labels import Labels
 from flagprof.capture.journal import Journal
 from flagprof.capture.phases import Phases
 from flagprof.model.records import StepRecord
@@ -19,6 +20,7 @@ class OpenStep:
         self._backend = backend
         self._journal = journal
         self.phases = Phases(backend)
+        self.labels = Labels(backend, journal)
         self.number: int | None = None
         """None between steps."""
         self._start_ns = 0
@@ -28,10 +30,14 @@ class OpenStep:
 
     def begin(self, number: int, traced: bool) -> None:
         if traced:
+            self.labels.prepare()
             with self._journal.tolerating("marking a step"):
                 self._range = self._backend.open_range(f"ProfilerStep#{number}")
                 self._has_range = True
                 self.phases.enable()
+                self.labels.enable()
+        else:
+            self.labels.stand_down()
         self._start_ns = time.time_ns()
         self._boot_ns = time.clock_gettime_ns(_BOOT_CLOCK)
         self.number = number
@@ -52,6 +58,7 @@ class OpenStep:
     def _close(self, record: StepRecord | None) -> None:
         self.number = None
         if self._has_range:
+            self.labels.disable()
             self.phases.disable()
             with self._journal.tolerating("marking a step"):
                 self._backend.close_range(self._take_range())

@@ -109,6 +109,8 @@ class Manifest:
     tool: ToolRun | None = None
     coordinates: dict[str, int] = field(default_factory=dict)
     """The rank on each parallel axis, where Megatron knows it."""
+    layout: dict[str, int] = field(default_factory=dict)
+    """The size of each of those axes, and as `chunks` the virtual stages of a rank. Empty where it is unknown."""
     rendezvous: str | None = None
     """Set where each node names the run on its own. Nodes of one launch share it."""
     step_source: str | None = None

@@ -56,6 +56,7 @@ class ManifestV1(_RequiredManifestV1, total=False):
     tool: dict[str, Any]
     """Empty without an external profiler. Its own notes stand beside the keys that every one has."""
     coordinates: dict[str, int]
+    layout: dict[str, int]
     rendezvous: str | None
     step_source: str | None
     first_step: int | None
@@ -86,6 +87,7 @@ def to_stored(manifest: Manifest) -> ManifestV1:
         versions=manifest.versions,
         tool=_stored_tool_run(manifest.tool),
         coordinates=manifest.coordinates,
+        layout=manifest.layout,
         rendezvous=manifest.rendezvous,
         step_source=manifest.step_source,
         first_step=manifest.first_step,
@@ -116,6 +118,7 @@ def upgrade(stored: ManifestV1) -> Manifest:
         versions=stored["versions"],
         tool=_upgrade_tool_run(stored.get("tool", {})),
         coordinates=stored.get("coordinates", {}),
+        layout=stored.get("layout", {}),
         rendezvous=stored.get("rendezvous"),
         step_source=stored.get("step_source"),
         first_step=stored.get("first_step"),

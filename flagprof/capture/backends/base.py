@@ -22,6 +22,9 @@ from flagprof.model.records import StepRecord
 class Backend(ABC):
     """The defaults suit a profiler inside the trainer, which saves one trace at the end of each window."""
 
+    has_ranges = True
+    """False where `open_range` records nothing, so that collectives need not be labelled."""
+
     def __init__(self, manifest: Manifest, disk: Disk, make_way: Callable[[], None]) -> None:
         """Runs before the trainer's first line, so it imports nothing. `make_way` ends the window early."""
         self.plan = manifest.plan

@@ -26,6 +26,8 @@ class Trainer:
     """The modules whose `__version__` is recorded, if the process has imported them by its first step."""
     coordinates: Callable[[], dict[str, int]] | None = None
     """Returns this rank's place on each parallel axis, or nothing where the framework is not in use."""
+    layout: Callable[[], dict[str, int]] | None = None
+    """Returns the size of each of those axes, and as `chunks` the virtual stages of a rank."""
 
     def describe_rank(self, manifest: Manifest) -> None:
         """Add what the framework says about this rank, whichever source marks the steps."""
@@ -34,3 +36,5 @@ class Trainer:
                 manifest.versions[name] = str(version)
         if self.coordinates:
             manifest.coordinates |= {str(axis): int(place) for axis, place in self.coordinates().items()}
+        if self.layout:
+            manifest.layout |= {str(axis): int(size) for axis, size in self.layout().items()}

@@ -10,21 +10,22 @@ from typing import Any
 from flagprof.capture.patching import after_import
 from flagprof.capture.trainers.declaration import Trainer
 from flagprof.capture.trainers.marks import Marks
+from flagprof.capture.trainers.schedules import mark_schedules
 
 _MODULES = ("megatron.training.training", "flagscale.train.train")
 _AXES = {
-    "tensor": "get_tensor_model_parallel_rank",
-    "pipeline": "get_pipeline_model_parallel_rank",
-    "data": "get_data_parallel_rank",
-    "context": "get_context_parallel_rank",
-    "expert": "get_expert_model_parallel_rank",
+    "tensor": "tensor_model_parallel",
+    "pipeline": "pipeline_model_parallel",
+    "data": "data_parallel",
+    "context": "context_parallel",
+    "expert": "expert_model_parallel",
 }
 
 
 def _install(marks: Marks) -> None:
     for name in _MODULES:
         after_import(name, partial(_patch_training, marks))
-    after_import("megatron.core.pipeline_parallel.schedules", partial(_patch_schedules, marks))
+    mark_schedules(marks.recorder.phases)
 
 
 def _patch_training(marks: Marks, module: Any) -> None:
@@ -39,19 +40,25 @@ def _patch_training(marks: Marks, module: Any) -> None:
             marks.claim_at(module, "pretrain")
 
 
-def _patch_schedules(marks: Marks, module: Any) -> None:
-    """Each runs once a microbatch, under any trainer that uses megatron-core's schedules."""
-    marks.phase(module, "forward_step", "forward")
-    marks.phase(module, "backward_step", "backward")
-
-
 def _coordinates() -> dict[str, int]:
+    return _ask_state({axis: f"get_{name}_rank" for axis, name in _AXES.items()})
+
+
+def _layout() -> dict[str, int]:
+    sizes = _ask_state({axis: f"get_{name}_world_size" for axis, name in _AXES.items()})
+    if not sizes:
+        return {}
+    return sizes | {"chunks": 1} | _ask_state({"chunks": "get_virtual_pipeline_model_parallel_world_size"})
+
+
+def _ask_state(getters: dict[str, str]) -> dict[str, int]:
+    """The answer of each of these functions of megatron-core's that has one."""
     found = {}
     state = sys.modules.get("megatron.core.parallel_state")
-    for axis, getter in _AXES.items():
+    for key, getter in getters.items():
         with contextlib.suppress(Exception):  # Megatron asserts where a group does not exist.
             if state and state.model_parallel_is_initialized():
-                found[axis] = int(getattr(state, getter)())
+                found[key] = int(getattr(state, getter)())
     return found
 
 
@@ -62,4 +69,5 @@ TRAINER = Trainer(
     logs_from_one=True,
     packages=("megatron.core", "transformer_engine", "triton"),
     coordinates=_coordinates,
+    layout=_layout,
 )

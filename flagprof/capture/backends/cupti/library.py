@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import os
 import re
+import threading
 from pathlib import Path
 
 from flagprof.capture.backends.cupti.callbacks import Addresses
@@ -32,6 +33,8 @@ class Cupti:
         calloc.restype = ctypes.c_void_p
         self._cells = (ctypes.c_uint64 * 2).from_address(calloc(2, 8))  # Never freed: `on_call` writes to them.
         self._subscriber = ctypes.c_void_p()
+        self._marking = threading.RLock()
+        self._last_mark_ns = 0
         self._call("cuptiGetVersion", self._scratch)
         self.version = self._scratch[0] & 0xFFFFFFFF
         if self.version not in KNOWN_VERSIONS:
@@ -58,10 +61,15 @@ class Cupti:
             raise RuntimeError("CUPTI gives no correlation ids; another profiler or monitor may hold it")
 
     def mark(self) -> tuple[int, int]:
-        """A correlation id that parts earlier launches from later ones, and the time on CUPTI's clock."""
-        self._marker_call(None, self._scratch)
-        self._library.cuptiGetTimestamp(self._scratch)
-        return self._cells[_LAST_ID], self._scratch[0]
+        """A correlation id that parts earlier launches from later ones, and the time on CUPTI's clock.
+
+        Any thread may ask. No two marks get the same time, since a launch stands at the time of the mark before it.
+        """
+        with self._marking:
+            self._marker_call(None, self._scratch)
+            self._library.cuptiGetTimestamp(self._scratch)
+            self._last_mark_ns = max(self._scratch[0], self._last_mark_ns + 1)
+            return self._cells[_LAST_ID], self._last_mark_ns
 
     def flush(self, forced: bool) -> int:
         """Hand over the buffers whose work has ended, or with `forced` all. Returns the records dropped meanwhile."""

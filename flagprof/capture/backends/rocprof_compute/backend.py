@@ -9,6 +9,8 @@ from flagprof.model.manifest import Capture, CaptureState
 
 
 class RocprofComputeBackend(WritingAtExitBackend):
+    has_ranges = False
+
     def start(self, capture: Capture, first_step: bool) -> None:
         """It is always on."""
 

@@ -1,0 +1,141 @@
+"""Put a range around each collective of a traced step, named for what it moves."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import sys
+import threading
+from typing import Any
+
+from flagprof.capture import gpu
+from flagprof.capture.backends.base import Backend
+from flagprof.capture.collectives.calls import SIGNATURES, Describer
+from flagprof.capture.collectives.hooks import Arguments, Closing, Hooks, Opening
+from flagprof.capture.journal import Journal
+from flagprof.capture.patching import hide_frame, hide_from_compiler
+
+_DOING = "labelling collectives"
+
+
+class Labels:
+    """Any thread may call a collective. Outside a window the calls do not pass through here, and nothing ever raises.
+
+    A backend such as gloo works on the host, so its time passes while the caller waits for the result. There the
+    label of a blocking call, a send or a receive stays open until that wait has ended.
+    """
+
+    def __init__(self, backend: Backend, journal: Journal) -> None:
+        self._backend = backend
+        self._journal = journal
+        self._hooks: Hooks | None = None
+        self._has_tried_hooks = False
+        self._in_step = False
+        self._lock = threading.RLock()  # A signal's handler may end the step on the thread that holds it.
+        self._open: dict[object, Any] = {}
+        """The handle of each open range, by a token or by the work whose wait will close it."""
+        self._real_wait: Any = None
+        """`Work.wait`, while ours stands in its place."""
+        self._error: Exception | None = None
+
+    def prepare(self) -> None:
+        """A traced step is about to begin."""
+        with self._journal.tolerating(_DOING):
+            if self._hooks:
+                self._hooks.turn_on()
+            elif not self._has_tried_hooks and self._backend.has_ranges and _can_communicate():
+                self._has_tried_hooks = True
+                self._describer = Describer()
+                self._hooks = Hooks(SIGNATURES, self._opening)
+
+    def enable(self) -> None:
+        self._in_step = True
+
+    def disable(self) -> None:
+        with self._lock:
+            self._in_step = False
+            for key in reversed(list(self._open)):
+                self._close(key)
+            if self._real_wait:
+                sys.modules["torch.distributed"].Work.wait = self._real_wait
+                self._real_wait = None
+        error = self._error
+        self._error = None
+        if error:
+            with self._journal.tolerating(_DOING):
+                raise error
+
+    def stand_down(self) -> None:
+        """No step is being traced."""
+        if self._hooks:
+            with self._journal.tolerating(_DOING):
+                self._hooks.turn_off()
+
+    def _opening(self, name: str, parameters: list[str]) -> Opening:
+        is_point_to_point = SIGNATURES[name].operation.is_point_to_point
+        async_position = parameters.index("async_op") if "async_op" in parameters else len(parameters)
+
+        def opening(args: Arguments) -> Closing | None:
+            try:
+                # A call that is being recorded into a CUDA graph launches nothing.
+                call = self._in_step and not gpu.capturing_graph() and self._describer.describe(name, args)
+                if not call:
+                    return None
+                token = object()
+                with self._lock:
+                    if self._in_step:
+                        self._open[token] = self._backend.open_range(call.label)
+            except Exception as error:
+                self._note(error)
+                return None
+            is_blocking = async_position < len(args) and not args[async_position]  # The default is left out.
+            if call.works_on_host and (is_blocking or is_point_to_point):
+                return functools.partial(self._close_after_wait, token)
+            return functools.partial(self._close, token)
+
+        return opening
+
+    def _close(self, key: object, result: object = None) -> None:
+        with self._lock:
+            if key in self._open:
+                try:
+                    self._backend.close_range(self._open.pop(key))
+                except Exception as error:
+                    self._note(error)
+
+    def _close_after_wait(self, token: object, result: Any) -> None:
+        with self._lock, contextlib.suppress(Exception):  # The call has raised, or has no work to wait for.
+            work_type = sys.modules["torch.distributed"].Work
+            # The caller gets this same object, since it is alive.
+            work = work_type.unbox(result[-1] if isinstance(result, tuple) else result)
+            if work is not None and token in self._open:
+                self._watch_waits(work_type)
+                self._open[work] = self._open.pop(token)
+        self._close(token)
+
+    def _watch_waits(self, work_type: Any) -> None:
+        if self._real_wait:
+            return
+        real_wait = work_type.wait
+
+        def wait(work: Any, *args: Any, **kwargs: Any) -> Any:
+            try:
+                return real_wait(work, *args, **kwargs)
+            except BaseException as error:
+                hide_frame(error)
+                raise
+            finally:
+                self._close(work)
+
+        self._real_wait = vars(work_type)["wait"]
+        work_type.wait = hide_from_compiler(wait)
+
+    def _note(self, error: Exception) -> None:
+        """Keep it for the step's end. Its traceback would hold on to the call's tensors."""
+        self._error = self._error or error.with_traceback(None)
+
+
+def _can_communicate() -> bool:
+    """Asked before each traced step, as a plain loop's first may begin before its process group is made."""
+    distributed = sys.modules.get("torch.distributed")
+    return bool(distributed and distributed.is_available() and distributed.is_initialized())

@@ -1,0 +1,76 @@
+"""Three gloo ranks call each kind of collective once a step, from Python and from C++. Rank 0 is late for one."""
+
+import argparse
+import time
+
+import quick_start
+from loop_parts import RANK, launch_kernels
+
+torch = quick_start.torch_without_compiler()
+dist = torch.distributed
+all_reduce = dist.all_reduce  # Bound before any window, as Megatron does.
+
+LATE_S = 0.2
+
+
+def floats(count):
+    return torch.ones(count)
+
+
+class ReducedInBackward(torch.autograd.Function):
+    @staticmethod
+    def forward(context, value):
+        return value.clone()
+
+    @staticmethod
+    def backward(context, gradient):
+        all_reduce(floats(13))
+        return gradient
+
+
+def call_each(ends, alone):
+    if RANK == 0:
+        time.sleep(LATE_S)
+    all_reduce(floats(1))
+    all_reduce(floats(2), async_op=True).wait()
+    all_reduce(floats(3), group=alone)
+    with dist._coalescing_manager():
+        all_reduce(floats(4))
+        all_reduce(floats(5))
+    dist.all_gather([floats(2) for _ in range(3)], floats(2))
+    dist.all_gather_into_tensor(floats(9), floats(3))
+    dist.reduce_scatter_tensor(floats(4), floats(12))
+    dist.all_to_all_single(floats(3 * (RANK + 1)), floats(6), [RANK + 1] * 3, [1, 2, 3])
+    dist.broadcast(torch.ones(7, dtype=torch.float16), 1)
+    dist.reduce(floats(8), 1)
+    dist.gather(floats(5), [floats(5) for _ in range(3)] if RANK == 0 else None, 0)
+    dist.scatter(floats(6), [floats(6) for _ in range(3)] if RANK == 0 else None, 0)
+    dist.barrier()
+    if RANK != 1:
+        other = 2 - RANK
+        batch = [dist.P2POp(dist.isend, floats(10), other, ends), dist.P2POp(dist.irecv, floats(10), other, ends)]
+        for work in dist.batch_isend_irecv(batch):
+            work.wait()
+    summed = torch.ops._c10d_functional.all_reduce(floats(11), "sum", dist.group.WORLD.group_name)
+    assert torch.ops._c10d_functional.wait_tensor(summed).tolist() == [3] * 11
+
+
+def main():
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--steps", type=int, default=5)
+    steps = parser.parse_args().steps
+    layer = torch.nn.Linear(4, 4, bias=False)
+    optimizer = torch.optim.SGD(layer.parameters(), lr=0.1)
+    dist.init_process_group("gloo")
+    ends = dist.new_group([0, 2], group_desc="both ends")
+    alone, _ = dist.new_subgroups(1)
+    for _ in range(steps):
+        launch_kernels()
+        call_each(ends, alone)
+        ReducedInBackward.apply(layer(floats(4))).sum().backward()
+        optimizer.step()
+    dist.destroy_process_group()
+
+
+if __name__ == "__main__":
+    main()
