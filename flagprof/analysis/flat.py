@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import json
 from collections import defaultdict
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from flagprof.errors import FlagprofError
-from flagprof.model.categories import COPIES, Rules, categorise
+from flagprof.model.categories import COPIES, OTHER, Rules
 from flagprof.model.choices import Grouping
 from flagprof.model.summary import NO_OPERATOR, Copies, Rank, Unit
 
@@ -25,6 +24,7 @@ class Row:
     """None where there are no steps."""
     time_ns_per_step: float | None
     category: str
+    """Where operators give a kernel several categories, the one with most of its time."""
     kernel: str | None = None
     """By operator: the kernel that it launched, and its inputs' shapes and dtypes where they were recorded."""
     shapes: Any = None
@@ -70,11 +70,18 @@ class _Amount:
 class _Sum:
     """The calls and time of one row, kept apart by whether they belong to a step."""
 
-    __slots__ = ("in_steps", "unassigned")
+    __slots__ = ("categories", "in_steps", "unassigned")
 
     def __init__(self) -> None:
         self.in_steps = _Amount()
         self.unassigned = _Amount()
+        self.categories: defaultdict[str, int] = defaultdict(int)
+        """Its time in each category."""
+
+    def add(self, other: _Sum, category: str) -> None:
+        self.in_steps.add(other.in_steps.calls, other.in_steps.time_ns)
+        self.unassigned.add(other.unassigned.calls, other.unassigned.time_ns)
+        self.categories[category] += other.time_ns
 
     @property
     def calls(self) -> int:
@@ -95,17 +102,12 @@ def flat_profile(ranks: list[Rank], by: Grouping = Grouping.KERNEL, rules: Rules
     ranks = [rank for rank in counted if rank.unit is unit]
     steps = sum(len(rank.counted_steps) for rank in ranks)
 
-    def category_of(key: _Key) -> str:
-        if by is Grouping.CATEGORY:
-            return key.name
-        return categorise(key.kernel or key.name, rules)
-
     if by is Grouping.CATEGORY:
         sums = _sum_by_category(ranks, rules)
     elif by is Grouping.OPERATOR and unit is Unit.KERNELS:
-        sums = _sum_by_operator(ranks)
+        sums = _sum_by_operator(ranks, rules)
     else:
-        sums = _sum_by_name(ranks)
+        sums = _sum_by_name(ranks, rules)
     return FlatProfile(
         unit=unit,
         by=by,
@@ -113,32 +115,44 @@ def flat_profile(ranks: list[Rank], by: Grouping = Grouping.KERNEL, rules: Rules
         calls=sum(total.calls for total in sums.values()),
         time_ns=sum(total.time_ns for total in sums.values()),
         unassigned_calls=sum(total.unassigned.calls for total in sums.values()),
-        rows=_rows(sums, steps, category_of),
+        rows=_rows(sums, steps),
         copies=_copy_rows(ranks, steps),
     )
 
 
-def _sum_by_name(ranks: list[Rank]) -> _Sums:
-    sums: defaultdict[str, _Sum] = defaultdict(_Sum)
+def times_by_category(ranks: list[Rank], rules: Rules) -> dict[str, dict[str, int]]:
+    """For each kernel's name, its time in each category."""
+    return {key.name: total.categories for key, total in _sum_by_name(ranks, rules).items()}
+
+
+def _sum_by_name(ranks: list[Rank], rules: Rules) -> _Sums:
+    sums: _Sums = defaultdict(_Sum)
     for rank in ranks:
-        for index, calls, time_ns in rank.unassigned.rows():
-            sums[rank.names[index]].unassigned.add(calls, time_ns)
-        for step in rank.steps:
-            for index, calls, time_ns in step.usage.rows():
-                sums[rank.names[index]].in_steps.add(calls, time_ns)
-    return defaultdict(_Sum, {_Key(name): total for name, total in sums.items()})
+        for index, total in _sum_by_index(rank).items():
+            sums[_Key(rank.names[index])].add(total, rank.category(index, rules))
+    return sums
 
 
 def _sum_by_category(ranks: list[Rank], rules: Rules) -> _Sums:
     sums: _Sums = defaultdict(_Sum)
-    for key, of_name in _sum_by_name(ranks).items():
-        total = sums[_Key(categorise(key.name, rules))]
-        total.in_steps.add(of_name.in_steps.calls, of_name.in_steps.time_ns)
-        total.unassigned.add(of_name.unassigned.calls, of_name.unassigned.time_ns)
+    for rank in ranks:
+        for index, total in _sum_by_index(rank).items():
+            category = rank.category(index, rules)
+            sums[_Key(category)].add(total, category)
     return sums
 
 
-def _sum_by_operator(ranks: list[Rank]) -> _Sums:
+def _sum_by_index(rank: Rank) -> dict[int, _Sum]:
+    sums: defaultdict[int, _Sum] = defaultdict(_Sum)
+    for index, calls, time_ns in rank.unassigned.rows():
+        sums[index].unassigned.add(calls, time_ns)
+    for step in rank.steps:
+        for index, calls, time_ns in step.usage.rows():
+            sums[index].in_steps.add(calls, time_ns)
+    return sums
+
+
+def _sum_by_operator(ranks: list[Rank], rules: Rules) -> _Sums:
     if not any(rank.launched for rank in ranks):
         raise FlagprofError(
             "The trace has no operators. Record it with the torch profiler and pytorch_profiler_collect_shapes: true."
@@ -149,7 +163,9 @@ def _sum_by_operator(ranks: list[Rank]) -> _Sums:
         remainder = _all_kernels(rank)
         for launched in rank.launched:
             key = _Key(rank.names[launched.operator], rank.names[launched.shapes], rank.names[launched.kernel])
+            category = rank.category(launched.kernel, rules)
             for step, (calls, time_ns) in launched.steps.items():
+                sums[key].categories[category] += time_ns
                 if step >= 0:  # What was launched in no step is kept under -1.
                     sums[key].in_steps.add(calls, time_ns)
                     remainder.in_steps.add(-calls, -time_ns)
@@ -185,10 +201,10 @@ def _copy_rows(ranks: list[Rank], steps: int) -> list[Row] | None:
             copies: Copies = step.copies or {}
             for name, (calls, time_ns) in copies.items():
                 sums[_Key(name)].in_steps.add(calls, time_ns)
-    return _rows(sums, steps, category_of=lambda _: COPIES)
+    return _rows(sums, steps, default_category=COPIES)
 
 
-def _rows(sums: _Sums, steps: int, category_of: Callable[[_Key], str]) -> list[Row]:
+def _rows(sums: _Sums, steps: int, default_category: str = OTHER) -> list[Row]:
     """One row for each sum, the longest first."""
     all_ns = sum(total.time_ns for total in sums.values())
     rows = []
@@ -200,7 +216,7 @@ def _rows(sums: _Sums, steps: int, category_of: Callable[[_Key], str]) -> list[R
             share=total.time_ns / all_ns if all_ns else 0.0,
             calls_per_step=None,
             time_ns_per_step=None,
-            category=category_of(key),
+            category=max(total.categories, key=total.categories.__getitem__, default=default_category),
             kernel=key.kernel or None,
         )
         if steps:

@@ -9,7 +9,7 @@ from typing import Protocol
 
 from flagprof.enums import StrEnum
 from flagprof.errors import FlagprofError
-from flagprof.model.categories import Rules
+from flagprof.model.categories import Rules, categorise
 from flagprof.model.events import Content
 from flagprof.model.manifest import Manifest
 from flagprof.model.timeline import Timeline
@@ -48,6 +48,24 @@ class EventSource(Protocol):
     """The way back from a summary to the events that it was made from."""
 
     def timelines(self, rank: Rank) -> Iterator[Timeline]: ...
+
+
+class Names:
+    """Builds `Rank.names` and `Rank.operator_categories`."""
+
+    def __init__(self) -> None:
+        self._indexes: dict[tuple[str, str | None], int] = {}
+
+    def index(self, name: str, by_operator: str | None = None) -> int:
+        return self._indexes.setdefault((name, by_operator), len(self._indexes))
+
+    @property
+    def texts(self) -> list[str]:
+        return [name for name, _ in self._indexes]
+
+    @property
+    def operator_categories(self) -> dict[int, str]:
+        return {index: category for (_, category), index in self._indexes.items() if category}
 
 
 @dataclass
@@ -184,6 +202,9 @@ class Rank:
     """Read from totals with no timestamps, which no pattern can cut into steps."""
     steps: list[Step] = field(default_factory=list)
     names: list[str] = field(default_factory=list)
+    """A name may be listed several times: for each capture, and for each category that operators give its kernel."""
+    operator_categories: dict[int, str] = field(default_factory=dict)
+    """For some indexes into `names`, the category that the launching operator gives the kernel."""
     unassigned: Usage = field(default_factory=Usage)
     launched: list[Launched] = field(default_factory=list)
     checks: list[str] = field(default_factory=list)
@@ -211,6 +232,10 @@ class Rank:
     @property
     def pipeline_stage(self) -> int | None:
         return self.manifest.coordinates.get("pipeline") if self.manifest else None
+
+    def category(self, name: int, rules: Rules = ()) -> str:
+        """That of the kernel or operator with this index into `names`."""
+        return categorise(self.names[name], rules, self.operator_categories.get(name))
 
     def note_check(self, check: str, result: CheckResult) -> None:
         if check not in self.checks:
@@ -249,6 +274,7 @@ class Rank:
                 each.shapes += shift
                 each.kernel += shift
         self.launched += part.launched
+        self.operator_categories |= {index + shift: each for index, each in part.operator_categories.items()}
         self.names += part.names
         self.steps += part.steps
         self.unassigned.name += part.unassigned.name

@@ -13,7 +13,6 @@ import pyarrow.csv as csv
 import pyarrow.parquet as pq
 
 from flagprof.analysis.excerpt import Excerpt, RankExtent
-from flagprof.model.categories import categorise
 from flagprof.model.choices import ExportTable
 from flagprof.model.events import NONE, Events, Integers
 from flagprof.model.summary import Rank, Unit, Usage
@@ -128,7 +127,7 @@ def _usage_rows(rank: Rank, usage: Usage, step: int | None, completeness: Comple
             "step": step,
             "kind": _KIND_BY_UNIT[rank.unit],
             "name": _valid(rank.names[name]),
-            "category": categorise(rank.names[name]),
+            "category": rank.category(name),
             "calls": calls,
             "time_ns": time_ns,
             "completeness": completeness,

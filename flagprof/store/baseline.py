@@ -10,8 +10,7 @@ import msgspec
 from msgspec import Struct
 
 from flagprof.errors import FlagprofError
-from flagprof.model.events import Strings
-from flagprof.model.summary import Launched, Rank, Run, Source, Usage
+from flagprof.model.summary import Launched, Names, Rank, Run, Source, Usage
 from flagprof.store import summary as summary_format
 from flagprof.store.summary import RankV1
 
@@ -89,10 +88,11 @@ def _upgrade(stored: BaselineV1, path: Path) -> list[Run]:
 
 def _trimmed(rank: Rank) -> Rank:
     """Only what a diff uses, with only the names that it needs."""
-    names = Strings()
+    names = Names()
 
     def renamed(usage: Usage) -> Usage:
-        return replace(usage, name=[names[rank.names[index]] for index in usage.name])
+        indexes = [names.index(rank.names[index], rank.operator_categories.get(index)) for index in usage.name]
+        return replace(usage, name=indexes)
 
     launched = _merged_by_operator(rank, names)
     steps = [replace(step, usage=renamed(step.usage), gaps=[], copies=None) for step in rank.steps]
@@ -107,18 +107,19 @@ def _trimmed(rank: Rank) -> Rank:
         unassigned=unassigned,
         unassigned_copies=None,
         launched=launched,
-        names=list(names),
+        names=names.texts,
+        operator_categories=names.operator_categories,
         contents=None,
     )
 
 
-def _merged_by_operator(rank: Rank, names: Strings) -> list[Launched]:
+def _merged_by_operator(rank: Rank, names: Names) -> list[Launched]:
     """One row for each operator, over all its shapes and kernels. The indexes are into `names`."""
     rows: dict[int, Launched] = {}
     for launched in rank.launched:
-        operator = names[rank.names[launched.operator]]
+        operator = names.index(rank.names[launched.operator])
         if operator not in rows:
-            rows[operator] = Launched(operator, shapes=names[""], kernel=names[""])
+            rows[operator] = Launched(operator, shapes=names.index(""), kernel=names.index(""))
         merged = rows[operator].steps
         for step, (calls, time_ns) in launched.steps.items():
             calls_so_far, time_so_far_ns = merged.get(step, (0, 0))

@@ -104,6 +104,7 @@ class RankV1(Struct, frozen=True, kw_only=True):
     process: int | UnsetType = UNSET
     """The rank's process in `source`, where that file holds several ranks."""
     contents: list[str] | UnsetType = UNSET
+    operator_categories: dict[int, str] = {}
 
 
 def to_stored(rank: Rank) -> RankV1:
@@ -124,6 +125,7 @@ def to_stored(rank: Rank) -> RankV1:
         summary_only=rank.summary_only,
         steps=[_stored_step(step) for step in rank.steps],
         names=rank.names,
+        operator_categories=rank.operator_categories,
         unassigned=_stored_usage(rank.unassigned),
         launched=[LaunchedV1(each.operator, each.shapes, each.kernel, each.steps) for each in rank.launched],
         checks=rank.checks,
@@ -162,6 +164,7 @@ def upgrade(stored: RankV1) -> Rank:
         summary_only=stored.summary_only,
         steps=[_upgrade_step(step) for step in stored.steps],
         names=stored.names,
+        operator_categories=stored.operator_categories,
         unassigned=_upgrade_usage(stored.unassigned),
         launched=[Launched(each.operator, each.shapes, each.kernel, each.steps) for each in stored.launched],
         checks=stored.checks,

@@ -7,10 +7,12 @@ import re
 import numpy as np
 
 from flagprof.config.selection import PHASE_PREFIX
-from flagprof.model.events import NONE, Events, Integers, Strings, Trace, events, joined
-from flagprof.model.intervals import IntervalSet, parents
-from flagprof.model.summary import NO_OPERATOR, Launched, Phase
+from flagprof.model.events import NONE, Events, Trace, events
+from flagprof.model.intervals import IntervalSet
+from flagprof.model.summary import NO_OPERATOR, Launched, Names, Phase
 from flagprof.model.timeline import Timeline
+from flagprof.summarise.categories import KernelKinds
+from flagprof.summarise.operators import innermost_operators
 
 # Each phase, with the name that PyTorch gives its ranges. A later phase wins inside an earlier one, since Megatron
 # loads its batch inside the forward step.
@@ -55,17 +57,17 @@ def loading_times(timeline: Timeline) -> list[int]:
     return [int(time_ns) for time_ns in loading.between(since, timeline.ends)]
 
 
-def launched_by_operator(timeline: Timeline, names: Strings) -> list[Launched]:
+def launched_by_operator(timeline: Timeline, names: Names, kinds: KernelKinds) -> list[Launched]:
     """Every kernel, by the innermost operator around its launch. The indexes are into `names`."""
     trace = timeline.trace
     if not len(trace.operators) or not len(trace.kernels):
         return []
-    operator_row = _launching_operators(timeline)
+    operator_row = innermost_operators(timeline, np.arange(len(trace.kernels)), trace.operators)
     has_operator = operator_row != NONE
     operator_name = np.where(has_operator, trace.operators["name"][operator_row], NONE)
     operator_shapes = np.where(has_operator, trace.operators["detail"][operator_row], NONE)
     step_numbers = np.array([*(mark.step for mark in timeline.marks), NONE], np.int64)  # Ranges may share a number.
-    keys = np.stack([operator_name, operator_shapes, trace.kernels["name"], step_numbers[timeline.kernel_step]], axis=1)
+    keys = np.stack([operator_name, operator_shapes, kinds.of_kernels, step_numbers[timeline.kernel_step]], axis=1)
 
     distinct, key_of_kernel, calls = np.unique(keys, axis=0, return_inverse=True, return_counts=True)
     totals_ns = np.zeros(len(distinct), np.int64)
@@ -75,7 +77,7 @@ def launched_by_operator(timeline: Timeline, names: Strings) -> list[Launched]:
         operator, shapes, kernel, step = key
         operator_text = NO_OPERATOR if operator == NONE else trace.strings[operator]
         shapes_text = "" if shapes == NONE else trace.strings[shapes]
-        indexes = names[operator_text], names[shapes_text], names[trace.strings[kernel]]
+        indexes = names.index(operator_text), names.index(shapes_text), names.index(*kinds.spelling(kernel))
         rows.setdefault(indexes, Launched(*indexes)).steps[step] = count, total_ns
     return list(rows.values())
 
@@ -90,20 +92,3 @@ def _ranges_of(trace: Trace, phase: str) -> Events:
     if not len(ranges) and phase == "backward":  # Autograd's functions are recorded as operators.
         ranges = trace.operators[trace.named(trace.operators, pattern)]
     return ranges
-
-
-def _launching_operators(timeline: Timeline) -> Integers:
-    """For each kernel, the row of the innermost operator around its launch, or NONE."""
-    trace = timeline.trace
-    if not len(trace.calls):
-        return np.full(len(trace.kernels), NONE, np.int64)
-    has_launch = timeline.kernel_call != NONE
-    launches = trace.calls[np.where(has_launch, timeline.kernel_call, 0)]
-    launches["duration_ns"] = 0
-    first_launch_row = len(trace.operators)
-    parent = parents(joined([trace.operators, launches]))
-    holder = parent[first_launch_row:]
-    # A graph's kernels share one launch, whose copies here hold each other.
-    while (holder >= first_launch_row).any():
-        holder = np.where(holder >= first_launch_row, parent[holder], holder)
-    return np.where(has_launch, holder, NONE)

@@ -6,11 +6,12 @@ import re
 
 import numpy as np
 
-from flagprof.model.categories import COMMUNICATION, COPIES, IDLE, OTHER, Rules, categorise
-from flagprof.model.events import NONE, Events, Integers, Strings, Trace, ends, joined
+from flagprof.model.categories import COMMUNICATION, COPIES, IDLE, OTHER, Rules
+from flagprof.model.events import NONE, Integers, Strings, Trace, ends, joined
 from flagprof.model.intervals import IntervalSet, first_claims, self_times
 from flagprof.model.summary import Unit
 from flagprof.model.timeline import Timeline
+from flagprof.summarise.categories import KernelKinds
 
 _HOST_COLLECTIVE = re.compile(r"^(?:gloo|mpi):")
 _OPAQUE_GRAPHS = "graphs"
@@ -22,12 +23,13 @@ _Times = dict[str, Integers]
 class Breakdown:
     """Overlap is counted once: compute hides communication, both hide copies, and of two kernels the earlier counts."""
 
-    def __init__(self, timeline: Timeline, rules: Rules, unit: Unit) -> None:
+    def __init__(self, timeline: Timeline, kinds: KernelKinds, rules: Rules, unit: Unit) -> None:
         self.trace = _of_stepping_process(timeline)
         self.starts, self.ends = timeline.walls()
         self.gpu_busy: IntervalSet | None = None
         """When the GPU worked, or waited for a collective on the host. None where there is no GPU."""
         self._timeline = timeline
+        self._kinds = kinds
         self._rules = rules
         self._categories = Strings({COMMUNICATION: 0, COPIES: 1})
         self._collectives = self.trace.ranges[self.trace.named(self.trace.ranges, _HOST_COLLECTIVE)]
@@ -42,18 +44,21 @@ class Breakdown:
     def _in_each_step(self, intervals: IntervalSet) -> Integers:
         return intervals.between(self.starts, self.ends)
 
-    def _category_of(self, table: Events) -> Integers:
-        """For each row, an index into `_categories`."""
-        by_name = np.zeros(len(self.trace.strings), np.int64)
-        for index in self.trace.name_indexes(table):
-            by_name[index] = self._categories[categorise(self.trace.strings[index], self._rules)]
-        result: Integers = by_name[table["name"]]
+    def _category_of(self, kinds: Integers) -> Integers:
+        """For each kernel's kind or operator's name, an index into `_categories`."""
+        by_kind = np.zeros(len(self._kinds.names), np.int64)
+        for kind in np.flatnonzero(np.bincount(kinds)).tolist():
+            by_kind[kind] = self._categories[self._kinds.category(kind, self._rules)]
+        result: Integers = by_kind[kinds]
         return result
 
     def _gpu_times(self) -> _Times:
         trace = self.trace
+        kinds = self._kinds.of_kernels
+        if len(kinds) > len(trace.kernels):
+            kinds = kinds[self._timeline.trace.kernels["process"] == self._timeline.marks[0].process]
         of_copies = np.where(trace.opaque_replays(), self._categories[_OPAQUE_GRAPHS], self._categories[COPIES])
-        category = np.concatenate([self._category_of(trace.kernels), of_copies])
+        category = np.concatenate([self._category_of(kinds), of_copies])
         work = joined([trace.kernels, trace.copies])
         is_timed = work["start_ns"] != NONE
         work = work[is_timed]
@@ -85,7 +90,7 @@ class Breakdown:
             return {}
         threads, counts = np.unique(operators["lane"], return_counts=True)
         operators = operators[operators["lane"] == threads[counts.argmax()]]
-        category = self._category_of(operators)
+        category = self._category_of(operators["name"])
         self_ns = self_times(operators)
         step = self._timeline.step_at(operators["start_ns"], operators["process"])
         end_of_its_step = np.append(self.ends, 0)[step]

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from flagprof.model.categories import COMMUNICATION, Rules, computing_ns
-from flagprof.model.events import NONE, Strings, Trace
+from flagprof.model.events import NONE, Trace
 from flagprof.model.intervals import self_times
-from flagprof.model.summary import STEPS_FROM_TRACE, Rank, Source, Step, SummaryOptions, Unit
+from flagprof.model.summary import STEPS_FROM_TRACE, Names, Rank, Source, Step, SummaryOptions, Unit
 from flagprof.model.timeline import Mark, Timeline
 from flagprof.summarise.attribution import launched_by_operator, loading_times, phases_by_step
 from flagprof.summarise.breakdown import Breakdown
+from flagprof.summarise.categories import KernelKinds
 from flagprof.summarise.completeness import Audit
 from flagprof.summarise.gaps import longest_gaps
 from flagprof.summarise.impossible import ImpossibleTimes
@@ -44,9 +45,10 @@ def summarise_steps(
     rank = _describe(timeline, source, Unit.KERNELS if is_on_gpu else Unit.OPERATORS)
     _add_audit(rank, audit)
     _add_counts(rank, timeline)
-    _add_breakdown(rank, timeline, options.categories)
+    kinds = KernelKinds(timeline)
+    _add_breakdown(rank, timeline, kinds, options.categories)
     _add_phases(rank, timeline)
-    _add_usage(rank, timeline, options.operators)
+    _add_usage(rank, timeline, kinds, options.operators)
     _add_copies(rank, timeline)
     return rank
 
@@ -107,12 +109,12 @@ def _add_counts(rank: Rank, timeline: Timeline) -> None:
     rank.unassigned_kernels = int(kernels[NONE]) + calls_in_totals
 
 
-def _add_breakdown(rank: Rank, timeline: Timeline, categories: Rules) -> None:
-    breakdown = Breakdown(timeline, categories, rank.unit)
+def _add_breakdown(rank: Rank, timeline: Timeline, kinds: KernelKinds, categories: Rules) -> None:
+    breakdown = Breakdown(timeline, kinds, categories, rank.unit)
     # A user's name for a collective changes where its time is shown, and not what it is.
     communication_rules = tuple((name, pattern) for name, pattern in categories if name == COMMUNICATION)
     has_own_names = communication_rules != categories
-    built_in = Breakdown(timeline, communication_rules, rank.unit) if has_own_names else breakdown
+    built_in = Breakdown(timeline, kinds, communication_rules, rank.unit) if has_own_names else breakdown
     for index, step in enumerate(rank.steps):
         step.wall_ns = int(breakdown.ends[index] - breakdown.starts[index])
         step.parts = breakdown.parts[index]
@@ -131,23 +133,28 @@ def _add_phases(rank: Rank, timeline: Timeline) -> None:
         step.input_ns = input_ns
 
 
-def _add_usage(rank: Rank, timeline: Timeline, by_operator: bool) -> None:
+def _add_usage(rank: Rank, timeline: Timeline, kinds: KernelKinds, by_operator: bool) -> None:
     trace = timeline.trace
-    names = Strings()
+    names = Names()
+
+    def index_of(kind: int) -> int:
+        return names.index(*kinds.spelling(kind))
+
     if by_operator:
-        rank.launched = launched_by_operator(timeline, names)
+        rank.launched = launched_by_operator(timeline, names, kinds)
     if rank.unit is Unit.KERNELS:
         table = trace.kernels
-        usages = usage_by_step(timeline, names, timeline.kernel_step, table["name"], table["duration_ns"])
+        usages = usage_by_step(timeline, index_of, timeline.kernel_step, kinds.of_kernels, table["duration_ns"])
     else:
         table = trace.operators
-        usages = usage_by_step(timeline, names, timeline.operator_step, table["name"], self_times(table))
+        usages = usage_by_step(timeline, index_of, timeline.operator_step, table["name"], self_times(table))
     rank.unassigned = usages.pop()
     for step, usage in zip(rank.steps, usages, strict=True):
         step.usage = usage
     for total in trace.info.totals:
-        rank.unassigned.add(names[total.name], total.calls, total.time_ns)
-    rank.names = list(names)
+        rank.unassigned.add(names.index(total.name), total.calls, total.time_ns)
+    rank.names = names.texts
+    rank.operator_categories = names.operator_categories
 
 
 def _add_copies(rank: Rank, timeline: Timeline) -> None:

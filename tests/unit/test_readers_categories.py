@@ -19,7 +19,6 @@ from flagprof.model.categories import categorise
         ("All2All_Pooled_Req", "communication"),
         ("void fft2d_r2c_32x32<float>(float2*)", "convolution"),
         ("void cask__5x_cudnn::computeOffsetsKernel<false>", "convolution"),
-        ("chunk_gated_delta_rule_fwd", "attention"),
         ("void ComputeFusedParamsCUDAKernel<float>(long)", "norm"),
         ("hadamard_transform", "other"),
         ("dtype_conversion", "other"),

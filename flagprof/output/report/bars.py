@@ -9,7 +9,7 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from flagprof.analysis.diff.compare import Diff
-from flagprof.model.categories import COMMUNICATION, COPIES, IDLE, OTHER, Rules, categorise
+from flagprof.model.categories import COMMUNICATION, COPIES, IDLE, OTHER
 from flagprof.output.report.side import Side
 
 _MOST_FALLS = 10
@@ -18,6 +18,8 @@ _NEGLIGIBLE_RATIO = 200
 _COLOURS = {
     "gemm": "#3b6fd4",
     "attention": "#8a5cd0",
+    "linear_attention": "#5d3f9e",
+    "moe_routing": "#a3a83a",
     "convolution": "#2b4a94",
     "elementwise": "#27a397",
     "norm": "#7fb84a",
@@ -93,9 +95,9 @@ def breakdown(side: Side, all_sides: list[Side]) -> list[Share]:
     return shares
 
 
-def waterfall(result: Diff, rules: Rules) -> Waterfall | None:
+def waterfall(result: Diff, sides: list[Side]) -> Waterfall | None:
     """Each bar begins where the one before ends. None where no time changed."""
-    deltas = _deltas(result, rules)
+    deltas = _deltas(result, sides)
     if not deltas:
         return None
     deltas = _with_small_ones_merged(deltas)
@@ -113,15 +115,18 @@ def waterfall(result: Diff, rules: Rules) -> Waterfall | None:
     return Waterfall(falls, zero=round(-lowest_ns * scale, 2), of_wall=bool(result.breakdown))
 
 
-def _deltas(result: Diff, rules: Rules) -> list[_Delta]:
+def _deltas(result: Diff, sides: list[Side]) -> list[_Delta]:
     """The parts that changed, the largest change first. Where there are no steps, categories stand in for them."""
     deltas_ns: defaultdict[str, float] = defaultdict(float)
     if result.breakdown:
         for part in result.breakdown:
             deltas_ns[part.part] = part.delta_ns
     else:
+        base, new = sides
         for change in result.changes:
-            deltas_ns[categorise(change.name, rules)] += change.delta_ns
+            for side, time_ns in ((base, -change.base_ns), (new, change.new_ns)):
+                for category, share in side.category_shares(change.name).items():
+                    deltas_ns[category] += share * time_ns
     deltas = [_Delta(name, time_ns) for name, time_ns in deltas_ns.items() if time_ns]
     return sorted(deltas, key=lambda delta: -abs(delta.time_ns))
 

@@ -12,7 +12,6 @@ from flagprof.analysis.diff.changes import Change
 from flagprof.analysis.diff.compare import Diff
 from flagprof.analysis.flat import Row
 from flagprof.errors import printable
-from flagprof.model.categories import Rules, categorise
 from flagprof.output.report.side import Side
 from flagprof.output.text import milliseconds, number, shorten
 
@@ -47,10 +46,10 @@ class KernelTable:
     """The command whose JSON has them all."""
 
 
-def tables(sides: list[Side], result: Diff | None, rules: Rules) -> list[KernelTable]:
+def tables(sides: list[Side], result: Diff | None) -> list[KernelTable]:
     found = []
     if result and result.changes and result.same_vendor:
-        found.append(_of_changes(result, rules))
+        found.append(_of_changes(result, sides))
     found += [_of_side(side) for side in sides if side.profile.rows]
     return found
 
@@ -81,19 +80,22 @@ def _line_of_row(row: Row) -> Line:
     return Line(row.name, row.category, figures)
 
 
-def _of_changes(result: Diff, rules: Rules) -> KernelTable:
+def _of_changes(result: Diff, sides: list[Side]) -> KernelTable:
     extent = "for a step" if result.by_step else "in all"
     return KernelTable(
         title="change",
         note=f"The {result.unit} that differ in calls or time, {extent}.",
         header=["base calls", "new calls", "base ms", "new ms", "change ms"],
-        lines=_within_budget(_line_of_change(change, rules) for change in result.changes),
+        lines=_within_budget(_line_of_change(change, sides) for change in result.changes),
         total=len(result.changes),
         command="diff",
     )
 
 
-def _line_of_change(change: Change, rules: Rules) -> Line:
+def _line_of_change(change: Change, sides: list[Side]) -> Line:
+    base, new = sides
+    side = new if change.new_calls else base
+    main_category, *_ = side.category_shares(change.name)
     figures = [
         _count(change.base_calls),
         _count(change.new_calls),
@@ -101,7 +103,7 @@ def _line_of_change(change: Change, rules: Rules) -> Line:
         _time(change.new_ns),
         _time(change.delta_ns, "+"),
     ]
-    return Line(change.name, categorise(change.name, rules), figures)
+    return Line(change.name, main_category, figures)
 
 
 def _within_budget(lines: Iterable[Line]) -> list[Line]:

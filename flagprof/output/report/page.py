@@ -82,11 +82,11 @@ class DiffSection:
     details: list[diff_text.Section]
 
     @classmethod
-    def of(cls, result: Diff, rules: Rules) -> DiffSection:
+    def of(cls, result: Diff, sides: list[Side]) -> DiffSection:
         return cls(
             result=result,
             scope=diff_text.scope(result),
-            waterfall=bars.waterfall(result, rules),
+            waterfall=bars.waterfall(result, sides),
             metrics=diff_text.metric_table(result),
             details=diff_text.sections(result, _DIFF_ROWS, shared=True),
         )
@@ -103,7 +103,7 @@ def render(runs: list[Run], plots: list[Plot], result: Diff | None, rules: Rules
     else:
         sides = [Side.of(name, run, rules) for name, run in zip(SideName, runs, strict=True)]
         top = answer.of_diff(result, sides)
-        diff = DiffSection.of(result, rules)
+        diff = DiffSection.of(result, sides)
         unit = result.unit
     script = _read_file("page.js")
     template = _environment().get_template("page.html")
@@ -117,7 +117,7 @@ def render(runs: list[Run], plots: list[Plot], result: Diff | None, rules: Rules
         answer=top,
         panes=[Pane.of(side, sides, plot) for side, plot in zip(sides, plots, strict=True)],
         diff=diff,
-        kernel_tables=kernels.tables(sides, result, rules),
+        kernel_tables=kernels.tables(sides, result),
     )
 
 

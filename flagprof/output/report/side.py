@@ -6,11 +6,12 @@ from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 
-from flagprof.analysis.flat import FlatProfile, flat_profile
+from flagprof.analysis.diff.names import CommonNames
+from flagprof.analysis.flat import FlatProfile, flat_profile, times_by_category
 from flagprof.analysis.job.ranks import compare_ranks
 from flagprof.analysis.job.standings import Comparison
 from flagprof.errors import FlagprofError
-from flagprof.model.categories import Rules
+from flagprof.model.categories import Rules, categorise
 from flagprof.model.summary import Run, Step, Unit
 from flagprof.model.verdicts import Completeness
 from flagprof.output.report.grid import Grid
@@ -28,6 +29,7 @@ class Side:
     profile: FlatProfile
     comparison: Comparison | None
     """None where there are no two ranks to compare."""
+    rules: Rules
 
     @classmethod
     def of(cls, title: str, run: Run, rules: Rules) -> Side:
@@ -42,6 +44,7 @@ class Side:
             times=Grid.of(run.ranks, _step_time_ns),
             profile=flat_profile(run.ranks, rules=rules),
             comparison=comparison,
+            rules=rules,
         )
 
     @cached_property
@@ -76,10 +79,26 @@ class Side:
             for step in self.counted:
                 sums_ns.update(step.parts)
         else:
-            for row in self.profile.rows:
-                sums_ns[row.category] += row.time_ns
+            for times_ns in self._category_times.values():
+                sums_ns.update(times_ns)
         steps = max(len(self.counted), 1)
         return {name: time_ns / steps for name, time_ns in sums_ns.most_common() if time_ns > 0}
+
+    def category_shares(self, name: str) -> dict[str, float]:
+        """Each category's share of a kernel's time, largest first. `name` is as a diff spells it."""
+        times_ns = self._category_times.get(name)
+        if not times_ns or not times_ns.total():
+            return {categorise(name, self.rules): 1.0}
+        return {category: time_ns / times_ns.total() for category, time_ns in times_ns.most_common()}
+
+    @cached_property
+    def _category_times(self) -> dict[str, Counter[str]]:
+        common_names = CommonNames(same_profiler=True)
+        ranks = [rank for rank in self.run.ranks if rank.unit is self.profile.unit]
+        result: dict[str, Counter[str]] = {}
+        for name, times_ns in times_by_category(ranks, self.rules).items():
+            result.setdefault(common_names[name], Counter()).update(times_ns)
+        return result
 
 
 def _step_time_ns(step: Step) -> int:
