@@ -11,6 +11,7 @@ from flagprof.load.captures import StoredCapture
 from flagprof.load.delivery import DELIVERED, check_delivery
 from flagprof.load.options import LoadOptions
 from flagprof.load.runs import StoredRank, is_alive
+from flagprof.model.groups import Place
 from flagprof.model.manifest import CaptureState, Manifest, Outcome
 from flagprof.model.records import CountsRecord, Record, StepRecord
 from flagprof.model.summary import STEPS_FROM_TRACE, Rank, Source, Step
@@ -108,6 +109,7 @@ def _new_rank(stored: StoredRank, step_source: str | None) -> Rank:
         step_source=step_source,
         versions=dict(manifest.versions),
         manifest=manifest,
+        place=Place(dict(manifest.coordinates), dict(manifest.layout)),
         settings={"shapes": manifest.plan.shapes, "callstack": manifest.plan.callstack},
     )
 

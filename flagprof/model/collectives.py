@@ -47,6 +47,10 @@ class Operation(StrEnum):
         return self in (Operation.SEND, Operation.RECV)
 
 
+# A barrier is made of an all-reduce and named after both, and `reduce` is a part of other names.
+_LONGEST_FIRST = (Operation.BARRIER, *sorted(set(Operation) - {Operation.UNKNOWN}, key=lambda name: (-len(name), name)))
+
+
 @dataclass(frozen=True)
 class Group:
     """A process group. What was not recorded is None."""
@@ -82,6 +86,13 @@ class Message:
     """The group's own count of its collectives."""
 
 
+@functools.lru_cache(maxsize=1024)
+def operation_named(name: str) -> Operation | None:
+    """The operation in the name of a call or a kernel, as in `_allgather_base` or `ncclDevKernel_AllReduce_Sum`."""
+    letters = re.sub("[^a-z]", "", name.partition("(")[0].lower())
+    return next((operation for operation in _LONGEST_FIRST if operation.replace("_", "") in letters), None)
+
+
 def label(message: Message) -> str:
     """The name of the range that stands for a message."""
     fields = {
@@ -93,6 +104,7 @@ def label(message: Message) -> str:
     return f"{COLLECTIVE_PREFIX}{message.operation}{_spell_group(message.group)}{_spell_fields(fields)}"
 
 
+@functools.lru_cache(maxsize=1 << 14)
 def parse_label(name: str) -> Message | None:
     """None for a name that is no label. A field that makes no sense counts as not recorded."""
     if not name.startswith(COLLECTIVE_PREFIX):

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flagprof.enums import StrEnum
+from flagprof.model.collectives import Group
 
 Events = NDArray[Any]
 """A structured array of EVENT."""
@@ -126,6 +127,8 @@ class Info:
     """Kernels that are known from a summary alone, and so are in no table."""
     process_ranks: dict[int, int] = field(default_factory=dict)
     """Each process's rank, where a file holds several ranks."""
+    groups: list[Group] = field(default_factory=list)
+    """The process groups of the file's rank, where it lists them."""
     unread: list[str] = field(default_factory=list)
     """What the reader did not understand, and what may be a device's work."""
     is_mixed: bool = False

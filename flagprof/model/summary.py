@@ -11,6 +11,8 @@ from flagprof.enums import StrEnum
 from flagprof.errors import FlagprofError
 from flagprof.model.categories import Rules, categorise
 from flagprof.model.events import Content
+from flagprof.model.exchanges import Exchange, Schedule, Traffic
+from flagprof.model.groups import Kind, Place
 from flagprof.model.manifest import Manifest
 from flagprof.model.timeline import Timeline
 from flagprof.model.verdicts import Caveat, CheckResult, Completeness, Level
@@ -169,6 +171,13 @@ class Step:
     computing_ns: int | None = None
     """The time in `parts` that is computation. Set only under a user's categories, whose names do not tell."""
     copies: Copies | None = None
+    exchanges: list[Exchange] | None = None
+    """Its communication in the order of the calls. None in a baseline, which keeps only `traffic`."""
+    traffic: dict[str, Traffic] | None = None
+    """By kind of group."""
+    blocked_ns: int | None = None
+    """The time in which communication held it up."""
+    schedule: Schedule | None = None
 
     @property
     def only_watched(self) -> bool:
@@ -221,6 +230,9 @@ class Rank:
     """Those settings of our own capture that change a step's time."""
     contents: frozenset[Content] | None = None
     """The kinds of record that its traces hold. None where no trace was read, as in a baseline."""
+    place: Place = field(default_factory=Place)
+    whole: Step | None = None
+    """In a trace with collectives and no steps: all of it as one step, which has only its communication."""
     events: EventSource | None = field(default=None, compare=False, repr=False)
 
     def timelines(self) -> Iterator[Timeline]:
@@ -231,7 +243,7 @@ class Rank:
 
     @property
     def pipeline_stage(self) -> int | None:
-        return self.manifest.coordinates.get("pipeline") if self.manifest else None
+        return self.place.coordinates.get(Kind.PIPELINE)
 
     def category(self, name: int, rules: Rules = ()) -> str:
         """That of the kernel or operator with this index into `names`."""
@@ -284,6 +296,7 @@ class Rank:
         self.kernel_ns = (self.kernel_ns or 0) + (part.kernel_ns or 0)
         self.unassigned_kernels = (self.unassigned_kernels or 0) + (part.unassigned_kernels or 0)
         self.format = part.format
+        self.place = self.place.filled_from(part.place)
         self.unit = part.unit
         self.device = part.device or self.device
         if part.contents is not None:

@@ -95,7 +95,7 @@ def _trimmed(rank: Rank) -> Rank:
         return replace(usage, name=indexes)
 
     launched = _merged_by_operator(rank, names)
-    steps = [replace(step, usage=renamed(step.usage), gaps=[], copies=None) for step in rank.steps]
+    steps = [replace(step, usage=renamed(step.usage), gaps=[], copies=None, exchanges=None) for step in rank.steps]
     unassigned = renamed(rank.unassigned)
     label = f"rank {rank.rank}" if rank.manifest else os.path.basename(str(rank.source))
     return replace(
@@ -110,6 +110,7 @@ def _trimmed(rank: Rank) -> Rank:
         names=names.texts,
         operator_categories=names.operator_categories,
         contents=None,
+        whole=None,
     )
 
 

@@ -10,9 +10,13 @@ from typing import Annotated
 import msgspec
 from msgspec import UNSET, Struct, UnsetType
 
-from flagprof.model.events import Content
+from flagprof.model.events import Content, Strings
+from flagprof.model.exchanges import Schedule
+from flagprof.model.groups import Place
 from flagprof.model.summary import Gap, Launched, Phase, Rank, Source, Step, Unit, Usage
 from flagprof.model.verdicts import Caveat, CheckResult, Level
+from flagprof.store import exchanges as exchange_format
+from flagprof.store.exchanges import ExchangeV1, ScheduleV1, TrafficV1
 
 LevelV1 = Annotated[int, msgspec.Meta(ge=1, le=3)]
 CallsAndTimeV1 = tuple[int, int]
@@ -71,6 +75,10 @@ class StepV1(Struct, frozen=True, kw_only=True):
     between_ns: int | None = None
     computing_ns: int | None = None
     copies: dict[str, CallsAndTimeV1] | None = None
+    exchanges: list[ExchangeV1] | None = None
+    traffic: dict[str, TrafficV1] | None = None
+    blocked_ns: int | None = None
+    schedule: ScheduleV1 | None = None
 
 
 class RankV1(Struct, frozen=True, kw_only=True):
@@ -105,9 +113,17 @@ class RankV1(Struct, frozen=True, kw_only=True):
     """The rank's process in `source`, where that file holds several ranks."""
     contents: list[str] | UnsetType = UNSET
     operator_categories: dict[int, str] = {}
+    coordinates: dict[str, int] = {}
+    layout: dict[str, int] = {}
+    whole: StepV1 | None = None
+    labels: list[str] = []
+    """The messages of the steps' exchanges."""
 
 
 def to_stored(rank: Rank) -> RankV1:
+    labels = Strings()
+    steps = [_stored_step(step, labels) for step in rank.steps]
+    whole = _stored_step(rank.whole, labels) if rank.whole else None
     return RankV1(
         source=rank.source.path,
         format=rank.format,
@@ -123,7 +139,7 @@ def to_stored(rank: Rank) -> RankV1:
         kernel_ns=rank.kernel_ns,
         unassigned_kernels=rank.unassigned_kernels,
         summary_only=rank.summary_only,
-        steps=[_stored_step(step) for step in rank.steps],
+        steps=steps,
         names=rank.names,
         operator_categories=rank.operator_categories,
         unassigned=_stored_usage(rank.unassigned),
@@ -137,6 +153,10 @@ def to_stored(rank: Rank) -> RankV1:
         settings=rank.settings,
         process=_unset_if_none(rank.source.process),
         contents=UNSET if rank.contents is None else sorted(content.value for content in rank.contents),
+        coordinates=rank.place.coordinates,
+        layout=rank.place.layout,
+        whole=whole,
+        labels=list(labels),
     )
 
 
@@ -162,7 +182,7 @@ def upgrade(stored: RankV1) -> Rank:
         kernel_ns=stored.kernel_ns,
         unassigned_kernels=stored.unassigned_kernels,
         summary_only=stored.summary_only,
-        steps=[_upgrade_step(step) for step in stored.steps],
+        steps=[_upgrade_step(step, stored.labels) for step in stored.steps],
         names=stored.names,
         operator_categories=stored.operator_categories,
         unassigned=_upgrade_usage(stored.unassigned),
@@ -175,6 +195,8 @@ def upgrade(stored: RankV1) -> Rank:
         check_results=upgrade_check_results(stored.check_results),
         settings=stored.settings,
         contents=contents,
+        place=Place(stored.coordinates, stored.layout),
+        whole=_upgrade_step(stored.whole, stored.labels) if stored.whole else None,
     )
 
 
@@ -197,7 +219,7 @@ def _is_consistent(stored: RankV1) -> bool:
     return not indexes or (min(indexes) >= 0 and max(indexes) < len(stored.names))
 
 
-def _stored_step(step: Step) -> StepV1:
+def _stored_step(step: Step, labels: Strings) -> StepV1:
     return StepV1(
         step=step.step,
         host_ns=step.host_ns,
@@ -218,10 +240,14 @@ def _stored_step(step: Step) -> StepV1:
         between_ns=step.between_ns,
         computing_ns=step.computing_ns,
         copies=step.copies,
+        exchanges=exchange_format.to_stored(step.exchanges, labels),
+        traffic=exchange_format.stored_traffic(step.traffic),
+        blocked_ns=step.blocked_ns,
+        schedule=ScheduleV1(step.schedule.forwards, step.schedule.chunks) if step.schedule else None,
     )
 
 
-def _upgrade_step(stored: StepV1) -> Step:
+def _upgrade_step(stored: StepV1, labels: list[str]) -> Step:
     return Step(
         step=stored.step,
         host_ns=stored.host_ns,
@@ -242,6 +268,10 @@ def _upgrade_step(stored: StepV1) -> Step:
         between_ns=stored.between_ns,
         computing_ns=stored.computing_ns,
         copies=stored.copies,
+        exchanges=exchange_format.upgrade(stored.exchanges, labels),
+        traffic=exchange_format.upgrade_traffic(stored.traffic),
+        blocked_ns=stored.blocked_ns,
+        schedule=Schedule(stored.schedule.forwards, stored.schedule.chunks) if stored.schedule else None,
     )
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from msgspec import Struct
 
+from flagprof.model.collectives import Group
 from flagprof.model.events import Clock, Info, Total
 
 
@@ -11,6 +12,13 @@ class TotalV1(Struct, frozen=True):
     name: str
     calls: int
     time_ns: int
+
+
+class GroupV1(Struct, frozen=True):
+    name: str | None = None
+    description: str | None = None
+    ranks: tuple[int, ...] | None = None
+    size: int | None = None
 
 
 class InfoV1(Struct, frozen=True):
@@ -35,6 +43,7 @@ class InfoV1(Struct, frozen=True):
     is_mixed: bool = False
     read_by: dict[str, int] = {}
     source_sizes: dict[str, int] | None = None
+    groups: list[GroupV1] = []
 
 
 def to_stored(info: Info) -> InfoV1:
@@ -60,6 +69,7 @@ def to_stored(info: Info) -> InfoV1:
         is_mixed=info.is_mixed,
         read_by=info.read_by,
         source_sizes=info.source_sizes,
+        groups=[GroupV1(group.name, group.description, group.ranks, group.size) for group in info.groups],
     )
 
 
@@ -86,6 +96,7 @@ def upgrade(stored: InfoV1) -> Info:
         is_mixed=stored.is_mixed,
         read_by=stored.read_by,
         source_sizes=stored.source_sizes,
+        groups=[Group(group.name, group.description, group.ranks, group.size) for group in stored.groups],
     )
 
 

@@ -10,6 +10,7 @@ from flagprof.model.timeline import Mark, Timeline
 from flagprof.summarise.attribution import launched_by_operator, loading_times, phases_by_step
 from flagprof.summarise.breakdown import Breakdown
 from flagprof.summarise.categories import KernelKinds
+from flagprof.summarise.communication import add_communication
 from flagprof.summarise.completeness import Audit
 from flagprof.summarise.gaps import longest_gaps
 from flagprof.summarise.impossible import ImpossibleTimes
@@ -50,6 +51,7 @@ def summarise_steps(
     _add_phases(rank, timeline)
     _add_usage(rank, timeline, kinds, options.operators)
     _add_copies(rank, timeline)
+    add_communication(rank, timeline, options.categories)
     return rank
 
 

@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 from flagprof.analysis.diff.compare import Thresholds, diff
+from flagprof.model.groups import Place
 from flagprof.model.summary import Rank, Run, Source, Step, Usage
 from flagprof.model.verdicts import Caveat, Level
 from flagprof.output.report import bars, heat
@@ -134,9 +135,7 @@ def test_one_late_rank_in_1024_stays_in_sight():
 def test_a_pipeline_stage_that_waits_less_is_not_late():
     def rank(number, stage):
         steps = [Step(n, 100 * MS, 100 * MS, 1, MS, collective_ns=(5 + 40 * stage) * MS) for n in range(3)]
-        return Rank(
-            Source("rank"), rank=number, kernels=3, steps=steps, manifest=manifest(coordinates={"pipeline": stage})
-        )
+        return Rank(Source("rank"), rank=number, kernels=3, steps=steps, place=Place({"pipeline": stage}))
 
     maps = heat.maps(Side.of("", Run("job", [rank(n, n // 2) for n in range(4)]), ()))
     (waits,) = (each for each in maps if each.title == "In collectives")

@@ -18,6 +18,7 @@ import numpy as np
 from flagprof.model.events import NONE, Content, Events, Integers, Strings, events
 from flagprof.model.exported import STEP_LANE
 from flagprof.store import export as export_format
+from flagprof.traces.readers.kineto import collectives
 from flagprof.traces.readers.kineto.categories import Census, table_of
 from flagprof.traces.readers.kineto.schema import ABSENT, Event
 from flagprof.traces.rows import GPU_TABLES, MAX_NS
@@ -78,9 +79,22 @@ class TableBuilder:
         for event in other_spans:
             self.census.note(event.cat, None, [event])
         try:
-            return {table: self._rows(table, found) for table, found in by_table.items()}
+            tables: dict[str, Events] = {table: self._rows(table, found) for table, found in by_table.items()}
+            if collectives.RECORD_NAME in self.strings and Content.OPERATORS in tables:
+                tables[collectives.RECORDS] = self._records(by_table[Content.OPERATORS], tables[Content.OPERATORS])
+            return tables
         except (ArithmeticError, TypeError) as error:
             raise ValueError(error) from None
+
+    def _records(self, operators: list[Event[Any]], rows: Events) -> Events:
+        """The operators that record a collective, each named by its label."""
+        chosen = np.flatnonzero(rows["name"] == self.strings[collectives.RECORD_NAME])
+        labels = {row: collectives.label_of(operators[row].args) for row in chosen.tolist()}
+        names = {row: self.strings[label] for row, label in labels.items() if label}
+        records: Events = rows[list(names)]
+        records["name"] = list(names.values())
+        records["detail"] = NONE
+        return records
 
     def _table_of(self, category: str | None) -> Content | None:
         return table_of(category)

@@ -7,12 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from flagprof.errors import FlagprofError
-from flagprof.model.events import NONE, TABLES, Info, Trace, joined
+from flagprof.model.events import NONE, TABLES, Info, Trace, events, joined
 from flagprof.model.exported import EXPORT_FORMAT, ExportInfo
 from flagprof.store import export as export_format
 from flagprof.traces.io.json_events import EventStream, first_character
 from flagprof.traces.io.stream import Stream
 from flagprof.traces.problems import NoDataError, OtherOutputError, no_data, without_repeats
+from flagprof.traces.readers.kineto import collectives
 from flagprof.traces.readers.kineto.categories import Census
 from flagprof.traces.readers.kineto.columns import ExportTableBuilder, TableBuilder
 from flagprof.traces.readers.names import rank_in_name
@@ -80,6 +81,7 @@ def _read_events(path: Path, info: Info, builder: TableBuilder) -> tuple[Trace, 
         raise _why_empty(path, info, stream.metadata, builder.census)
     trace = Trace(info, list(builder.strings), **tables)
     _describe(info, stream.metadata)
+    collectives.add_records(trace, joined(batch.get(collectives.RECORDS, events()) for batch in batches))
     _note_reported_drops(info, stream.metadata)
     _settle_times(trace, _base_time_ns(stream.metadata))
     return trace, stream.metadata
@@ -134,6 +136,7 @@ def _describe(info: Info, metadata: _Metadata) -> None:
     if isinstance(distributed, dict):
         info.rank = _count(distributed.get("rank"))
         info.world_size = _count(distributed.get("world_size"))
+        info.groups = collectives.groups_in(distributed)
     devices = metadata.get("deviceProperties")
     if isinstance(devices, list) and devices and isinstance(devices[0], dict) and devices[0].get("name"):
         info.device = str(devices[0]["name"])

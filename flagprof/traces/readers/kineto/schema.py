@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import msgspec
 
@@ -19,6 +19,18 @@ class Args(msgspec.Struct, gc=False, frozen=True):
     shapes: msgspec.Raw = msgspec.field(default=ABSENT, name="Input Dims")
     types: msgspec.Raw = msgspec.field(default=ABSENT, name="Input type")
     values: msgspec.Raw = msgspec.field(default=ABSENT, name="Concrete Inputs")
+    # The record of a collective has these. They may be of any type, so that an odd one never costs the event.
+    collective: Any = msgspec.field(default=None, name="Collective name")
+    dtype: Any = None
+    input_elements: Any = msgspec.field(default=None, name="In msg nelems")
+    output_elements: Any = msgspec.field(default=None, name="Out msg nelems")
+    group_name: Any = msgspec.field(default=None, name="Process Group Name")
+    group_description: Any = msgspec.field(default=None, name="Process Group Description")
+    group_ranks: Any = msgspec.field(default=None, name="Process Group Ranks")
+    group_size: Any = msgspec.field(default=None, name="Group size")
+    source: Any = msgspec.field(default=None, name="Src Rank")
+    destination: Any = msgspec.field(default=None, name="Dst Rank")
+    sequence: Any = msgspec.field(default=None, name="Seq")
 
 
 class Event(msgspec.Struct, Generic[Microseconds], gc=False):

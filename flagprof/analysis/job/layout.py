@@ -1,0 +1,91 @@
+"""How a job is spread over its ranks."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+
+from flagprof.model.collectives import Operation
+from flagprof.model.groups import AXES, Kind, kind_of
+from flagprof.model.summary import Rank
+
+_MAIN_AXES = (Kind.TENSOR, Kind.PIPELINE, Kind.DATA)
+
+
+def stages_of(ranks: Sequence[Rank]) -> dict[int, int]:
+    """Each rank's stage, by the rank's number. Empty where the job is not known to have a pipeline."""
+    numbered = {rank.rank: rank for rank in ranks if rank.rank is not None}
+    stated = {number: rank.pipeline_stage for number, rank in numbered.items() if rank.pipeline_stage is not None}
+    if not stated:
+        return _stages_by_messages(numbered)
+    has_several = any(rank.place.layout.get(Kind.PIPELINE, 1) > 1 for rank in ranks) or any(stated.values())
+    return stated if has_several else {}
+
+
+def layout_of(ranks: Sequence[Rank], stages: dict[int, int]) -> dict[str, int | None] | None:
+    """The size of each axis, or None where none is known. Context and expert are listed only where they are used."""
+    sizes: dict[str, int] = {}
+    for axis in AXES:
+        if stated := Counter(rank.place.layout[axis] for rank in ranks if axis in rank.place.layout):
+            sizes[axis.value] = stated.most_common(1)[0][0]
+    if has_all_ranks(ranks):  # Then the highest coordinate tells a size that nothing states.
+        for axis in AXES:
+            if coordinates := [rank.place.coordinates[axis] for rank in ranks if axis in rank.place.coordinates]:
+                sizes.setdefault(axis.value, max(coordinates) + 1)
+        if stages:
+            sizes.setdefault(Kind.PIPELINE.value, max(stages.values()) + 1)
+    if not sizes:
+        return None
+    _add_what_follows(sizes, world_size_of(ranks))
+    layout: dict[str, int | None] = {axis.value: sizes.get(axis) for axis in _MAIN_AXES}
+    return layout | {axis: size for axis, size in sizes.items() if size > 1}
+
+
+def world_size_of(ranks: Iterable[Rank]) -> int | None:
+    return max((rank.world_size for rank in ranks if rank.world_size is not None), default=None)
+
+
+def has_all_ranks(ranks: Sequence[Rank]) -> bool:
+    return world_size_of(ranks) == len({rank.rank for rank in ranks if rank.rank is not None})
+
+
+def _add_what_follows(sizes: dict[str, int], world_size: int | None) -> None:
+    """Where the known axes account for every rank, the others have one. Experts share the ranks of the other axes."""
+    covered = 1
+    for axis in (*_MAIN_AXES, Kind.CONTEXT):
+        covered *= sizes.get(axis, 1)
+    if covered == world_size:
+        for axis in _MAIN_AXES:
+            sizes.setdefault(axis.value, 1)
+
+
+def _stages_by_messages(ranks: dict[int, Rank]) -> dict[int, int]:
+    """In a step's first forward pass each stage first hears from the one before, and the first stage from nobody."""
+    first_heard_from: dict[int, int | None] = {}
+    for number, rank in ranks.items():
+        exchanges = next((step.exchanges for step in rank.steps if step.exchanges), [])
+        batches = [each.messages for each in exchanges if kind_of(each.messages[0]) is Kind.PIPELINE]
+        batches = [batch for batch in batches if batch[0].peer is not None]
+        if not batches:
+            return {}
+        operations = {message.operation for message in batches[0]}
+        if operations == {Operation.SEND}:
+            first_heard_from[number] = None
+        elif operations == {Operation.RECV}:
+            first_heard_from[number] = batches[0][0].peer
+        else:  # Ranks that begin by swapping data form a ring, and no pipeline.
+            return {}
+
+    followers = defaultdict(list)
+    for number, earlier in first_heard_from.items():
+        followers[earlier].append(number)
+    if any(len(later) > 1 for earlier, later in followers.items() if earlier is not None):
+        return {}
+    stages: dict[int, int] = {}
+    current = followers[None]
+    stage = 0
+    while current:
+        stages |= dict.fromkeys(current, stage)
+        current = [later for number in current for later in followers[number]]
+        stage += 1
+    return stages if len(stages) == len(ranks) and stage > 1 else {}
