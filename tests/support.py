@@ -12,6 +12,9 @@ from pathlib import Path
 import pytest
 
 from flagprof.cli import main
+from flagprof.load.loader import load
+from flagprof.load.options import LoadOptions
+from flagprof.model.collectives import COLLECTIVE_PREFIX, parse_label
 
 TESTS = Path(__file__).parent
 ROOT = TESTS.parent
@@ -148,3 +151,20 @@ def assert_refused(result, *phrases):
     assert "Traceback" not in result.stderr
     for phrase in phrases:
         assert phrase in result.stderr
+
+
+def timelines(path="profile"):
+    """The events of each capture of the only rank."""
+    (rank,) = load(Path(path), LoadOptions()).ranks
+    return list(rank.timelines())
+
+
+def ranges_named(timeline, prefix):
+    """The name and the row of each range that begins so, in the order in which they began."""
+    trace = timeline.trace
+    rows = sorted(trace.ranges, key=lambda row: (row["start_ns"], -row["duration_ns"]))
+    return [(trace.strings[row["name"]], row) for row in rows if trace.strings[row["name"]].startswith(prefix)]
+
+
+def labels(timeline):
+    return [(parse_label(name), row) for name, row in ranges_named(timeline, COLLECTIVE_PREFIX)]

@@ -8,12 +8,13 @@ from pathlib import Path
 
 from flagprof.errors import FlagprofError, printable
 from flagprof.load import cache
+from flagprof.load.host_ranges import add_host_ranges
 from flagprof.load.options import LoadOptions
 from flagprof.model.events import Info, Trace
 from flagprof.model.manifest import Capture, Manifest
 from flagprof.model.records import Record, StepRecord
 from flagprof.model.summary import Rank, SummaryOptions
-from flagprof.store import digest
+from flagprof.store import digest, ranges
 from flagprof.summarise.recorded import summarise_capture
 from flagprof.summarise.version import SUMMARY_VERSION
 from flagprof.traces import readers
@@ -61,7 +62,9 @@ class StoredCapture:
     def read_raw(self, binary: str | None = None) -> Trace:
         """`binary` is the profiler's own program, for a format that only it can read."""
         if tool := self.manifest.tool:
-            return readers.read_folder(self.folder / tool.output, binary)
+            trace = readers.read_folder(self.folder / tool.output, binary)
+            add_host_ranges(trace, ranges.path_of(self.folder, self.capture.name))
+            return trace
         files = self.raw_files()
         if not files:
             raise FlagprofError(f"The trace {self.capture.name} is not in {self.folder}. Copy the whole folder.")

@@ -49,6 +49,16 @@ class SkippedRecord(NamedTuple):
 Record = StepRecord | CountsRecord | TriggerRecord | SkippedRecord
 
 
+class RangeRecord(NamedTuple):
+    """A range inside a captured step, on the Unix clock."""
+
+    name: str
+    thread: int
+    """As the operating system numbers it."""
+    start_ns: int
+    end_ns: int
+
+
 class Request(NamedTuple):
     """From `flagprof trigger`: capture the steps `start <= step < end`."""
 

@@ -10,18 +10,22 @@ from pathlib import Path
 
 import pytest
 
+from flagprof.model.collectives import Group, Message, Operation
 from support import (
     BARE_LOOP,
     LOOP,
+    SCRIPTS,
     WRAPPER,
     ask,
     at,
     counted_steps,
     finish,
+    labels,
     only_rank,
     processes_in,
     start,
     start_torchrun,
+    timelines,
     torchrun,
     wait_for,
     window,
@@ -69,6 +73,58 @@ def test_the_chosen_rank_gives_the_chosen_steps_in_every_window(profiler, tmp_pa
     for digest in Path("profile").glob("*/*/*.parquet"):
         digest.unlink()
     assert only_rank() == rank
+
+
+HELD_NS = 50_000_000
+"""Rank 0 holds the first all-reduce back for this long after rank 2 has begun to wait for it."""
+WORLD = Group("0", "default_pg", (0, 1, 2), 3, "gloo")
+ENDS = Group("1", "both ends", (0, 2), 2, "gloo")
+EVERY_COLLECTIVE_ON_RANK_2 = [
+    Message(Operation.ALL_REDUCE, WORLD, 4),
+    Message(Operation.ALL_REDUCE, WORLD, 8),
+    Message(Operation.ALL_REDUCE, WORLD, 36),
+    Message(Operation.ALL_GATHER, WORLD, 24),
+    Message(Operation.ALL_GATHER, WORLD, 36),
+    Message(Operation.REDUCE_SCATTER, WORLD, 48),
+    Message(Operation.ALL_TO_ALL, WORLD, 24, received_bytes=36),
+    Message(Operation.BROADCAST, WORLD, 14),
+    Message(Operation.REDUCE, WORLD, 32),
+    Message(Operation.GATHER, WORLD, 60),
+    Message(Operation.SCATTER, WORLD, 72),
+    Message(Operation.BARRIER, WORLD, 0),
+    Message(Operation.SEND, ENDS, 40, peer=0),
+    Message(Operation.RECV, ENDS, 40, peer=0),
+    Message(Operation.ALL_REDUCE, WORLD, 44),
+    Message(Operation.ALL_REDUCE, WORLD, 52),
+]
+
+
+def assert_labels_every_collective(*flags):
+    result = torchrun(SCRIPTS / "every_collective.py", *window(1, 2, "--profile-every=2", *flags), ranks=3)
+    assert result.returncode == 0, result.stderr
+    found = [(timeline, *each) for timeline in timelines() for each in labels(timeline)]
+    assert [message for _, message, _ in found] == EVERY_COLLECTIVE_ON_RANK_2 * 2
+    for timeline, _, row in found:
+        (mark,) = (each for each in timeline.marks if each.start_ns <= row["start_ns"] < each.end_ns)
+        assert row["process"] == mark.process
+    for _, _, first_of_step in found[:: len(EVERY_COLLECTIVE_ON_RANK_2)]:
+        assert first_of_step["duration_ns"] >= HELD_NS
+
+
+def test_each_collective_is_labelled_with_its_group_bytes_and_peer(profiler):
+    assert_labels_every_collective("--profile-ranks=2", f"--profiler={profiler}")
+    assert only_rank()["warnings"] == []
+
+
+def test_hipprof_without_markers_has_the_labels_too(vendors):
+    assert_labels_every_collective("--profile-ranks=2", "--profiler=hipprof", "--hipprof-trace=HIP")
+    (digest,) = Path("profile").glob("*/*/*.parquet")
+    digest.unlink()
+    (ranges,) = Path("profile").glob("*/*/*.ranges.jsonl")
+    ranges.write_text(ranges.read_text()[:-10])
+    rank = only_rank()
+    assert "optimizer" in json.dumps(rank["steps"][0]["phases"])
+    assert any("ranges.jsonl is damaged" in warning for warning in rank["warnings"])
 
 
 def test_a_sibling_that_crashes_inside_the_window_costs_no_finished_step(profiler, tmp_path):

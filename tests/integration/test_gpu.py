@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import re
 import shutil
 from importlib.metadata import version
 from pathlib import Path
@@ -18,10 +19,13 @@ from support import (
     counted_steps,
     finish,
     flagprof,
+    labels,
     manifests,
     only_rank,
     run,
     start,
+    timelines,
+    torchrun,
     wait_for,
     window,
     wrapped,
@@ -248,3 +252,31 @@ def test_the_doctor_gives_each_overhead_with_its_noise():
     (examination,) = ask("doctor", "--all", "--profiler=torch")["profilers"]
     assert examination["overhead_noise"] > 0
     assert examination["overhead"] is None or examination["overhead"] + examination["overhead_noise"] >= 0
+
+
+NCCL_STEP = [
+    ("all_reduce", 4, 1),
+    ("send", 8, 0),  # A batch's one kernel is launched after its last call.
+    ("recv", 8, 0),
+    ("all_reduce", 12, 1),
+    ("all_gather", 40, 1),
+    ("all_reduce", 64, 1),
+]
+
+
+@pytest.mark.parametrize("flags", [[], [CUPTI], [CUPTI, "--profile-slow-step=1000"]], ids=["torch", "cupti", "ring"])
+def test_each_label_holds_the_launch_of_its_nccl_kernel(flags):
+    """The all-reduce that step 4 records into a graph launches nothing, and has no label."""
+    result = torchrun(TESTS / "scripts" / "nccl_ranks.py", *window(3, 6, *flags), "--profile-ranks=1")
+    assert result.returncode == 0, result.stderr
+    assert only_rank()["warnings"] == []
+    (timeline,) = timelines()
+    trace = timeline.trace
+    launches_ns = timeline.kernel_launch_ns[trace.named(trace.kernels, re.compile("^nccl"))]
+    found = []
+    for message, row in labels(timeline):
+        is_inside = (launches_ns >= row["start_ns"]) & (launches_ns < row["start_ns"] + row["duration_ns"])
+        found.append((message.operation, message.bytes, is_inside.sum()))
+        assert (message.group.ranks, message.group.backend) == ((0, 1), "nccl")
+    assert found == NCCL_STEP * 3
+    assert len(launches_ns) == 5 * 3

@@ -2,6 +2,7 @@
 
 import argparse
 import time
+from pathlib import Path
 
 import quick_start
 from loop_parts import RANK, launch_kernels
@@ -10,7 +11,7 @@ torch = quick_start.torch_without_compiler()
 dist = torch.distributed
 all_reduce = dist.all_reduce  # Bound before any window, as Megatron does.
 
-LATE_S = 0.2
+HELD_S = 0.05
 
 
 def floats(count):
@@ -28,10 +29,24 @@ class ReducedInBackward(torch.autograd.Function):
         return gradient
 
 
-def call_each(ends, alone):
+def all_reduce_with_rank_0_late():
+    """What `all_reduce` does, with room between the call and the wait to tell rank 0 of the call."""
+    called = Path("called")
     if RANK == 0:
-        time.sleep(LATE_S)
-    all_reduce(floats(1))
+        while not called.exists():
+            time.sleep(0.005)
+        called.unlink()
+        time.sleep(HELD_S)
+    options = dist.AllreduceOptions()
+    options.asyncOp = False
+    work = dist.group.WORLD.allreduce([floats(1)], options)
+    if RANK == 2:
+        called.touch()
+    work.wait()
+
+
+def call_each(ends, alone):
+    all_reduce_with_rank_0_late()
     all_reduce(floats(2), async_op=True).wait()
     all_reduce(floats(3), group=alone)
     with dist._coalescing_manager():

@@ -99,6 +99,20 @@ def test_dropped_records_make_a_step_lossy(cause):
     assert [step.completeness for step in session.finish().steps] == ["lossy"]
 
 
+def test_a_step_may_have_more_labels_than_the_pipe_holds():
+    session = Session()
+    session.deliver(session.request())
+    *inner, (name, start_id, start_ns, end_id, end_ns) = STEPS[0]["ranges"]
+    labels = [[f"collective:send bytes={size}", start_id, start_ns, start_id, start_ns] for size in range(40_000)]
+    crowded = STEPS[0] | {"ranges": [*labels, *inner, [name, start_id, start_ns, end_id, end_ns]]}
+    session.send(OPEN, crowded, *STEPS[1:], CLOSE, END)
+    assert session.decoder.answer(60) == {"graphs": True}
+    session.finish()
+    assert session.counts() == [(step, 11, "complete") for step in (2, 3, 4)]
+    names = digest.read(session.folder.path / f"{OPEN['open']}.parquet").strings
+    assert sum(name.startswith("collective:") for name in names) == len(labels)
+
+
 def test_an_unknown_record_is_never_misread():
     data = base64.b64decode(RECORDED["buffers"][0])
     table, whole = decode(data[:216] + struct.pack("I", 99) + data[220:], lambda _: 0, Strings())

@@ -133,7 +133,8 @@ class Tally:
     def _summarise(self, steps: list[_Step], name: str) -> tuple[Trace, Rank]:
         work = joined(part for part in self._work if _has_work_after(part, steps[0].span.start_id))
         ranges = [each for step in steps for each in step.ranges]
-        trace = assemble(work, ranges, self.strings, list(self._drops))
+        # The copy keeps labels, of which a long job has no end, from piling up among the kernels' names.
+        trace = assemble(work, ranges, Strings(self.strings), list(self._drops))
         records = [step.record for step in steps]
         return trace, summarise_capture(trace, Capture(name, gpu=True), records, SummaryOptions())
 

@@ -144,6 +144,8 @@ class CuptiBackend(ExclusiveBackend):
             with self._flushing, contextlib.suppress(Exception):  # The training thread reports a dead decoder.
                 if self._on:
                     decoder.send(flushed=step, dropped=cupti.flush(forced=False))
+            with contextlib.suppress(Exception):
+                decoder.catch_up(_FLUSH_AGAIN_S)
             # A buffer whose work had not all run is still out. Without another step, nothing else would ask for it.
             timeout_s = _FLUSH_AGAIN_S if self._on else None
             with contextlib.suppress(Empty):

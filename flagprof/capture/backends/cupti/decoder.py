@@ -6,6 +6,7 @@ so no record ever passes through the trainer's Python.
 
 from __future__ import annotations
 
+import contextlib
 import json
 import mmap
 import os
@@ -13,6 +14,7 @@ import select
 import struct
 import subprocess
 import threading
+import time
 from typing import Any
 
 from flagprof.capture.backends.cupti import callbacks
@@ -23,6 +25,8 @@ BUFFER_BYTES = 256 << 10
 """About 1,200 kernels. CUPTI holds on to a buffer until all its work has run, so small ones come back sooner."""
 BUFFERS = 256
 _PIPE_BYTES = 1 << 20
+_BACKLOG_BYTES = 64 << 20
+_LAST_ORDERS_S = 5
 
 
 class Decoder:
@@ -56,16 +60,37 @@ class Decoder:
         fcntl.fcntl(self._orders, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
         os.set_blocking(self._orders.fileno(), False)
         self._sending = threading.Lock()
+        self._backlog = bytearray()
+        """What the pipe has had no room for. The labels of one step's collectives can be more than it holds."""
         os.register_at_fork(after_in_child=self._orders.close)  # It must see the end of its input when we end.
 
     def send(self, **order: Any) -> None:
+        """Never waits. What does not fit into the pipe follows with later orders, or with `catch_up`."""
         data = json.dumps(order).encode() + b"\n"
         with self._sending:
-            if self._orders.write(data) != len(data):
+            self._backlog += data
+            self._write_backlog()
+            if len(self._backlog) > _BACKLOG_BYTES:
                 self._orders.close()
                 raise RuntimeError("the process that decodes CUPTI's records has fallen behind")
 
+    def catch_up(self, timeout_s: float) -> None:
+        """Wait until every order is in the pipe, or for this long."""
+        deadline = time.monotonic() + timeout_s
+        while self._backlog and (left_s := deadline - time.monotonic()) > 0:
+            select.select([], [self._orders], [], left_s)
+            with self._sending:
+                self._write_backlog()
+
+    def _write_backlog(self) -> None:
+        try:
+            del self._backlog[: self._orders.write(self._backlog) or 0]
+        except (OSError, ValueError):  # The process has ended, or the pipe was closed.
+            self._backlog.clear()
+            raise
+
     def answer(self, timeout_s: float) -> Any:
+        self.catch_up(timeout_s)
         readable, _, _ = select.select([self._answers], [], [], timeout_s)
         line = self._answers.readline() if readable else b""
         if not line:
@@ -74,5 +99,7 @@ class Decoder:
         return json.loads(line)
 
     def close(self) -> subprocess.Popen[bytes]:
+        with contextlib.suppress(OSError, ValueError):
+            self.catch_up(_LAST_ORDERS_S)
         self._orders.close()
         return self._process

@@ -9,8 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 from flagprof.capture import gpu
 from flagprof.capture.backends.external import ExternalBackend
+from flagprof.capture.backends.host_ranges import HostRanges
 from flagprof.capture.backends.launcher import run_bounded
 from flagprof.model.manifest import Capture
+from flagprof.model.records import StepRecord
 
 if TYPE_CHECKING:
     from flagprof.capture.backends.roctx import Roctx
@@ -20,11 +22,15 @@ _HURRIED_TIMEOUT_S = 5
 
 
 class HipprofBackend(ExternalBackend):
+    """Whether ROCTx's markers reach the trace is known only once it is read, so each range is timed here too."""
+
     _roctx: Roctx | None = None
+    _host_ranges: HostRanges
 
     def start(self, capture: Capture, first_step: bool) -> None:
         from flagprof.capture.backends.roctx import Roctx
 
+        self._host_ranges = HostRanges(self.disk, capture.name)
         if self.tool_run.notes["markers"] and not self._roctx:
             with contextlib.suppress(OSError):  # The recorded step times serve as well.
                 self._roctx = Roctx("libroctx64.so", "/opt/dtk/roctracer/lib/libroctx64.so")
@@ -37,13 +43,17 @@ class HipprofBackend(ExternalBackend):
             raise
 
     def open_range(self, name: str) -> Any:
-        if self._roctx:
-            return self._roctx.start(name)
-        return None
+        marker = self._roctx.start(name) if self._roctx else None
+        return marker, self._host_ranges.open(name)
 
     def close_range(self, handle: Any) -> None:
+        marker, opened = handle
+        self._host_ranges.close(opened)
         if self._roctx:
-            self._roctx.stop(handle)
+            self._roctx.stop(marker)
+
+    def step_ended(self, record: StepRecord | None) -> None:
+        self._host_ranges.end_step(has_finished=record is not None)
 
     def stop(self, capture: Capture, hurried: bool, final: bool) -> None:
         """Never `--exit`: it does not finish the run, and control is lost while tracing goes on."""

@@ -46,7 +46,7 @@ TOOL = Tool("hipprof", _stem, trace_names=re.compile(r"(?:\.hipkernel\.csv|resul
 VENDOR = Vendor(TOOL, own_names=re.compile(r"\.(?:csv|db)$"), refusal=_refusal, regroup=_regroup)
 
 _DATABASE = LazyReader(f"{__name__}.database")
-DATABASE = Format("hipprof_db", 1, _DATABASE.recognises, _DATABASE.read, _DATABASE.members, tool=TOOL, choice=0)
+DATABASE = Format("hipprof_db", 2, _DATABASE.recognises, _DATABASE.read, _DATABASE.members, tool=TOOL, choice=0)
 
 _TIMELINE = LazyReader(f"{__name__}.timeline")
-TIMELINE = Format("hipprof_json", 1, _TIMELINE.recognises, _TIMELINE.read, _TIMELINE.members, tool=TOOL, choice=1)
+TIMELINE = Format("hipprof_json", 2, _TIMELINE.recognises, _TIMELINE.read, _TIMELINE.members, tool=TOOL, choice=1)

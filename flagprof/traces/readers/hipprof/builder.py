@@ -36,8 +36,8 @@ class Builder(Rows):
         """`first` and `last` are the indexes of the first and the last call inside the marked range."""
         self.add(Content.RANGES, start, end, text, process, thread, None)
         is_sound = all(isinstance(value, int) and 0 <= value < MAX_NS for value in (start, end, first, last))
-        if is_sound and first <= last and start < end:
-            self._boundaries_by_process[process] += [_Boundary(first, start), _Boundary(last + 1, end)]
+        if is_sound and start < end:  # A range with no call inside still parts the calls before it from those after.
+            self._boundaries_by_process[process] += [_Boundary(first, start), _Boundary(max(first, last + 1), end)]
 
     def finish(self, trace: Trace) -> None:
         """Add RCCL's rows, and stand-ins for missing launches. Call it once the calls have been named."""

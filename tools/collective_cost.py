@@ -1,0 +1,176 @@
+"""What labelling collectives adds to the cost of the torch and cupti backends, on one real GPU.
+
+    python tools/collective_cost.py /path/to/Megatron-LM [--out DIR] [--only calls|steps]
+
+One process stands for rank 0 of two. It uses torch's `fake` process group, whose collectives return at once, so no wait
+for a peer hides the cost. Its windows go with and without labels in the order A B B A, and are compared in pairs.
+
+calls: steps of nothing but all-reduces give the time that one label takes.
+steps: the launch-bound workload as TP2 gives the points added to a step, and the time added to a window's stalls.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import runpy
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from statistics import NormalDist, median, stdev
+from typing import NamedTuple
+
+from flagprof.config.selection import Window
+from workloads import CONFIG, FLAGPROF, Bench, run_checks
+
+PROFILERS = ("torch", "cupti")
+WINDOW = Window(8, 11, every=5)
+CALLS = 1000
+CALL_WINDOWS = 12
+STEP_WINDOWS = 32
+UNPAIRED = 2
+"""The first windows start the profiler's libraries, and are left out."""
+_MEDIANS_ERROR = 1.253
+"""The standard error of a median over that of a mean, for normal noise."""
+
+
+class Timed(NamedTuple):
+    """One window."""
+
+    step_ms: float
+    stall_ms: float
+    """At its start and its end together."""
+
+
+class Difference(NamedTuple):
+    median: float
+    margin: float
+    """Half the width of a 95% interval."""
+
+    def __str__(self) -> str:
+        return f"{self.median:+.2f} +- {self.margin:.2f}"
+
+
+def is_labelled(window: int) -> bool:
+    return window % 4 in (0, 3)
+
+
+def steps_for(windows: int) -> int:
+    return WINDOW.start + (UNPAIRED + windows) * (WINDOW.every or 0)
+
+
+def paired(values: Sequence[float], scale: float = 1) -> Difference:
+    """With labels less without, over the pairs of neighbouring windows."""
+    differences = []
+    for first in range(UNPAIRED, len(values) - 1, 2):
+        labelled, plain = (first, first + 1) if is_labelled(first) else (first + 1, first)
+        differences.append((values[labelled] - values[plain]) * scale)
+    error = _MEDIANS_ERROR * stdev(differences) / len(differences) ** 0.5
+    return Difference(median(differences), NormalDist().inv_cdf(0.975) * error)
+
+
+def timed_windows(bench: Bench, name: str) -> list[Timed]:
+    """A window's first step is left out, since the profiler has only just started."""
+    step_ms = step_times(bench, name)
+    windows = []
+    for index, capture in enumerate(bench.manifest(name)["captures"]):
+        start = WINDOW.start + index * (WINDOW.every or 0)
+        inside = [step_ms[step] for step in range(start + 1, start + WINDOW.length)]
+        windows.append(Timed(median(inside), (capture["start_stall_ns"] + capture["stop_stall_ns"]) / 1e6))
+    return windows
+
+
+def step_times(bench: Bench, name: str) -> dict[int, float]:
+    lines = max((bench.out / name / "profile").glob("*/*/steps.jsonl")).read_text().splitlines()
+    return {each["step"]: each["host_ns"] / 1e6 for each in map(json.loads, lines) if each["record"] == "step"}
+
+
+def labels_in_a_step(bench: Bench, name: str, window: int) -> float:
+    from flagprof.model.collectives import COLLECTIVE_PREFIX
+    from flagprof.store import digest
+
+    start = WINDOW.start + window * (WINDOW.every or 0)
+    trace = digest.read(max((bench.out / name / "profile").glob(f"*/*/rank0-step{start}.parquet")))
+    return sum(trace.strings[index].startswith(COLLECTIVE_PREFIX) for index in trace.ranges["name"]) / WINDOW.length
+
+
+def measure(bench: Bench, name: str, profiler: str, *overrides: str) -> list[Timed]:
+    settings = {"profile_step_start": WINDOW.start, "profile_step_end": WINDOW.end, "profile_every": WINDOW.every}
+    command = [*FLAGPROF, "run", CONFIG, f"experiment.exp_dir={bench.out / name}", f"profiler={profiler}"]
+    command += [f"{key}={value}" for key, value in settings.items()]
+    command += ["profile_watch=true", f"experiment.task.entrypoint={Path(__file__).resolve()}", *overrides]
+    bench.logged(name, command, {"COLLECTIVE_COST": name.partition("-")[0]})
+    with_labels, without = labels_in_a_step(bench, name, 0), labels_in_a_step(bench, name, 1)
+    bench.expect(with_labels > 0 == without, f"{name}: {with_labels:.0f} labels a step, and {without:.0f} without")
+    return timed_windows(bench, name)
+
+
+def calls(bench: Bench) -> None:
+    for profiler in PROFILERS:
+        windows = measure(bench, f"calls-{profiler}", profiler)
+        to_microseconds = 1000 / CALLS
+        in_step = paired([each.step_ms for each in windows], to_microseconds)
+        in_stall = paired([each.stall_ms for each in windows], to_microseconds / WINDOW.length)
+        print(f"{profiler}: a label takes {in_step} microseconds in its step, and {in_stall} in the stalls")
+
+
+def steps(bench: Bench) -> None:
+    workload = ["train=launch_bound", f"train.model.train_iters={steps_for(STEP_WINDOWS)}"]
+    workload += ["+train.system.tensor_model_parallel_size=2", "+train.system.fake_process_group=true"]
+    for profiler in PROFILERS:
+        name = f"steps-{profiler}"
+        windows = measure(bench, name, profiler, *workload)
+        untraced_ms = median(ms for step, ms in step_times(bench, name).items() if step not in WINDOW)
+        plain = [each for index, each in enumerate(windows) if not is_labelled(index)]
+        print(
+            f"{profiler}: {untraced_ms:.1f} ms a step between windows. Without labels, "
+            f"{median(each.step_ms for each in plain):.1f} ms in them, "
+            f"and {median(each.stall_ms for each in plain):.0f} ms of stalls"
+        )
+        points = paired([each.step_ms for each in windows], 100 / untraced_ms)
+        stall = paired([each.stall_ms for each in windows])
+        bench.expect(points.median <= 2, f"{profiler}: labels add {points} points, which is at most 2")
+        bench.expect(stall.median <= 50, f"{profiler}: labels add {stall} ms to the stalls, which is at most 50")
+
+
+def _label_every_other_window() -> None:
+    """No setting turns the labels off."""
+    from flagprof.capture.steps import OpenStep
+
+    begin = OpenStep.begin
+
+    def begin_by_turns(step: OpenStep, number: int, traced: bool) -> None:
+        vars(step.labels).pop("prepare", None)
+        if not is_labelled((number - WINDOW.start) // (WINDOW.every or 1)):
+            vars(step.labels)["prepare"] = step.labels.stand_down
+        begin(step, number, traced)
+
+    OpenStep.begin = begin_by_turns  # type: ignore[method-assign, assignment]
+
+
+def _train_on_all_reduces() -> None:
+    import torch
+    from torch.testing._internal.distributed.fake_pg import FakeStore
+
+    torch.distributed.init_process_group("fake", store=FakeStore(), rank=0, world_size=2)
+    tensor = torch.zeros(1024, device="cuda")
+    optimizer = torch.optim.SGD([torch.zeros(1, requires_grad=True)])
+    for _ in range(steps_for(CALL_WINDOWS)):
+        tensor.add_(1)
+        for _ in range(CALLS):
+            torch.distributed.all_reduce(tensor)
+        optimizer.step()
+
+
+def _train_megatron() -> None:
+    os.environ["WORLD_SIZE"] = "2"
+    sys.path[0] = os.environ["MEGATRON_LM"]
+    runpy.run_path(os.path.join(sys.path[0], "pretrain_gpt.py"), run_name="__main__")
+
+
+if __name__ == "__main__":
+    if role := os.environ.get("COLLECTIVE_COST"):
+        _label_every_other_window()
+        {"calls": _train_on_all_reduces, "steps": _train_megatron}[role]()
+    else:
+        sys.exit(run_checks(__doc__, calls, steps))
