@@ -10,6 +10,7 @@ __all__ = [
     "StepProfiler",
     "__version__",
     "baseline",
+    "collectives",
     "diff",
     "export",
     "kernels",
@@ -23,6 +24,7 @@ __all__ = [
 TYPE_CHECKING = False  # Not taken from `typing`, which is slow to import.
 if TYPE_CHECKING:
     from flagprof.api.baseline import baseline
+    from flagprof.api.collectives import collectives
     from flagprof.api.diff import diff
     from flagprof.api.export import export
     from flagprof.api.kernels import kernels
@@ -42,6 +44,7 @@ _MODULES = {
     "StepProfiler": "flagprof.capture.profiler",
     "__version__": "flagprof.version",
     "baseline": "flagprof.api.baseline",
+    "collectives": "flagprof.api.collectives",
     "diff": "flagprof.api.diff",
     "export": "flagprof.api.export",
     "kernels": "flagprof.api.kernels",

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from flagprof.analysis.job.ranks import Comparison, compare_ranks
+from flagprof.analysis.narrowing import narrow
 from flagprof.api import arguments
-from flagprof.api.arguments import AnyPath
+from flagprof.api.arguments import AnyPath, Numbers
 from flagprof.api.public import public_function
 from flagprof.api.reading import Reader, warn
 from flagprof.output import json
@@ -24,15 +25,20 @@ class RanksAnswer:
 def ask_ranks(
     path: AnyPath,
     *,
+    step: Numbers = None,
     run: str | None = None,
     step_pattern: str | None = None,
     categories: AnyPath | None = None,
     scheduler: str | None = None,
     no_cache: bool = False,
 ) -> RanksAnswer:
-    """Which rank holds the others up, and why."""
-    reader = Reader.of(step_pattern=step_pattern, no_cache=no_cache, categories=categories, scheduler=scheduler)
-    comparison = compare_ranks(reader.run(arguments.path("path", path), arguments.optional_text("run", run)))
+    """Which rank or stage holds the others up, and why."""
+    steps = arguments.selection("step", step)
+    reader = Reader.of(
+        step_pattern=step_pattern, no_cache=no_cache, categories=categories, scheduler=scheduler, operators=True
+    )
+    whole = reader.run(arguments.path("path", path), arguments.optional_text("run", run))
+    comparison = compare_ranks(narrow(whole, None, steps))
     warn(comparison.warnings)
     return RanksAnswer(comparison)
 

@@ -16,7 +16,21 @@ from typing import Annotated, TextIO
 
 import typer
 
-from flagprof.cli import baseline, demo, diff, doctor, export, kernels, ranks, report, roofline, run, steps, trigger
+from flagprof.cli import (
+    baseline,
+    collectives,
+    demo,
+    diff,
+    doctor,
+    export,
+    kernels,
+    ranks,
+    report,
+    roofline,
+    run,
+    steps,
+    trigger,
+)
 from flagprof.cli.exit_codes import ExitCode
 from flagprof.cli.writing import Output
 from flagprof.errors import FlagprofError, say
@@ -36,6 +50,7 @@ app.command()(kernels.kernels)
 app.command()(diff.diff)
 app.command()(baseline.baseline)
 app.command()(ranks.ranks)
+app.command()(collectives.collectives)
 app.command(context_settings={"allow_extra_args": True})(roofline.roofline)
 app.command()(report.report)
 app.command()(export.export)

@@ -8,6 +8,7 @@ from flagprof.cli.reading import (
     Categories,
     Json,
     NoCache,
+    OnlySteps,
     RunId,
     Scheduler,
     StepPattern,
@@ -21,6 +22,7 @@ from flagprof.cli.writing import print_json
 def ranks(
     context: typer.Context,
     path: TracePath,
+    step: OnlySteps = None,
     top: Top = 16,
     run: RunId = None,
     step_pattern: StepPattern = None,
@@ -29,7 +31,7 @@ def ranks(
     no_cache: NoCache = False,
     as_json: Json = False,
 ) -> None:
-    """Which rank holds the others up, and why."""
+    """Which rank or stage holds the others up, and why."""
     from flagprof.api.ranks import ask_ranks
     from flagprof.output.ranks import show_ranks
     from flagprof.output.text import Page

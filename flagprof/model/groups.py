@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from flagprof.enums import StrEnum
@@ -73,12 +73,12 @@ class Place:
     """The size of each axis."""
 
     @classmethod
-    def in_groups(cls, rank: int | None, groups: Iterable[Group]) -> Place:
+    def in_groups(cls, rank: int | None, groups: Sequence[Group]) -> Place:
         """From the groups of which the rank is a member."""
         place = cls()
-        for group in groups:
-            for axis, pattern in _AXIS_GROUPS.items():
-                if group.ranks and rank in group.ranks and re.fullmatch(pattern, group.description or "", re.I):
+        for axis, pattern in _AXIS_GROUPS.items():
+            for group in groups:
+                if re.fullmatch(pattern, group.description or "", re.I) and group.ranks and rank in group.ranks:
                     place.coordinates[axis.value] = group.ranks.index(rank)
                     place.layout[axis.value] = len(group.ranks)
         return place

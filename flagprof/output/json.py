@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from flagprof.analysis.diff.compare import Diff
     from flagprof.analysis.flat import FlatProfile
+    from flagprof.analysis.job.collectives import Collectives
     from flagprof.analysis.job.ranks import Comparison
     from flagprof.model.manifest import Manifest
     from flagprof.model.summary import Rank, Run, Step
@@ -45,8 +46,18 @@ def diff(result: Diff) -> dict[str, Any]:
     return dataclasses.asdict(result)
 
 
+def collectives(result: Collectives) -> dict[str, Any]:
+    return dataclasses.asdict(result)
+
+
 def ranks(comparison: Comparison) -> dict[str, Any]:
-    return dataclasses.asdict(comparison)
+    document = dataclasses.asdict(comparison)
+    is_by_process = document.pop("noun") == "process"
+    for standing in (*document["stragglers"], *document["ranks"], *document["watched"]):
+        standing["process"] = None
+        if is_by_process:
+            standing["process"], standing["rank"] = standing["rank"], None
+    return document
 
 
 def _rank(rank: Rank) -> dict[str, Any]:

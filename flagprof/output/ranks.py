@@ -2,74 +2,82 @@
 
 from __future__ import annotations
 
-from flagprof.analysis.job.standings import Cause, Comparison, Standing
+from flagprof.analysis.job.standings import Comparison, Stage, Standing
 from flagprof.config.selection import compact
-from flagprof.output.text import Page, Style, first, milliseconds
+from flagprof.output.causes import sentences
+from flagprof.output.collectives import layout_sentence
+from flagprof.output.text import NO_FIGURE, Page, Style, counted, first, milliseconds
 
-_CAUSES = {
-    Cause.COMPUTE: "its kernels take longer",
-    Cause.INPUT: "it waits for its input",
-    Cause.HOST: "it is held up on the host",
-}
-_HEADER = ["rank", "late ms", "late in", "wall ms", "compute ms", "input ms", "waiting ms", "transfer ms", "peers"]
+_HEADER = ["late ms", "late in", "wall ms", "compute ms", "input ms", "waiting ms", "transfer ms", "blame", "peers"]
+_STAGE_HEADER = ["stage", "compute ms", "bubble ms", "bubble", "ideal", "ranks"]
 
 
 def show_ranks(page: Page, result: Comparison, top: int) -> None:
     for line in first(sentences(result), top):
         page.line(line, _style_of_answer(result))
+    if result.layout:
+        page.line(layout_sentence(result.layout) + _schedule(result))
+    if result.stages:
+        _show_stages(page, result)
     if not result.ranks and not result.watched:
         return
-    _show_standings(page, result.ranks or result.watched, top)
+    _show_standings(page, result.ranks or result.watched, result.noun, top)
     if result.ranks and result.watched and result.watched != result.ranks:
         page.line("In the steps that were only watched:")
-        _show_standings(page, result.watched, top)
-    page.line("The rank that the others wait for is the one that waits least.", Style.DIM)
-
-
-def sentences(result: Comparison) -> list[str]:
-    """The answer: one sentence for each straggler, or why there is none."""
-    if not result.stragglers:
-        return [_no_straggler(result), *result.remarks]
-    return [_straggler(standing) for standing in result.stragglers]
-
-
-def _straggler(standing: Standing) -> str:
-    who = f"Rank {standing.rank}"
-    if standing.host:
-        who += f" on {standing.host}"
-    return (
-        f"{who} is late by {milliseconds(standing.late_ns)} ms a step, "
-        f"in {standing.late_steps} of {standing.steps} steps: {_CAUSES[standing.cause or Cause.HOST]}."
-    )
-
-
-def _no_straggler(result: Comparison) -> str:
-    if not result.conclusive:
-        return "Cannot tell whether there is a straggler."
-    missed = []
-    if result.unseen_ranks:
-        missed.append(f"{result.unseen_ranks} other(s) were not recorded")
-    if result.uncompared_ranks:
-        missed.append(f"rank(s) {compact(result.uncompared_ranks)} could not be compared")
-    if missed:
-        return f"No straggler among the compared ranks: {'; '.join(missed)}. A wait for those looks like transfer."
-    if result.remarks:
-        return "No steady straggler."
-    return "No straggler."
+        _show_standings(page, result.watched, result.noun, top)
+    explanation = f"A late {result.noun} waits less than its peers."
+    if any(standing.blame_share is not None for standing in result.ranks):
+        explanation += " Blame is the share of all waiting that leads back to it."
+    page.line(explanation, Style.DIM)
 
 
 def _style_of_answer(result: Comparison) -> Style:
-    if result.stragglers:
+    if result.names_a_cause:
         return Style.BAD
-    if not result.conclusive or result.remarks or result.uncompared_ranks:
+    if not result.conclusive or result.remarks or result.uncompared_ranks or result.left_out_ranks:
         return Style.DOUBTFUL
     return Style.GOOD
 
 
-def _show_standings(page: Page, standings: list[Standing], top: int) -> None:
+def _schedule(result: Comparison) -> str:
+    if result.pipeline is None:
+        return ""
+    microbatches = result.pipeline.microbatches
+    noun = "microbatch" if microbatches == 1 else "microbatches"
+    return f" A step has {microbatches} {noun}, and a stage {counted(result.pipeline.chunks, 'chunk')}."
+
+
+def _show_stages(page: Page, result: Comparison) -> None:
+    ideal = _percent(result.pipeline.ideal_bubble_share if result.pipeline else None)
+    page.table(_STAGE_HEADER, (_stage_cells(stage, ideal) for stage in result.stages))
+    if any(stage.bubble_is_bound for stage in result.stages):
+        page.line("  A bubble with < includes transfers, since the stage at their other end is not known.", Style.DIM)
+    for stage in result.stages:
+        if stage.late_ns and not result.names_a_cause:
+            page.line(
+                f"  Stage {stage.stage} waits {milliseconds(stage.late_ns)} ms a step less than the others, though it "
+                "computes little more. The rest of its time is on the host or in transfers.",
+                Style.DIM,
+            )
+    page.line()
+
+
+def _stage_cells(stage: Stage, ideal: str) -> list[str]:
+    at_most = "<" if stage.bubble_is_bound else ""
+    return [
+        str(stage.stage),
+        milliseconds(stage.compute_ns),
+        at_most + milliseconds(stage.bubble_ns),
+        at_most + _percent(stage.bubble_share),
+        ideal,
+        compact(stage.ranks),
+    ]
+
+
+def _show_standings(page: Page, standings: list[Standing], noun: str, top: int) -> None:
     stragglers_first = sorted(standings, key=lambda standing: (standing.cause is None, -standing.late_ns))
     shown = first(stragglers_first, top)
-    page.table(_HEADER, map(_cells, shown))
+    page.table([noun, *_HEADER], map(_cells, shown))
     if len(shown) < len(standings):
         page.line(f"  The latest {len(shown)} of {len(standings)} ranks. --top 0 shows all.", Style.DIM)
 
@@ -84,5 +92,10 @@ def _cells(standing: Standing) -> list[str]:
         milliseconds(standing.input_ns),
         milliseconds(standing.wait_ns),
         milliseconds(standing.transfer_ns),
+        _percent(standing.blame_share, decimals=0),
         standing.group,
     ]
+
+
+def _percent(share: float | None, decimals: int = 1) -> str:
+    return NO_FIGURE if share is None else f"{share:.{decimals}%}"

@@ -44,7 +44,7 @@ _STYLE_OF_VERDICT: dict[str, Style] = {
     CheckResult.FAILED: Style.BAD,
 }
 _NOISE_IN_NAMES = re.compile(r"^void |\(anonymous namespace\)::|\bat::native::|\bat::cuda::|\bc10::|\bstd::")
-_FIGURES = re.compile(r"[-+\d,./%> ]*")
+_FIGURES = re.compile(r"[-+\d,./%<> ]*")
 _WIDTH_OF_A_LOG = 160
 _COLUMN_GAP = "  "
 _LEAST_ROOM_FOR_NAMES = 40

@@ -6,14 +6,13 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from flagprof.analysis.job import lateness
+from flagprof.analysis.job.job import Job
 from flagprof.analysis.job.peers import Ranks
 from flagprof.analysis.job.shared_steps import SharedStep, whole_on_all
-from flagprof.analysis.job.standings import Cause, Comparison, Standing
+from flagprof.analysis.job.standings import Cause, Comparison, Evidence, Standing, UnevenWork
+from flagprof.analysis.job.workload import sign_of_more_work
 from flagprof.config.selection import compact
 from flagprof.model.summary import Step
-
-_EXPLAINED_SHARE = 0.5
-"""Compute or input is the cause where the rank's excess of it makes up this share of its lateness."""
 
 
 @dataclass
@@ -39,20 +38,23 @@ class _Arrivals:
 
 
 class _Group:
-    """Two or more peers, over the steps in which they can be compared."""
+    """Peers, over the steps in which they can be compared."""
 
-    def __init__(self, peers: Ranks, steps: list[SharedStep]) -> None:
+    def __init__(self, peers: Ranks, steps: list[SharedStep], job: Job, noun: str) -> None:
+        self._job = job
+        self._noun = noun
         self._peers = peers
         self._steps = steps
         self._name = compact(peers)
         self._wall_ns = fmean(step.wall_ns for step in steps)
-        self._transfer_ns = fmean(step.transfer_ns for step in steps)
         self.arrivals = [_Arrivals.of(rank, steps) for rank in peers]
         self._very_late_count = sum(arrivals.very_late_count for arrivals in self.arrivals)
 
     def standing(self, arrivals: _Arrivals) -> Standing:
         times = [step.times[arrivals.rank] for step in self._steps]
         input_ns = [step.input_ns for step in times if step.input_ns is not None]
+        wait_ns = self._wait_ns(arrivals.rank)
+        transfer_ns = None if wait_ns is None else fmean([step.collective_ns for step in times]) - wait_ns
         return Standing(
             rank=arrivals.rank,
             host=self._peers[arrivals.rank].host,
@@ -61,13 +63,37 @@ class _Group:
             late_steps=len(arrivals.late_steps),
             late_ns=max(fmean(arrivals.late_ns), 0),
             wall_ns=fmean([step.wall_ns for step in times]),
-            wait_ns=fmean([step.collective_ns for step in times]) - self._transfer_ns,
-            transfer_ns=self._transfer_ns,
+            wait_ns=wait_ns,
+            transfer_ns=transfer_ns,
             compute_ns=fmean([step.compute_ns for step in times]),
             input_ns=fmean(input_ns) if input_ns else None,
+            stage=self._job.stages.get(arrivals.rank),
         )
 
+    def _wait_ns(self, rank: int) -> float | None:
+        """Without groups, the peer with the least time in collectives stands for the transfer. A stage waits too."""
+        if self._job.has_groups:
+            matchings = [self._job.matchings[step.number] for step in self._steps]
+            calls = [call for matching in matchings for call in matching.calls[rank]]
+            if any(call.has_partner for call in calls):
+                return sum(call.blocked_wait_ns for call in calls) / len(self._steps)
+        if self._job.stages or len(self._peers) < 2:
+            return None
+        return fmean(step.times[rank].collective_ns - step.transfer_ns for step in self._steps)
+
+    def sign_of_more_work(self, arrivals: _Arrivals) -> Evidence | None:
+        """Against the peer with the usual time of computing, in the steps in which the rank is late."""
+        steps = arrivals.late_steps
+        others = sorted(
+            (rank for rank in self._peers if rank != arrivals.rank),
+            key=lambda rank: sum(step.times[rank].compute_ns for step in steps),
+        )
+        peer = self._peers[others[(len(others) - 1) // 2]]
+        return sign_of_more_work(self._peers[arrivals.rank], peer, {step.number for step in steps})
+
     def is_straggler(self, arrivals: _Arrivals) -> bool:
+        if len(self._peers) < 2:
+            return False
         if lateness.is_steadily_late(arrivals.late_ns, self._wall_ns):
             return True
         mean_of_others = (self._very_late_count - arrivals.very_late_count) / (len(self._peers) - 1)
@@ -76,40 +102,53 @@ class _Group:
     def remarks(self, arrivals: _Arrivals) -> list[str]:
         """What stands out about a rank that is no straggler."""
         rank = arrivals.rank
+        who = f"{self._noun.capitalize()} {rank}"
         others_very_late = self._very_late_count - arrivals.very_late_count
         if arrivals.very_late_count > 0 and others_very_late == 0:
             worst = max(arrivals.late_steps, key=lambda step: step.late_ns(rank))
-            return [f"Rank {rank} was late once, by {worst.late_ns(rank) / 1e6:.2f} ms in step {worst.number}."]
+            return [f"{who} was late once, by {worst.late_ns(rank) / 1e6:.2f} ms in step {worst.number}."]
         early_ns = [-late_ns for late_ns in arrivals.late_ns]
         others_are_steadily_late = lateness.is_steadily_late(early_ns, self._wall_ns)
         if others_are_steadily_late:
             return [
-                f"Rank {rank} waits {fmean(early_ns) / 1e6:.2f} ms a step longer than most of rank(s) {self._name}: "
+                f"{who} waits {fmean(early_ns) / 1e6:.2f} ms a step longer than most of {self._noun}(s) {self._name}: "
                 "they are late together, or it has less work."
             ]
         return []
 
 
-def compare_peers(peers: Ranks, result: Comparison) -> None:
+def compare_peers(peers: Ranks, job: Job, result: Comparison) -> None:
     """Add the standing of each peer to `result`, or a warning that says why they cannot be compared."""
-    steps = _comparable_steps(peers, result.warnings)
+    steps = _comparable_steps(peers, job, result.warnings)
     if not steps:
         return
     if len(steps) > 1:
-        result.conclusive = True
-    else:
+        result.conclusive |= len(peers) > 1
+    elif len(peers) > 1:
         result.warnings.append(f"Rank(s) {compact(peers)} share one step, which cannot tell a straggler from chance.")
-    group = _Group(peers, steps)
+    group = _Group(peers, steps, job, result.noun)
     for arrivals in group.arrivals:
         standing = group.standing(arrivals)
         if group.is_straggler(arrivals):
             standing.cause = _cause(arrivals, result.warnings)
         else:
             result.remarks += group.remarks(arrivals)
+        if standing.cause is Cause.COMPUTE and (evidence := group.sign_of_more_work(arrivals)):
+            standing.cause = None
+            _add_uneven_work(result, standing, evidence)
         result.add(standing)
 
 
-def _comparable_steps(peers: Ranks, warnings: list[str]) -> list[SharedStep]:
+def _add_uneven_work(result: Comparison, standing: Standing, evidence: Evidence) -> None:
+    for uneven in result.uneven_work:
+        if uneven.evidence is evidence:
+            uneven.ranks.append(standing.rank)
+            uneven.late_ns = max(uneven.late_ns, standing.late_ns)
+            return
+    result.uneven_work.append(UnevenWork([standing.rank], standing.late_ns, evidence))
+
+
+def _comparable_steps(peers: Ranks, job: Job, warnings: list[str]) -> list[SharedStep]:
     """The steps that are whole and have collectives on all peers. What is left out is added to `warnings`."""
     names = compact(peers)
     whole = whole_on_all(peers)
@@ -117,10 +156,11 @@ def _comparable_steps(peers: Ranks, warnings: list[str]) -> list[SharedStep]:
     left_out = captured.difference(whole)
     if left_out:
         warnings.append(f"Step(s) {compact(left_out)} are not whole on all of rank(s) {names}, and are left out.")
-    if len(peers) < 2:
+    has_other_stages = len(set(job.stages.values())) > 1
+    if len(peers) < 2 and not has_other_stages:
         warnings.append(f"Rank(s) {names} cannot be compared: no other rank does the same work.")
         return []
-    candidates = [SharedStep.of(number, steps) for number, steps in whole.items()]
+    candidates = [SharedStep.of(number, steps, bool(job.stages)) for number, steps in whole.items()]
     comparable = [step for step in candidates if step is not None]
     if not comparable:
         steps = [step for by_rank in whole.values() for step in by_rank.values()]
@@ -149,7 +189,7 @@ def _cause(arrivals: _Arrivals, warnings: list[str]) -> Cause:
         else:
             excess_ns[Cause.INPUT] += input_ns
     largest = max(excess_ns, key=lambda cause: excess_ns[cause])
-    if excess_ns[largest] >= _EXPLAINED_SHARE * late_ns:
+    if lateness.explains(excess_ns[largest], late_ns):
         return largest
     if lacks_input:
         warnings.append(f"The time spent loading data was not recorded, so rank {rank} may be waiting for its input.")

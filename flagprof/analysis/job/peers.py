@@ -3,36 +3,51 @@
 from __future__ import annotations
 
 import copy
+from collections import Counter
 from statistics import median_high
 
 from flagprof.model.categories import COMMUNICATION, categorise
+from flagprof.model.groups import Kind
 from flagprof.model.summary import Rank, Run, Step
 
 Ranks = dict[int, Rank]
 """One summary for each rank, by the rank's number."""
 
+_SHARE_THAT_MAY_DIFFER = 0.02
+"""Of the kernels of two stages that count as the same."""
 
-def latest_ranks(run: Run, warnings: list[str]) -> Ranks:
-    """The last attempt of each rank that has a number and counted steps.
+
+def latest_ranks(run: Run, warnings: list[str], without_steps: bool = False) -> Ranks:
+    """The last attempt of each rank that has a number and counted steps, or with `without_steps` any collectives.
 
     A profiler with a schedule leaves one file for each of its cycles, and these are joined. Files that hold the same
     step are no such cycles: the last of them is used, and that is added to `warnings`.
     """
     cycles: dict[int, list[Rank]] = {}
     has_repeats = False
-    for rank in run.ranks:
-        if rank.rank is None or not rank.counted_steps:
-            continue
-        earlier = [cycle for cycle in cycles.get(rank.rank, []) if cycle.attempt == rank.attempt]
+    usable = [rank for rank in run.ranks if rank.counted_steps or (without_steps and rank.whole)]
+    for number, rank in _numbered(usable, warnings):
+        earlier = [cycle for cycle in cycles.get(number, []) if cycle.attempt == rank.attempt]
         earlier_steps = {step.step for cycle in earlier for step in cycle.steps}
-        if earlier_steps.isdisjoint(step.step for step in rank.steps):
-            cycles[rank.rank] = [*earlier, rank]
+        if earlier_steps.isdisjoint(step.step for step in rank.steps) and not (earlier and rank.whole):
+            cycles[number] = [*earlier, rank]
         else:
-            cycles[rank.rank] = [rank]
+            cycles[number] = [rank]
             has_repeats = True
     if has_repeats:
         warnings.append("Some ranks have several traces. The last of each is used; give the folder of one job.")
     return {number: _joined(parts) for number, parts in cycles.items()}
+
+
+def _numbered(ranks: list[Rank], warnings: list[str]) -> list[tuple[int, Rank]]:
+    """Where nothing gives a rank, the processes of one file go by their own numbers, and a lone trace by 0."""
+    if numbered := [(rank.rank, rank) for rank in ranks if rank.rank is not None]:
+        return numbered
+    if len({rank.source.path for rank in ranks}) == 1:
+        return [(rank.source.process or 0, rank) for rank in ranks]
+    if ranks:
+        warnings.append(f"{len(ranks)} traces do not say which rank each is. Name the files like rank-0.json.")
+    return []
 
 
 def _joined(parts: list[Rank]) -> Rank:
@@ -44,18 +59,56 @@ def _joined(parts: list[Rank]) -> Rank:
     return whole
 
 
-def peer_groups(ranks: Ranks) -> list[Ranks]:
-    """Pipeline stages differ by design. Where the stage is not known, ranks that communicate alike are peers."""
+def peer_groups(ranks: Ranks, stages: dict[int, int]) -> list[Ranks]:
+    """A stage's ranks are peers. Where the stage is not known, ranks that communicate alike are."""
     by_stage: dict[int, Ranks] = {}
     by_collectives: dict[int, Ranks] = {}
     for number, rank in ranks.items():
-        if rank.pipeline_stage is not None:
-            group = by_stage.setdefault(rank.pipeline_stage, {})
+        stage = stages.get(number, rank.pipeline_stage)
+        if stage is not None:
+            group = by_stage.setdefault(stage, {})
         else:
             group = by_collectives.setdefault(_usual_collectives(rank), {})
         group[number] = rank
     _merge_lone_ranks(by_collectives)
-    return [*by_stage.values(), *by_collectives.values()]
+    return [*_merge_like_stages(list(by_stage.values())), *by_collectives.values()]
+
+
+def _merge_like_stages(stages: list[Ranks]) -> list[Ranks]:
+    """Stages that have no replica here are each other's peers, if they run the same kernels."""
+    with_replicas = []
+    alike: list[tuple[Counter[str], Ranks]] = []
+    for stage in stages:
+        kernels = _usual_kernels(next(iter(stage.values())))
+        if _has_replicas(stage) or not kernels:
+            with_replicas.append(stage)
+        elif same := next((group for others, group in alike if _are_alike(kernels, others)), None):
+            same.update(stage)
+        else:
+            alike.append((kernels, stage))
+    return [*with_replicas, *(group for _, group in alike)]
+
+
+def _has_replicas(stage: Ranks) -> bool:
+    replicas = {rank.place.coordinates.get(Kind.DATA) for rank in stage.values()}
+    if None not in replicas:
+        return len(replicas) > 1
+    return len(stage) > next(iter(stage.values())).place.layout.get(Kind.TENSOR, 1)
+
+
+def _usual_kernels(rank: Rank) -> Counter[str]:
+    """The calls of each kernel other than collectives, in a step of the usual size."""
+    by_size = sorted(rank.counted_steps, key=lambda step: sum(step.usage.calls))
+    kernels: Counter[str] = Counter()
+    for index, calls, _ in by_size[(len(by_size) - 1) // 2].usage.rows():
+        if categorise(rank.names[index]) != COMMUNICATION:
+            kernels[rank.names[index]] += calls
+    return kernels
+
+
+def _are_alike(one: Counter[str], other: Counter[str]) -> bool:
+    differing = (one - other).total() + (other - one).total()
+    return differing <= _SHARE_THAT_MAY_DIFFER * one.total()
 
 
 def _merge_lone_ranks(by_collectives: dict[int, Ranks]) -> None:
@@ -81,8 +134,4 @@ def _usual_other_calls(group: Ranks) -> int:
 
 
 def _collectives(rank: Rank, step: Step) -> int:
-    return sum(
-        calls
-        for index, calls in zip(step.usage.name, step.usage.calls, strict=True)
-        if categorise(rank.names[index]) == COMMUNICATION
-    )
+    return sum(calls for index, calls, _ in step.usage.rows() if categorise(rank.names[index]) == COMMUNICATION)

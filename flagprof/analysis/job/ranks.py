@@ -2,11 +2,22 @@
 
 from __future__ import annotations
 
+from statistics import fmean
+
+from flagprof.analysis.job import lateness
 from flagprof.analysis.job.captured import compare_peers
+from flagprof.analysis.job.job import Job
+from flagprof.analysis.job.layout import layout_of, world_size_of
+from flagprof.analysis.job.moving import Movement
 from flagprof.analysis.job.peers import Ranks, latest_ranks, peer_groups
-from flagprof.analysis.job.standings import Comparison
+from flagprof.analysis.job.schedule import find_pipeline
+from flagprof.analysis.job.stages import Stages
+from flagprof.analysis.job.standings import Cause, Comparison
+from flagprof.analysis.job.unrecorded import find_unrecorded_source
+from flagprof.analysis.job.waiting import Sources
 from flagprof.analysis.job.watched import compare_watched, watched_ranks
 from flagprof.errors import FlagprofError
+from flagprof.model.groups import Kind
 from flagprof.model.summary import Run
 
 __all__ = ["Comparison", "compare_ranks"]
@@ -21,13 +32,13 @@ def compare_ranks(run: Run) -> Comparison:
         if len(watched) < 2:
             raise FlagprofError(_why_too_few_ranks(run, captured))
         result = compare_watched(watched)
+        result.layout = layout_of(watched, stages={})
         result.warnings.append("Only step times were recorded. To see inside the steps, use `flagprof trigger`.")
         return result
 
-    for peers in peer_groups(captured):
-        compare_peers(peers, result)
-    result.unseen_ranks = _count_unseen(captured)
-    result.uncompared_ranks = sorted(captured.keys() - {standing.rank for standing in result.ranks})
+    if all(rank.rank is None for rank in captured.values()):
+        result.noun = "process"
+    _compare_captured(Job.of(captured), result)
     if len(watched) > 1:
         _add_watched(result, compare_watched(watched))
     result.ranks.sort(key=lambda standing: standing.rank)
@@ -35,22 +46,87 @@ def compare_ranks(run: Run) -> Comparison:
     return result
 
 
+def _compare_captured(job: Job, result: Comparison) -> None:
+    result.warnings += job.warnings
+    result.left_out_ranks = job.strangers
+    result.layout = layout_of(list(job.ranks.values()), job.stages)
+    groups = peer_groups(job.ranks, job.stages)
+    for peers in groups:
+        compare_peers(peers, job, result)
+    result.unseen_ranks = max(0, (world_size_of(job.ranks.values()) or 0) - len(job.ranks))
+    result.uncompared_ranks = sorted(job.ranks.keys() - {standing.rank for standing in result.ranks})
+    _add_what_moves(groups, job, result)
+
+    sources = Sources()
+    for matching in job.matchings.values():
+        sources.add(matching, job.stages)
+    for standing in result.ranks:
+        standing.blame_share = sources.share_of(standing.rank)
+    if not result.names_a_cause:
+        result.unrecorded_source = find_unrecorded_source(job, groups, sources)
+    if job.stages:
+        _add_stages(job, result)
+
+
+def _add_what_moves(groups: list[Ranks], job: Job, result: Comparison) -> None:
+    """Stragglers stay out of it. But where work varies that much, a rank may have had most in each step by chance."""
+    excluded = {*result.uncompared_ranks, *(rank for uneven in result.uneven_work for rank in uneven.ranks)}
+    movement = Movement(groups, excluded | {each.rank for each in result.stragglers}, bool(job.stages))
+    result.pauses = movement.pauses()
+    if uneven := movement.uneven_work():
+        for standing in result.stragglers:
+            if standing.cause is Cause.COMPUTE and lateness.explains(uneven.late_ns, standing.late_ns):
+                standing.cause = None
+                uneven.ranks = sorted([*uneven.ranks, standing.rank])
+        result.stragglers = [standing for standing in result.stragglers if standing.cause]
+        result.uneven_work.append(uneven)
+
+
+def _add_stages(job: Job, result: Comparison) -> None:
+    stages = Stages(job)
+    result.stages = stages.rows()
+    if result.layout and (stage_count := result.layout[Kind.PIPELINE]):
+        result.pipeline = find_pipeline(job, stage_count)
+    if result.stages and all(row.bubble_ns is None for row in result.stages):
+        result.warnings.append(f"The bubble is not known, since no message names its peer. {job.how_to_record()}")
+    if not stages.can_be_compared:
+        return
+    result.conclusive = True
+    waited_for = None if result.names_a_cause else stages.waited_for()
+    late_ranks = {each.rank for each in result.stragglers}
+    result.slow_stage = stages.with_most_compute(late_ranks)
+    for row in result.stages:
+        if row.stage in (waited_for, result.slow_stage):
+            row.late_ns = max(fmean(stages.late_ns(row.stage)), 0)
+    if waited_for is None or result.slow_stage is not None:
+        return
+    if cause := stages.holdup_of(waited_for):
+        _blame_whole_stage(waited_for, stages.late_ns(waited_for), cause, result)
+    elif stages.has_more_work(waited_for):
+        result.slow_stage = waited_for
+
+
+def _blame_whole_stage(stage: int, late_ns: list[float], cause: Cause, result: Comparison) -> None:
+    """Its ranks are late together, so none of them stands out among its peers."""
+    for standing in result.ranks:
+        if standing.stage == stage:
+            standing.cause = cause
+            standing.late_ns = fmean(late_ns)
+            standing.late_steps = lateness.count_late_steps(late_ns, standing.wall_ns)
+            result.stragglers.append(standing)
+
+
 def _why_too_few_ranks(run: Run, captured: Ranks) -> str:
     unnumbered = [rank for rank in run.ranks if rank.rank is None and rank.counted_steps]
     if len(unnumbered) > 1:
         return (
-            f"{run.path} has steps of {len(unnumbered)} processes, but does not say which rank each is. "
-            "Record one file for each rank, named like rank-0.json. `flagprof steps` shows the processes."
+            f"{run.path} has steps in {len(unnumbered)} traces, but does not say which rank each is. "
+            "Name the files like rank-0.json."
         )
     return (
         f"{run.path} has steps of {len(captured)} known rank(s), and comparing takes two. Set profile_ranks to more, "
         "or name the files like rank-0.json."
     )
-
-
-def _count_unseen(captured: Ranks) -> int:
-    world_size = max((rank.world_size for rank in captured.values() if rank.world_size is not None), default=0)
-    return max(0, world_size - len(captured))
 
 
 def _add_watched(result: Comparison, watched: Comparison) -> None:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from statistics import median, median_high
 
-from flagprof.model.categories import computing_ns
+from flagprof.model.categories import IDLE, computing_ns
 from flagprof.model.summary import Rank, Step
 from flagprof.model.verdicts import Level
 
@@ -24,16 +24,29 @@ class Times:
     compute_ns: int
     input_ns: int | None
     """None where it was not recorded."""
+    idle_ns: int
+    gap_ns: int | None
+    """The longest time in which its GPU stood still. None where there is no GPU."""
+    before_ns: int
+    """The time since the step before, or 0 where that one was not captured."""
 
     @classmethod
-    def of(cls, step: Step) -> Times | None:
-        """None for a step that cannot show lateness: it has no collective, or its times were not recorded."""
-        if step.wall_ns is None or step.collective_ns is None or step.collective_ns == 0:
+    def of(cls, step: Step, in_pipeline: bool) -> Times | None:
+        """None for a step that cannot show lateness: it has no collective, or its times were not recorded.
+
+        A stage posts its receives early and works on beside them, so there only the time that it was blocked counts.
+        """
+        if step.wall_ns is None or not (step.collective_ns or step.blocked_ns):
             return None
         compute_ns = step.computing_ns
         if compute_ns is None:
             compute_ns = computing_ns(step.parts)
-        return cls(step.wall_ns, step.collective_ns, compute_ns, step.input_ns)
+        collective_ns = step.collective_ns or 0
+        if step.blocked_ns is not None and (in_pipeline or not collective_ns):
+            collective_ns = step.blocked_ns
+        gap_ns = max((gap.duration_ns for gap in step.gaps), default=0) if step.kernels else None
+        idle_ns = step.parts.get(IDLE, 0)
+        return cls(step.wall_ns, collective_ns, compute_ns, step.input_ns, idle_ns, gap_ns, step.between_ns or 0)
 
 
 class SharedStep:
@@ -51,11 +64,11 @@ class SharedStep:
         """The upper median is that of a rank that is on time, even where half the ranks are late."""
 
     @classmethod
-    def of(cls, number: int, steps: dict[int, Step]) -> SharedStep | None:
+    def of(cls, number: int, steps: dict[int, Step], in_pipeline: bool) -> SharedStep | None:
         """`steps` is by rank. None unless all of them can show lateness."""
         times = {}
         for rank, step in steps.items():
-            own = Times.of(step)
+            own = Times.of(step, in_pipeline)
             if own is None:
                 return None
             times[rank] = own
@@ -94,12 +107,12 @@ class SharedStep:
 
 def whole_on_all(peers: dict[int, Rank]) -> dict[int, dict[int, Step]]:
     """The steps that every peer has with no sign of loss: by step number, in order, and then by rank."""
-    whole = {number: _whole_steps(rank) for number, rank in peers.items()}
-    shared = set.intersection(*(set(steps) for steps in whole.values()))
+    whole = {number: whole_steps(rank) for number, rank in peers.items()}
+    shared = set.intersection(*(set(steps) for steps in whole.values())) if whole else set()
     return {number: {rank: steps[number] for rank, steps in whole.items()} for number in sorted(shared)}
 
 
-def _whole_steps(rank: Rank) -> dict[int, Step]:
+def whole_steps(rank: Rank) -> dict[int, Step]:
     return {step.step: step for step in rank.counted_steps if not _shows_loss(step)}
 
 

@@ -14,8 +14,8 @@ from flagprof.analysis.diff.verdicts import Verdict
 from flagprof.enums import StrEnum
 from flagprof.model.categories import IDLE
 from flagprof.model.verdicts import Completeness
+from flagprof.output.causes import sentences
 from flagprof.output.diff import MetricText, main_changes, metric_texts
-from flagprof.output.ranks import sentences
 from flagprof.output.report.lines import at_most
 from flagprof.output.report.side import Side
 from flagprof.output.text import counted, milliseconds, number

@@ -1,0 +1,153 @@
+"""Each stage's compute and bubble, and the stage that the others wait for."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from statistics import fmean, median, median_low
+
+from flagprof.analysis.job import lateness
+from flagprof.analysis.job.job import Job
+from flagprof.analysis.job.matching import Call
+from flagprof.analysis.job.shared_steps import Times, whole_on_all
+from flagprof.analysis.job.standings import Cause, Stage
+from flagprof.model.groups import Kind
+from flagprof.model.summary import Step, Unit
+
+_MANY_MORE_KERNELS = 2.0
+"""Where the host sets the pace, a stage that launches this many times the others' kernels has more work."""
+_MUCH_LONGER_GAP = 3.0
+"""A stage whose GPU stands still this many times as long at a stretch is held up on the host."""
+
+
+@dataclass
+class _Figures:
+    """One rank in one step."""
+
+    times: Times
+    kernels: int
+    bubble_ns: int | None
+    is_bound: bool
+
+    @property
+    def waiting_ns(self) -> int:
+        """The bubble, or all the time in collectives where that cannot be told apart."""
+        return self.times.collective_ns if self.bubble_ns is None else self.bubble_ns
+
+
+class Stages:
+    """The stages of a job, over the steps that all their ranks have."""
+
+    def __init__(self, job: Job) -> None:
+        self._ranks: defaultdict[int, list[int]] = defaultdict(list)
+        for rank, stage in sorted(job.stages.items()):
+            self._ranks[stage].append(rank)
+        self._is_on_gpu = all(rank.unit is Unit.KERNELS for rank in job.ranks.values())
+        self._steps: list[dict[int, _Figures]] = []
+        for number, steps in whole_on_all({rank: job.ranks[rank] for rank in job.stages}).items():
+            figures = {rank: each for rank, step in steps.items() if (each := _figures(job, rank, number, step))}
+            if len(figures) == len(steps):
+                self._steps.append(figures)
+        walls_ns = [each.times.wall_ns for step in self._steps for each in step.values()]
+        self._wall_ns = median(walls_ns) if walls_ns else 0
+
+    @property
+    def can_be_compared(self) -> bool:
+        return len(self._ranks) > 1 and len(self._steps) > 1
+
+    def rows(self) -> list[Stage]:
+        return [self._row(stage) for stage in sorted(self._ranks)] if self._steps else []
+
+    def with_most_compute(self, stragglers: Collection[int]) -> int | None:
+        """The stage whose ranks, stragglers aside, steadily compute longer than those of the others."""
+        ranks = {stage: [rank for rank in own if rank not in stragglers] for stage, own in self._ranks.items()}
+        ranks = {stage: own for stage, own in ranks.items() if own}
+        return self._steadily_ahead(ranks, lambda each: each.times.compute_ns)
+
+    def waited_for(self) -> int | None:
+        """The stage that steadily waits less than the others do."""
+        return self._steadily_ahead(self._ranks, lambda each: -each.waiting_ns)
+
+    def late_ns(self, stage: int) -> list[float]:
+        """In each step, how much less it waits than the other stages do."""
+        return self._excess(self._ranks, stage, lambda each: -each.waiting_ns)
+
+    def holdup_of(self, stage: int) -> Cause | None:
+        """What holds up a stage that the others wait for, where that is not its work."""
+        input_ns = fmean(self._excess(self._ranks, stage, lambda each: each.times.input_ns or 0))
+        if lateness.explains(input_ns, fmean(self.late_ns(stage))):
+            return Cause.INPUT
+        gaps_ns = self._usual_by_stage(lambda each: each.times.gap_ns or 0)
+        own_gap_ns = gaps_ns.pop(stage)
+        idle_ns = fmean(self._excess(self._ranks, stage, lambda each: each.times.idle_ns))
+        if own_gap_ns > _MUCH_LONGER_GAP * max(gaps_ns.values()) and lateness.is_late(idle_ns, self._wall_ns):
+            return Cause.HOST
+        return None
+
+    def has_more_work(self, stage: int) -> bool:
+        """For a stage that the others wait for. With no GPU, the time that it takes is all there is to go by."""
+        kernels = self._usual_by_stage(lambda each: each.kernels)
+        own = kernels.pop(stage)
+        return not self._is_on_gpu or own >= _MANY_MORE_KERNELS * median(kernels.values())
+
+    def _row(self, stage: int) -> Stage:
+        ranks = self._ranks[stage]
+        figures = [step[rank] for step in self._steps for rank in ranks]
+        bubbles_ns = [each.bubble_ns for each in figures if each.bubble_ns is not None]
+        row = Stage(
+            stage=stage,
+            ranks=ranks,
+            compute_ns=median(fmean(step[rank].times.compute_ns for step in self._steps) for rank in ranks),
+            wall_ns=fmean(each.times.wall_ns for each in figures),
+            kernels=fmean(each.kernels for each in figures),
+        )
+        if len(bubbles_ns) == len(figures):
+            row.bubble_ns = fmean(bubbles_ns)
+            row.bubble_share = row.bubble_ns / row.wall_ns
+            row.bubble_is_bound = any(each.is_bound for each in figures)
+        return row
+
+    def _usual_by_stage(self, figure: Callable[[_Figures], float]) -> dict[int, float]:
+        return {
+            stage: median(figure(step[rank]) for step in self._steps for rank in ranks)
+            for stage, ranks in self._ranks.items()
+        }
+
+    def _steadily_ahead(self, ranks: dict[int, list[int]], figure: Callable[[_Figures], float]) -> int | None:
+        if len(ranks) < 2 or not self._steps:
+            return None
+        excess = {stage: self._excess(ranks, stage, figure) for stage in ranks}
+        stage = max(excess, key=lambda stage: fmean(excess[stage]))
+        return stage if lateness.is_steadily_late(excess[stage], self._wall_ns) else None
+
+    def _excess(self, ranks: dict[int, list[int]], stage: int, figure: Callable[[_Figures], float]) -> list[float]:
+        """In each step, by how much the figure of most of a stage's ranks exceeds that of the usual other stage."""
+        excess = []
+        for step in self._steps:
+            by_stage = {each: median_low(figure(step[rank]) for rank in own) for each, own in ranks.items()}
+            own = by_stage.pop(stage)
+            excess.append(own - median(by_stage.values()))
+        return excess
+
+
+def _figures(job: Job, rank: int, number: int, step: Step) -> _Figures | None:
+    times = Times.of(step, in_pipeline=True)
+    if times is None:
+        return None
+    calls = job.matchings[number].calls.get(rank, []) if number in job.matchings else []
+    messages = [call for call in calls if call.kind is Kind.PIPELINE and call.transfer_ns is not None]
+    if not messages:
+        return _Figures(times, step.kernels or 0, bubble_ns=None, is_bound=False)
+    bubble_ns = sum(_bubble_in(call, job.stages) for call in calls)
+    is_bound = any(call.undecided_ns for call in calls if call.kind is Kind.PIPELINE)
+    return _Figures(times, step.kernels or 0, bubble_ns, is_bound)
+
+
+def _bubble_in(call: Call, stages: dict[int, int]) -> int:
+    """A message whose other end is not known counts whole, which makes the bubble an upper bound."""
+    if call.kind is Kind.PIPELINE:
+        return call.blocked_wait_ns + call.undecided_ns
+    if call.awaited and stages.get(call.awaited.rank) != stages[call.rank]:
+        return call.blocked_wait_ns
+    return 0

@@ -1,0 +1,126 @@
+"""Who holds a job up and why, in sentences."""
+
+from __future__ import annotations
+
+from statistics import median
+
+from flagprof.analysis.job.standings import Cause, Comparison, Evidence, Pauses, Standing, UnevenWork, UnrecordedSource
+from flagprof.config.selection import compact
+from flagprof.output.text import milliseconds
+
+_CAUSE_OF_ONE = {
+    Cause.COMPUTE: "its kernels take longer",
+    Cause.INPUT: "it waits for its input",
+    Cause.HOST: "it is held up on the host",
+}
+_CAUSE_OF_SEVERAL = {
+    Cause.COMPUTE: "their kernels take longer",
+    Cause.INPUT: "they wait for their input",
+    Cause.HOST: "they are held up on the host",
+}
+_EVIDENCE = {
+    Evidence.TOKENS: "more tokens go to the experts there",
+    Evidence.ACTIVATIONS: "the activations there are larger, as with longer sequences",
+    Evidence.KERNELS: "more kernels are launched there",
+    Evidence.SHAPES: "the operators there have other shapes, as with longer sequences or more tokens for an expert",
+    Evidence.ATTENTION: "only attention takes longer there, as with longer sequences in a packed batch",
+}
+_PLURALS = {"rank": "ranks", "process": "processes"}
+_MOST_HOSTS_NAMED = 3
+
+
+def sentences(result: Comparison) -> list[str]:
+    """The answer: one sentence for each cause, after one that says so if there is no straggler."""
+    by_cause: dict[Cause, list[Standing]] = {}
+    for standing in result.stragglers:
+        by_cause.setdefault(standing.cause or Cause.HOST, []).append(standing)
+    lines = [_stragglers(standings, cause, result.noun) for cause, standings in by_cause.items()]
+    if result.slow_stage is not None:
+        lines.append(_slow_stage(result))
+    lines += [_uneven_work(uneven, result.noun) for uneven in result.uneven_work]
+    if result.pauses:
+        lines.append(_pauses(result.pauses, result.noun))
+    if result.unrecorded_source:
+        lines.append(_unrecorded_source(result.unrecorded_source))
+    if result.stragglers:
+        return lines
+    return [_no_straggler(result), *(lines or result.remarks)]
+
+
+def _named(numbers: list[int], noun: str) -> str:
+    return f"{noun if len(numbers) == 1 else _PLURALS[noun]} {compact(numbers)}"
+
+
+def _stragglers(standings: list[Standing], cause: Cause, noun: str) -> str:
+    who = _named([standing.rank for standing in standings], noun).capitalize()
+    hosts = sorted({standing.host for standing in standings if standing.host})
+    if 0 < len(hosts) <= _MOST_HOSTS_NAMED:
+        who += f" on {', '.join(hosts)}"
+    if len(standings) == 1:
+        (only,) = standings
+        late = f"late by {milliseconds(only.late_ns)} ms a step, in {only.late_steps} of {only.steps} steps"
+        return f"{who} is {late}: {_CAUSE_OF_ONE[cause]}."
+    late_ns = [standing.late_ns for standing in standings]
+    late = f"late by {milliseconds(min(late_ns))} to {milliseconds(max(late_ns))} ms a step"
+    return f"{who} are {late}: {_CAUSE_OF_SEVERAL[cause]}."
+
+
+def _slow_stage(result: Comparison) -> str:
+    slow = next(stage for stage in result.stages if stage.stage == result.slow_stage)
+    others = [stage for stage in result.stages if stage is not slow]
+    usual_ns = median(stage.compute_ns for stage in others)
+    opening = f"Stage {slow.stage} has more work than the others"
+    if slow.compute_ns - usual_ns >= (slow.late_ns or 0) / 2:
+        return (
+            f"{opening}: it computes for {milliseconds(slow.compute_ns)} ms a step, "
+            f"and they for {milliseconds(usual_ns)} ms."
+        )
+    sentence = f"{opening}: they wait {milliseconds(slow.late_ns)} ms a step longer than it does"
+    if usual_kernels := median(stage.kernels for stage in others):
+        sentence += f", and it launches {slow.kernels / usual_kernels:.1f} times as many kernels"
+    return sentence + "."
+
+
+def _uneven_work(uneven: UnevenWork, noun: str) -> str:
+    who = _named(uneven.ranks, noun)
+    if uneven.evidence is Evidence.MOVES:
+        return (
+            f"Work is uneven among replicas: in each step one computes {milliseconds(uneven.late_ns)} ms longer than "
+            f"is usual, and not always the same ({who}). Sequence lengths or the loads of experts may differ."
+        )
+    late = f"{milliseconds(uneven.late_ns)} ms a step"
+    return f"Work is uneven among replicas: the others wait {late} for {who}, and {_EVIDENCE[uneven.evidence]}."
+
+
+def _pauses(pauses: Pauses, noun: str) -> str:
+    where = "while loading data" if pauses.in_input else "on the host, as garbage collection does"
+    return (
+        f"Pauses of {milliseconds(pauses.pause_ns)} ms move from {noun} to {noun} {where}: "
+        f"in {pauses.paused_steps} of {pauses.steps} steps, on {_named(pauses.ranks, noun)}."
+    )
+
+
+def _unrecorded_source(source: UnrecordedSource) -> str:
+    verb = "was" if len(source.ranks) == 1 else "were"
+    return (
+        f"The waiting leads to {_named(source.ranks, 'rank')}, which {verb} not recorded: collectives there take "
+        f"{milliseconds(source.wait_ns)} ms a step longer for {_named(source.seen_from, 'rank')} than for the peers. "
+        f"Add {compact(source.ranks)} to profile_ranks."
+    )
+
+
+def _no_straggler(result: Comparison) -> str:
+    if not result.conclusive:
+        return "Cannot tell whether there is a straggler."
+    missed = []
+    if result.left_out_ranks:
+        missed.append(f"rank(s) {compact(result.left_out_ranks)} are of another job")
+    if result.unseen_ranks:
+        missed.append(f"{result.unseen_ranks} other(s) were not recorded")
+    if result.uncompared_ranks:
+        missed.append(f"rank(s) {compact(result.uncompared_ranks)} could not be compared")
+    if missed:
+        return f"No straggler among the compared ranks: {'; '.join(missed)}. A wait for those looks like transfer."
+    if result.remarks and not result.names_a_cause:
+        return "No steady straggler."
+    return "No straggler."
