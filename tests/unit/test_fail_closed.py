@@ -89,7 +89,8 @@ def test_the_figures_of_reported_traces(cli):
     assert only(cli, REPORTED / "spliced")["rank"] == 0
     rows = cli("kernels", REPORTED / "category", "--by", "category", "--json").json["rows"]
     assert [row["name"] for row in rows] == ["communication"]
-    assert_refused(cli("ranks", REPORTED / "nsys_ranks"), "2 processes, but does not say which rank")
+    (late,) = cli("ranks", REPORTED / "nsys_ranks", "--json").json["stragglers"]
+    assert (late["rank"], late["process"], late["late_ns"]) == (None, 12, 700_000)
 
 
 @pytest.mark.parametrize("event", [{"cat": "npu_task"}, {"cat": None}, {"cat": "kernel", "ph": "B"}])
