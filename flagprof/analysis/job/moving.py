@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from flagprof.analysis.job import lateness
 from flagprof.analysis.job.peers import Ranks
 from flagprof.analysis.job.shared_steps import Times, whole_on_all
-from flagprof.analysis.job.standings import Evidence, Pauses, UnevenWork
+from flagprof.analysis.job.standings import Cause, Comparison, Evidence, Pauses, Standing, UnevenWork
 
 _LEAST_SHARE_IN_ONE_GAP = 1 / 3
 """A pause is a long stretch of nothing, where noise is many short ones."""
@@ -21,7 +21,42 @@ _Matrix = NDArray[np.float64]
 """A row for each rank, and a column for each step."""
 
 
-class Movement:
+def add_what_moves(groups: list[Ranks], in_pipeline: bool, result: Comparison) -> None:
+    """Stragglers stay out of it, unless it shows that they were only unlucky more often than the others."""
+    settled = {*result.uncompared_ranks, *(rank for uneven in result.uneven_work for rank in uneven.ranks)}
+    now_and_then = [each for each in result.stragglers if each.cause is not Cause.COMPUTE and _is_seldom_late(each)]
+    stragglers = {each.rank for each in result.stragglers}
+    movement = _Movement(groups, settled | stragglers, in_pipeline)
+    result.pauses = movement.pauses()
+    if now_and_then:
+        others = stragglers - {each.rank for each in now_and_then}
+        pauses = _Movement(groups, settled | others, in_pipeline).pauses()
+        if pauses and all(_is_one_of_many(each, pauses) for each in now_and_then):
+            result.pauses = pauses
+            _clear(result, now_and_then)
+    if uneven := movement.uneven_work():
+        by_compute = [each for each in result.stragglers if each.cause is Cause.COMPUTE]
+        unlucky = [each for each in by_compute if lateness.explains(uneven.late_ns, each.late_ns)]
+        uneven.ranks = sorted([*uneven.ranks, *(each.rank for each in unlucky)])
+        result.uneven_work.append(uneven)
+        _clear(result, unlucky)
+
+
+def _is_seldom_late(standing: Standing) -> bool:
+    return 2 * standing.late_steps <= standing.steps
+
+
+def _is_one_of_many(standing: Standing, pauses: Pauses) -> bool:
+    return standing.rank in pauses.ranks and 2 * standing.late_steps <= pauses.paused_steps
+
+
+def _clear(result: Comparison, standings: list[Standing]) -> None:
+    for standing in standings:
+        standing.cause = None
+    result.stragglers = [each for each in result.stragglers if each.cause]
+
+
+class _Movement:
     """By how much each rank differs in each step from what is usual for its peers, and for the job in that step."""
 
     def __init__(self, groups: list[Ranks], excluded: Collection[int], in_pipeline: bool) -> None:

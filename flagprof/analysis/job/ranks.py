@@ -8,7 +8,7 @@ from flagprof.analysis.job import lateness
 from flagprof.analysis.job.captured import compare_peers
 from flagprof.analysis.job.job import Job
 from flagprof.analysis.job.layout import layout_of, world_size_of
-from flagprof.analysis.job.moving import Movement
+from flagprof.analysis.job.moving import add_what_moves
 from flagprof.analysis.job.peers import Ranks, latest_ranks, peer_groups
 from flagprof.analysis.job.schedule import find_pipeline
 from flagprof.analysis.job.stages import Stages
@@ -55,7 +55,7 @@ def _compare_captured(job: Job, result: Comparison) -> None:
         compare_peers(peers, job, result)
     result.unseen_ranks = max(0, (world_size_of(job.ranks.values()) or 0) - len(job.ranks))
     result.uncompared_ranks = sorted(job.ranks.keys() - {standing.rank for standing in result.ranks})
-    _add_what_moves(groups, job, result)
+    add_what_moves(groups, bool(job.stages), result)
 
     sources = Sources()
     for matching in job.matchings.values():
@@ -66,20 +66,6 @@ def _compare_captured(job: Job, result: Comparison) -> None:
         result.unrecorded_source = find_unrecorded_source(job, groups, sources)
     if job.stages:
         _add_stages(job, result)
-
-
-def _add_what_moves(groups: list[Ranks], job: Job, result: Comparison) -> None:
-    """Stragglers stay out of it. But where work varies that much, a rank may have had most in each step by chance."""
-    excluded = {*result.uncompared_ranks, *(rank for uneven in result.uneven_work for rank in uneven.ranks)}
-    movement = Movement(groups, excluded | {each.rank for each in result.stragglers}, bool(job.stages))
-    result.pauses = movement.pauses()
-    if uneven := movement.uneven_work():
-        for standing in result.stragglers:
-            if standing.cause is Cause.COMPUTE and lateness.explains(uneven.late_ns, standing.late_ns):
-                standing.cause = None
-                uneven.ranks = sorted([*uneven.ranks, standing.rank])
-        result.stragglers = [standing for standing in result.stragglers if standing.cause]
-        result.uneven_work.append(uneven)
 
 
 def _add_stages(job: Job, result: Comparison) -> None:
