@@ -47,8 +47,13 @@ def load(
     if not run.ranks:
         nothing = f"{path} holds no run directory and no trace that flagprof reads. Check the path."
         raise FlagprofError("\n".join(run.unreadable or run.ignored) or nothing)
-    run.ranks.sort(key=lambda rank: (rank.rank is None, rank.rank or 0, rank.attempt, str(rank.source)))
+    run.ranks.sort(key=_order)
     return run
+
+
+def _order(rank: Rank) -> tuple[bool, int, int, str, int, int]:
+    source = rank.source
+    return rank.rank is None, rank.rank or 0, rank.attempt, source.path, source.process or 0, source.device or 0
 
 
 def _add_rank_folders(run: Run, folders: list[Path], options: LoadOptions, progress: Progress | None) -> None:

@@ -8,12 +8,14 @@ from dataclasses import dataclass
 from flagprof.errors import FlagprofError
 from flagprof.load import cache
 from flagprof.load.options import LoadOptions
+from flagprof.model.devices import on_device
 from flagprof.model.events import Trace
 from flagprof.model.exported import ExportInfo
 from flagprof.model.summary import Rank
 from flagprof.model.timeline import Timeline
 from flagprof.summarise import exported
 from flagprof.summarise.marks import find_marks
+from flagprof.summarise.sources import of_process
 from flagprof.summarise.steps import summarise
 from flagprof.traces import readers
 from flagprof.traces.readers import Recording
@@ -23,12 +25,10 @@ def read_ranks(recording: Recording, options: LoadOptions) -> list[Rank]:
     """Read and summarise a recording, and cache the result."""
     key = _cache_key(recording, options)  # Taken first, so that a file that changes meanwhile is read again.
     path, trace = recording.read()
-    if trace.info.rank is None and not trace.info.process_ranks:
-        trace.info.rank = readers.rank_in_name(path)
     if isinstance(trace.info, ExportInfo):
         ranks = exported.summarise_export(trace, trace.info, options.summary)
     else:
-        ranks = summarise(trace, str(path), options.summary)
+        ranks = summarise(trace, str(path), options.summary, readers.rank_in_name(path))
     if key:
         cache.put(key, ranks)
     if any(options.shelf.wants(rank.rank) for rank in ranks):
@@ -57,11 +57,11 @@ class RecordingEvents:
             if entry is None:
                 raise FlagprofError(f"{rank.source} went away while it was read. Try again.")
             yield Timeline(*exported.events_of(trace, entry, step_pattern))
-        elif process is None:
-            yield Timeline(trace, find_marks(trace, step_pattern))
         else:
-            own_marks = [mark for mark in find_marks(trace, step_pattern) if mark.process == process]
-            yield Timeline(trace.only(process), own_marks)
+            own, marks = of_process(trace, find_marks(trace, step_pattern), rank.source)
+            if rank.source.device is not None:
+                own = on_device(own, rank.source.device)
+            yield Timeline(own, marks)
 
     def _read(self) -> Trace:
         _, trace = self.recording.read()

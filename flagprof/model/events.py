@@ -34,9 +34,10 @@ EVENT = np.dtype(
         ("link", "i8"),  # Shared, within a process, by a call and the GPU work that it launched.
         ("graph", "i8"),  # The graph that a GPU event was replayed from, where the format tells.
         ("detail", "i4"),  # An index into Trace.strings: an operator's input shapes and types.
+        ("device", "i4"),  # The device of a GPU event, by the file's number for it, where the format tells.
     ]
 )
-_DEFAULTS = {"link": NONE, "graph": NONE, "detail": NONE}
+_DEFAULTS = {"link": NONE, "graph": NONE, "detail": NONE, "device": NONE}
 TABLES = ("kernels", "copies", "calls", "ranges", "operators")
 
 OPAQUE_GRAPH = "[graph replay]"
@@ -129,24 +130,18 @@ class Info:
     """Each process's rank, where a file holds several ranks."""
     groups: list[Group] = field(default_factory=list)
     """The process groups of the file's rank, where it lists them."""
+    merged_processes: list[int] = field(default_factory=list)
+    """The processes whose recordings were merged into this file, whether or not their ranks are known."""
     unread: list[str] = field(default_factory=list)
     """What the reader did not understand, and what may be a device's work."""
     is_mixed: bool = False
-    """Events of several devices or ranks stand as those of one."""
+    """Events of several devices or ranks stand as those of one, and cannot be told apart."""
     absent_tables: list[str] = field(default_factory=list)
     """Tables that the file has no place for. Their being empty does not mean that nothing happened."""
     read_by: dict[str, int] = field(default_factory=dict)
     """The name and version of each reader that made the trace."""
     source_sizes: dict[str, int] | None = None
     """In a digest: the name and size of each file that it was made from. None where that was not recorded."""
-
-    def note_devices(self, count: int) -> None:
-        """`count` is the most devices on which one process ran kernels."""
-        if count > 1:
-            self.is_mixed = True
-            self.blind_spots.append(
-                f"one process ran kernels on {count} devices, which are added up, so one's work hides another's"
-            )
 
 
 @dataclass

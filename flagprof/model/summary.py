@@ -39,11 +39,17 @@ class Source:
     """Its trace file, or its folder in a run directory."""
     process: int | None = None
     """Its process, where one file holds several ranks."""
+    device: int | None = None
+    """Its device, by the file's number for it, where its process ran kernels on several."""
+
+    @property
+    def place(self) -> str:
+        """Which of a file's several it is, as in `process 12, device 1`. Empty where the file has only one."""
+        numbers = {"process": self.process, "device": self.device}
+        return ", ".join(f"{noun} {number}" for noun, number in numbers.items() if number is not None)
 
     def __str__(self) -> str:
-        if self.process is None:
-            return self.path
-        return f"{self.path} (process {self.process})"
+        return f"{self.path} ({self.place})" if self.place else self.path
 
 
 class EventSource(Protocol):
@@ -232,7 +238,7 @@ class Rank:
     """The kinds of record that its traces hold. None where no trace was read, as in a baseline."""
     place: Place = field(default_factory=Place)
     whole: Step | None = None
-    """In a trace with collectives and no steps: all of it as one step, which has only its communication."""
+    """In a trace with no steps: all of it as one step, which has its breakdown and its communication, but no counts."""
     events: EventSource | None = field(default=None, compare=False, repr=False)
 
     def timelines(self) -> Iterator[Timeline]:
@@ -274,6 +280,8 @@ class Rank:
     @property
     def label(self) -> str:
         name = str(self.source) if self.rank is None else f"rank {self.rank}"
+        if self.rank is not None and self.source.device is not None:
+            name += f" (device {self.source.device})"
         return f"{name} (attempt {self.attempt})" if self.attempt else name
 
     def absorb(self, part: Rank) -> None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from flagprof.model.events import NONE, Events, Integers, Trace, ends
+from flagprof.model.events import NONE, Events, Integers, Mask, Trace, ends
 from flagprof.model.links import link
 
 
@@ -44,6 +44,13 @@ class Timeline:
         self.kernel_step = self.step_at(self.kernel_launch_ns, trace.kernels["process"])
         self.copy_step = self.step_at(self.copy_launch_ns, trace.copies["process"])
 
+    def may_step(self, processes: Integers) -> Mask:
+        """Which of these are the process that marks the steps. With no steps, all may be."""
+        if not self.marks:
+            return np.ones(len(processes), bool)
+        result: Mask = processes == self.marks[0].process
+        return result
+
     def step_at(self, times: Integers, processes: Integers) -> Integers:
         """The step whose range holds each time; where ranges overlap, the one that began last."""
         steps = np.full(len(times), NONE, np.int64)
@@ -52,7 +59,7 @@ class Timeline:
         # Begin with the last step to start before each time, and go back while an earlier one may still be open.
         candidate = np.searchsorted(self.starts, times, side="right") - 1
         latest_end_so_far = np.maximum.accumulate(self.ends)
-        rows = np.flatnonzero((times != NONE) & (processes == self.marks[0].process))
+        rows = np.flatnonzero((times != NONE) & self.may_step(processes))
         while len(rows):
             may_be_inside = (candidate[rows] >= 0) & (times[rows] < latest_end_so_far[candidate[rows]])
             rows = rows[may_be_inside]
@@ -111,8 +118,9 @@ class Timeline:
         if not self.marks:
             return NONE
         # Ids rise in launch order, which tells where the launch itself was not recorded.
-        first_link = self.trace.calls["link"][self.call_step != NONE].min(initial=np.iinfo(np.int64).max)
-        is_earlier = np.where(launch_ns == NONE, work["link"] < first_link, launch_ns < self.starts[0])
+        links = self.trace.calls["link"][self.call_step != NONE]
+        seems_earlier = work["link"] < links.min() if len(links) else work["start_ns"] < self.starts[0]
+        is_earlier = np.where(launch_ns == NONE, seems_earlier, launch_ns < self.starts[0])
         is_earlier &= (work["process"] == self.marks[0].process) & (work["link"] != NONE)
         return int(ends(work[is_earlier]).max(initial=NONE))
 

@@ -28,6 +28,7 @@ _FLOW_END = '"ph":"f","bp":"e"'
 _MARGIN_NS = 1000
 """Before the first event, since a time of 0 means that a kernel has none."""
 _EVENTS_PER_PIECE = 1 << 16
+_SLICE_COLUMNS = ["start_ns", "duration_ns", "name", "process", "lane", "link", "graph", "detail"]
 
 
 class _Group(NamedTuple):
@@ -211,7 +212,7 @@ def _slices(
     shapes = {index: _shapes(strings[index]) for index in set(rows["detail"].tolist()) if index != NONE}
     for first in range(0, len(rows), _EVENTS_PER_PIECE):
         piece = slice(first, first + _EVENTS_PER_PIECE)
-        records = rows[piece].tolist()
+        records = rows[piece][_SLICE_COLUMNS].tolist()
         own_streams = [None] * len(records) if streams is None else streams[piece].tolist()
         lines = []
         for (start, duration, name, pid, tid, link, graph, detail), stream in zip(records, own_streams, strict=True):

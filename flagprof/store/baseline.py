@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Struct
 
 from flagprof.errors import FlagprofError
-from flagprof.model.summary import Launched, Names, Rank, Run, Source, Usage
+from flagprof.model.summary import Launched, Names, Rank, Run, Usage
 from flagprof.store import summary as summary_format
 from flagprof.store.summary import RankV1
 
@@ -97,10 +97,10 @@ def _trimmed(rank: Rank) -> Rank:
     launched = _merged_by_operator(rank, names)
     steps = [replace(step, usage=renamed(step.usage), gaps=[], copies=None, exchanges=None) for step in rank.steps]
     unassigned = renamed(rank.unassigned)
-    label = f"rank {rank.rank}" if rank.manifest else os.path.basename(str(rank.source))
+    label = f"rank {rank.rank}" if rank.manifest else os.path.basename(rank.source.path)
     return replace(
         rank,
-        source=Source(label),
+        source=replace(rank.source, path=label),
         host=None,
         warnings=[],
         steps=steps,

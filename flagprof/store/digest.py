@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 VERSION = 2
 
-_COLUMNS_V1 = ("start_ns", "duration_ns", "name", "process", "lane", "link", "graph", "detail")
+_COLUMNS_V1 = ("start_ns", "duration_ns", "name", "process", "lane", "link", "graph", "detail", "device")
 _TABLES_V1 = ("kernels", "copies", "calls", "ranges", "operators")
 # Nothing can be counted without these. Any other may be absent.
 _REQUIRED_COLUMNS = {"table", "start_ns", "duration_ns", "name", "link"}

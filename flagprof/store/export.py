@@ -53,6 +53,7 @@ class ExportedRankV1(Struct, frozen=True, kw_only=True):
     caveats: CaveatsV1 = msgspec.field(name="findings")
     steps: list[ExportedStepV1]
     check_results: dict[str, str] = {}
+    device_index: int | None = None
 
 
 def header(ranks: list[ExportedRank], run_id: str | None, origin_ns: int, alignment: dict[str, Any]) -> dict[str, Any]:
@@ -93,12 +94,13 @@ def _stored_rank(exported: ExportedRank) -> ExportedRankV1:
         caveats=_stored_caveats(rank.caveats),
         steps=[_stored_step(step) for step in rank.steps],
         check_results=stored_check_results(rank.check_results),
+        device_index=rank.source.device,
     )
 
 
 def _upgrade_rank(stored: ExportedRankV1, path: Path) -> ExportedRank:
     rank = Rank(
-        source=Source(str(path), stored.pids[0]),
+        source=Source(str(path), stored.pids[0], stored.device_index),
         rank=stored.rank,
         attempt=stored.attempt,
         world_size=stored.world_size,

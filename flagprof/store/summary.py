@@ -111,6 +111,8 @@ class RankV1(Struct, frozen=True, kw_only=True):
     settings: dict[str, bool] = {}
     process: int | UnsetType = UNSET
     """The rank's process in `source`, where that file holds several ranks."""
+    device_index: int | UnsetType = UNSET
+    """The rank's device in `source`, where its process used several."""
     contents: list[str] | UnsetType = UNSET
     operator_categories: dict[int, str] = {}
     coordinates: dict[str, int] = {}
@@ -152,6 +154,7 @@ def to_stored(rank: Rank) -> RankV1:
         check_results=stored_check_results(rank.check_results),
         settings=rank.settings,
         process=_unset_if_none(rank.source.process),
+        device_index=_unset_if_none(rank.source.device),
         contents=UNSET if rank.contents is None else sorted(content.value for content in rank.contents),
         coordinates=rank.place.coordinates,
         layout=rank.place.layout,
@@ -168,7 +171,7 @@ def upgrade(stored: RankV1) -> Rank:
     if stored.contents is not UNSET:
         contents = frozenset(content for content in Content if content.value in stored.contents)
     return Rank(
-        source=Source(stored.source, _none_if_unset(stored.process)),
+        source=Source(stored.source, _none_if_unset(stored.process), _none_if_unset(stored.device_index)),
         format=stored.format,
         rank=stored.rank,
         attempt=stored.attempt,

@@ -39,6 +39,7 @@ class InfoV1(Struct, frozen=True):
     partial_by_design: bool = False
     totals: list[TotalV1] = []
     process_ranks: dict[int, int] = {}
+    merged_processes: list[int] = []
     unread: list[str] = []
     is_mixed: bool = False
     read_by: dict[str, int] = {}
@@ -65,6 +66,7 @@ def to_stored(info: Info) -> InfoV1:
         partial_by_design=info.partial_by_design,
         totals=stored_totals(info.totals),
         process_ranks=info.process_ranks,
+        merged_processes=info.merged_processes,
         unread=info.unread,
         is_mixed=info.is_mixed,
         read_by=info.read_by,
@@ -92,6 +94,7 @@ def upgrade(stored: InfoV1) -> Info:
         partial_by_design=stored.partial_by_design,
         totals=upgrade_totals(stored.totals),
         process_ranks=stored.process_ranks,
+        merged_processes=stored.merged_processes,
         unread=stored.unread,
         is_mixed=stored.is_mixed,
         read_by=stored.read_by,

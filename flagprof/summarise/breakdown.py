@@ -54,9 +54,7 @@ class Breakdown:
 
     def _gpu_times(self) -> _Times:
         trace = self.trace
-        kinds = self._kinds.of_kernels
-        if len(kinds) > len(trace.kernels):
-            kinds = kinds[self._timeline.trace.kernels["process"] == self._timeline.marks[0].process]
+        kinds = self._kinds.of_kernels[self._timeline.may_step(self._timeline.trace.kernels["process"])]
         of_copies = np.where(trace.opaque_replays(), self._categories[_OPAQUE_GRAPHS], self._categories[COPIES])
         category = np.concatenate([self._category_of(kinds), of_copies])
         work = joined([trace.kernels, trace.copies])
@@ -114,7 +112,7 @@ class Breakdown:
 def _of_stepping_process(timeline: Timeline) -> Trace:
     """The trace, without the work of processes other than the one that marks the steps."""
     trace = timeline.trace
-    if timeline.marks and (trace.kernels["process"] != timeline.marks[0].process).any():
+    if not timeline.may_step(trace.kernels["process"]).all():
         return trace.only(timeline.marks[0].process)
     return trace
 

@@ -7,6 +7,7 @@ from collections import Counter, defaultdict
 
 import numpy as np
 
+from flagprof.model.devices import most_devices
 from flagprof.model.events import (
     NONE,
     PLACED_BY_RANGE,
@@ -41,8 +42,13 @@ _REPLAYS_AGREE = "replays of a graph agree"
 class Audit:
     """Making one runs every check that the trace allows."""
 
-    def __init__(self, timeline: Timeline, impossible: ImpossibleTimes, gpu_expected: bool | None) -> None:
-        """`gpu_expected` is whether the trainer was using a GPU, or None where that is not known."""
+    def __init__(
+        self, timeline: Timeline, impossible: ImpossibleTimes, gpu_expected: bool | None, devices_apart: bool
+    ) -> None:
+        """`gpu_expected` is whether the trainer was using a GPU, or None where that is not known.
+
+        `devices_apart` is whether each device of the process gets a summary of its own.
+        """
         self.checks: dict[str, CheckResult] = {}
         """Each check that was made, with its result."""
         self.for_every_step: list[Caveat] = []
@@ -59,6 +65,7 @@ class Audit:
         """A call that launches nothing, as when a job asks for the number of GPUs, shows none."""
 
         self._check_file()
+        self._check_devices(devices_apart)
         if trace.info.counter_mode:
             self._add_caveat(
                 _RECORDED, Level.BLIND, "recorded in counter mode, which writes counters in place of kernels"
@@ -110,6 +117,17 @@ class Audit:
             self._note_check(check)
             for reason in reasons:
                 self._add_caveat(check, level, reason)
+
+    def _check_devices(self, are_apart: bool) -> None:
+        count = most_devices(self._trace)
+        if count < 2 or self._trace.info.is_mixed:
+            return
+        if not are_apart:
+            reason = f"one process ran kernels on {count} devices, which are added up, so one's work hides another's"
+            self._add_caveat(_UNDERSTOOD, Level.BLIND, reason)
+        elif (self._trace.kernels["device"] == NONE).any():
+            reason = f"some kernels do not name which of the {count} devices ran them, and are placed by their stream"
+            self._add_caveat(_UNDERSTOOD, Level.BLIND, reason)
 
     def _check_absence_of_work(self) -> None:
         trace = self._trace

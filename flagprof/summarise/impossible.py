@@ -76,6 +76,7 @@ def _overtaken(timeline: Timeline, left_out: Mask) -> tuple[Mask, Mask]:
         stream = kernels[rows]
         late_kernels[rows] = _outlasts(stream, launch_ns[rows], stream, launch_ns[rows])
         own = usable_copies & (copies["process"] == stream["process"][0]) & (copies["lane"] == stream["lane"][0])
+        own &= np.isin(copies["device"], (stream["device"][0], NONE))
         sound = rows[~late_kernels[rows]]
         late_copies[own] |= _outlasts(copies[own], timeline.copy_launch_ns[own], kernels[sound], launch_ns[sound])
     return late_kernels, late_copies
@@ -85,7 +86,7 @@ def _streams(kernels: Events, rows: Integers, launch_ns: Integers, is_collective
     """These rows, parted by stream and in the order of their launches."""
     if not len(rows):
         return []
-    keys = kernels["process"], kernels["lane"], is_collective
+    keys = kernels["process"], kernels["device"], kernels["lane"], is_collective
     rows = rows[np.lexsort([column[rows] for column in (kernels["start_ns"], launch_ns, *keys)])]
     changes = np.any([key[rows][1:] != key[rows][:-1] for key in keys], axis=0)
     return np.split(rows, np.flatnonzero(changes) + 1)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from flagprof.model.categories import COMMUNICATION, Rules, computing_ns
+from flagprof.model.devices import on_device
 from flagprof.model.events import NONE, Trace
 from flagprof.model.intervals import self_times
 from flagprof.model.summary import STEPS_FROM_TRACE, Names, Rank, Source, Step, SummaryOptions, Unit
@@ -15,20 +16,24 @@ from flagprof.summarise.completeness import Audit
 from flagprof.summarise.gaps import longest_gaps
 from flagprof.summarise.impossible import ImpossibleTimes
 from flagprof.summarise.marks import find_marks
+from flagprof.summarise.sources import of_process, sources_in
 from flagprof.summarise.usage import copies_by_step, usage_by_step
+from flagprof.summarise.whole import WholeTimeline
 
 
-def summarise(trace: Trace, path: str, options: SummaryOptions) -> list[Rank]:
-    """Summarise anyone's trace. Where several processes mark steps or are ranks, each gets a summary of its own."""
+def summarise(trace: Trace, path: str, options: SummaryOptions, named_rank: int | None = None) -> list[Rank]:
+    """Summarise anyone's trace. Each of its ranks, processes or devices gets a summary of its own.
+
+    `named_rank` is the rank in the file's name. A trace of one process takes it, if it gives none itself.
+    """
     marks = find_marks(trace, options.step_pattern)
-    processes = {mark.process for mark in marks}
-    if len(processes) <= 1 and not trace.info.process_ranks:
-        return [summarise_steps(trace, Source(path), marks, options)]
-    processes.update(trace.kernels["process"].tolist(), trace.info.process_ranks)
+    sources = sources_in(trace, path, marks)
+    if trace.info.rank is None and sources[0].process is None:
+        trace.info.rank = named_rank
     ranks = []
-    for process in sorted(processes):
-        own_marks = [mark for mark in marks if mark.process == process]
-        ranks.append(summarise_steps(trace.only(process), Source(path, process), own_marks, options))
+    for source in sources:
+        own, own_marks = of_process(trace, marks, source)
+        ranks.append(summarise_steps(own, source, own_marks, options))
     return ranks
 
 
@@ -40,18 +45,23 @@ def summarise_steps(
     impossible = ImpossibleTimes.find(timeline)
     if impossible.any():
         timeline = Timeline(impossible.removed_from(trace), marks)
-    audit = Audit(timeline, impossible, gpu_expected)
+    # A launch does not name its device, so what a process lost may be any device's.
+    audit = Audit(timeline, impossible, gpu_expected, devices_apart=source.device is not None)
+    if source.device is not None:
+        timeline = Timeline(on_device(timeline.trace, source.device), marks)
     is_on_gpu = audit.shows_gpu_use or gpu_expected or trace.info.counter_mode or not len(trace.operators)
 
     rank = _describe(timeline, source, Unit.KERNELS if is_on_gpu else Unit.OPERATORS)
     _add_audit(rank, audit)
     _add_counts(rank, timeline)
     kinds = KernelKinds(timeline)
-    _add_breakdown(rank, timeline, kinds, options.categories)
-    _add_phases(rank, timeline)
+    _add_breakdown(rank.steps, rank.unit, timeline, kinds, options.categories)
+    _add_phases(rank.steps, timeline)
     _add_usage(rank, timeline, kinds, options.operators)
     _add_copies(rank, timeline)
     add_communication(rank, timeline, options.categories)
+    if not marks:
+        _add_whole(rank, timeline.trace, kinds, options.categories)
     return rank
 
 
@@ -111,28 +121,41 @@ def _add_counts(rank: Rank, timeline: Timeline) -> None:
     rank.unassigned_kernels = int(kernels[NONE]) + calls_in_totals
 
 
-def _add_breakdown(rank: Rank, timeline: Timeline, kinds: KernelKinds, categories: Rules) -> None:
-    breakdown = Breakdown(timeline, kinds, categories, rank.unit)
+def _add_breakdown(steps: list[Step], unit: Unit, timeline: Timeline, kinds: KernelKinds, categories: Rules) -> None:
+    breakdown = Breakdown(timeline, kinds, categories, unit)
     # A user's name for a collective changes where its time is shown, and not what it is.
     communication_rules = tuple((name, pattern) for name, pattern in categories if name == COMMUNICATION)
     has_own_names = communication_rules != categories
-    built_in = Breakdown(timeline, kinds, communication_rules, rank.unit) if has_own_names else breakdown
-    for index, step in enumerate(rank.steps):
+    built_in = Breakdown(timeline, kinds, communication_rules, unit) if has_own_names else breakdown
+    for index, step in enumerate(steps):
         step.wall_ns = int(breakdown.ends[index] - breakdown.starts[index])
         step.parts = breakdown.parts[index]
         step.collective_ns = int(built_in.collective_ns[index])
         if has_own_names:
             step.computing_ns = computing_ns(built_in.parts[index])
-        if index > 0 and rank.steps[index - 1].step == step.step - 1:
+        if index > 0 and steps[index - 1].step == step.step - 1:
             step.between_ns = max(int(breakdown.starts[index] - breakdown.ends[index - 1]), 0)
-    for step, gaps in zip(rank.steps, longest_gaps(timeline, breakdown), strict=True):
+    for step, gaps in zip(steps, longest_gaps(timeline, breakdown), strict=True):
         step.gaps = gaps
 
 
-def _add_phases(rank: Rank, timeline: Timeline) -> None:
-    for step, phases, input_ns in zip(rank.steps, phases_by_step(timeline), loading_times(timeline), strict=True):
+def _add_phases(steps: list[Step], timeline: Timeline) -> None:
+    for step, phases, input_ns in zip(steps, phases_by_step(timeline), loading_times(timeline), strict=True):
         step.phases = phases
         step.input_ns = input_ns
+
+
+def _add_whole(rank: Rank, trace: Trace, kinds: KernelKinds, categories: Rules) -> None:
+    """Divide a trace without steps as if it were one."""
+    timeline = WholeTimeline.of(trace)
+    if timeline is None or rank.summary_only:
+        return
+    (mark,) = timeline.marks
+    whole = rank.whole = rank.whole or Step(mark.step, host_ns=0)
+    whole.host_ns = mark.end_ns - mark.start_ns
+    whole.kernel_ns = int(trace.kernels["duration_ns"].sum())
+    _add_breakdown([whole], rank.unit, timeline, kinds, categories)
+    _add_phases([whole], timeline)
 
 
 def _add_usage(rank: Rank, timeline: Timeline, kinds: KernelKinds, by_operator: bool) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from collections.abc import Hashable
 from typing import Any
@@ -16,9 +17,11 @@ MAX_NS = 2**62
 """No real time reaches this, and the sum of two that stay below it fits in 64 bits."""
 
 _BATCH_ROWS = 1 << 16
-_VALUES_PER_ROW = 7
+_VALUES_PER_ROW = 8
 _PID_LIMIT = 1 << 22  # Linux's highest pid_max.
 _PROCESS_LIMIT = 1 << 30
+_DEVICE_NUMBER = re.compile(r"(?:^|\D)([0-9]{1,9})$")
+_FIRST_MADE_UP_DEVICE = 10**9
 _LONGEST_FROM_ZERO_NS = 10**10
 """GPU work that starts at 0 and ends later than this has lost its start."""
 
@@ -39,6 +42,18 @@ class Processes(dict[tuple[Hashable, object], int]):
         return process
 
 
+class Devices(dict[object, int]):
+    """Gives each of a file's names for a device its `device`: the number in which the name ends, as in `Agent 2`."""
+
+    def __init__(self) -> None:
+        super().__init__({None: NONE, "": NONE, NONE: NONE})
+
+    def __missing__(self, name: object) -> int:
+        match = _DEVICE_NUMBER.search(str(name))
+        self[name] = device = int(match[1]) if match else _FIRST_MADE_UP_DEVICE + len(self)
+        return device
+
+
 class Rows:
     """Builds a trace. A table whose name is not in TABLES is the reader's own, and stays out of the trace."""
 
@@ -49,12 +64,22 @@ class Rows:
         self.unreadable = 0
         """How many records were skipped."""
         self.devices: defaultdict[int, set[object]] = defaultdict(set)
-        """For each process, the devices that ran its kernels, where the format names them."""
+        """For each process, the devices that ran its kernels, from a reader that does not give them row by row."""
+        self._devices = Devices()
         self._pending: defaultdict[str, list[tuple[Any, ...]]] = defaultdict(list)
         self._done: defaultdict[str, list[Events]] = defaultdict(list)
 
     def add(
-        self, table: str, start: Any, end: Any, name: object, process: int, lane: Any, link: Any, graph: Any = None
+        self,
+        table: str,
+        start: Any,
+        end: Any,
+        name: object,
+        process: int,
+        lane: Any,
+        link: Any,
+        graph: Any = None,
+        device: object = None,
     ) -> None:
         """Values are as the file has them. An id of 0 or None is no id. A row that makes no sense is a loss."""
         pending = self._pending[table]
@@ -62,7 +87,7 @@ class Rows:
             start = start or 0
             end = end or 0
         name_index = self.strings["" if name is None else str(name)]
-        pending.append((start, end, name_index, process, lane or 0, link or NONE, graph or NONE))
+        pending.append((start, end, name_index, process, lane or 0, link or NONE, graph or NONE, self._devices[device]))
         if len(pending) >= _BATCH_ROWS:
             self._flush(table)
 
@@ -77,8 +102,9 @@ class Rows:
         for name in list(self._pending):
             self._flush(name)
         tables = {name: self.table(name) for name in TABLES}
-        device_counts = [len(devices - {None}) for devices in self.devices.values()]
-        self.info.note_devices(max(device_counts, default=0))
+        if any(len(devices - {None}) > 1 for devices in self.devices.values()):
+            self.info.is_mixed = True
+            self.info.blind_spots.append("one process ran kernels on several devices, which are added up")
         if self.unreadable:
             self.info.losses.append(f"{self.unreadable} unreadable record(s) were skipped")
         return Trace(self.info, list(self.strings), **tables)
@@ -89,14 +115,14 @@ class Rows:
             return
         values = _sound_rows(rows)
         self.unreadable += len(rows) - len(values)
-        start, end, name, process, lane, link, graph = values.T
+        start, end, name, process, lane, link, graph, device = values.T
         duration = np.maximum(end - start, 0)
         if table in GPU_TABLES:  # A tracer that got no timing leaves zeros, or an end before the start.
             has_no_start = (start == 0) & ((end == 0) | (end > _LONGEST_FROM_ZERO_NS))
             is_untimed = has_no_start | (end < start)
             start = np.where(is_untimed, NONE, start)
             duration = np.where(is_untimed, 0, duration)
-        columns = {"name": name, "process": process, "lane": lane, "link": link, "graph": graph}
+        columns = {"name": name, "process": process, "lane": lane, "link": link, "graph": graph, "device": device}
         self._done[table].append(events(len(values), start_ns=start, duration_ns=duration, **columns))
 
 

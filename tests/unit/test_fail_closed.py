@@ -45,13 +45,11 @@ def without_gpu(**metadata):
         ("../ascend/trace_view.json.gz", "unknown", "does not read"),
         ("foreign_launch", "lossy", "have no kernel"),
         ("impossible_time", "unknown", "impossible times"),
-        ("merged_ranks", "unknown", "2 processes are merged"),
         ("no_gpu_work/new.sqlite", "unknown", "recorded nothing"),
         ("other_runtime", "unknown", "xpu"),
         ("overwritten_tail", "unknown", "remains of another trace"),
         ("skipped_file", "lossy", "packed with zstd"),
         ("spliced", "lossy", "second trace"),
-        ("two_devices", "unknown", "2 devices"),
     ],
 )
 def test_reported_traces_are_not_complete(cli, path, verdict, phrase):
@@ -181,22 +179,11 @@ def test_overlaps_that_can_happen_raise_no_alarm(cli):
     assert only(cli, trace.write())["completeness"] == "complete"
 
 
-@pytest.mark.parametrize("pid", [1, 2], ids=["equal pids", "other pids"])
-def test_ranks_that_were_merged_into_one_file(cli, pid):
+def test_ranks_that_were_merged_with_nothing_to_tell_them_apart(cli):
     trace = steady()
-    trace.events += [event | {"pid": pid} for event in steady().events]
+    trace.events += steady().events
     rank = only(cli, trace.write())
     assert (rank["completeness"], "merged" in " ".join(rank["reasons"])) == ("unknown", True)
-
-
-def test_two_devices_in_one_process(cli):
-    trace = steady()
-    for index, kernel in enumerate(kernels_of(trace)):
-        kernel["args"]["device"] = index % 2
-    columns = "start end streamId deviceId correlationId globalPid"
-    two = files.nsys(Work(), CUPTI_ACTIVITY_KIND_KERNEL=[columns, (5, 6, 7, 0, 1, None), (5, 6, 8, 1, 2, None)])
-    for path in (trace.write(), two):
-        assert any("2 devices" in reason for reason in only(cli, path)["reasons"])
 
 
 def test_tables_that_are_not_read(cli):

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from flagprof.analysis.diff import runtime_copies
+from flagprof.analysis.diff.members import Member, members_of, members_of_all
 from flagprof.analysis.diff.verdicts import SideName
 from flagprof.config.selection import compact
 from flagprof.enums import StrEnum
@@ -95,12 +96,15 @@ def pair(base: list[Run], new: list[Run]) -> Pairing:
             "If the steps have other names, give --step-pattern."
         )
 
-    samples_of_runs = [_samples_by_rank(run, by_step, warnings) for run in runs]
-    all_ranks = {rank for samples in samples_of_runs for rank in samples}
-    shared = sorted(all_ranks.intersection(*samples_of_runs), key=_unknown_rank_first)
-    unshared = [rank for rank in all_ranks.difference(shared) if rank is not None]
+    samples_of_runs = [
+        _samples_by_member(run, members, by_step, warnings)
+        for run, members in zip(runs, members_of_all(runs, warnings), strict=True)
+    ]
+    all_members = {member for samples in samples_of_runs for member in samples}
+    shared = sorted(all_members.intersection(*samples_of_runs), key=_unknown_rank_first)
+    unshared = {member.rank for member in all_members.difference(shared) if member.rank is not None}
     if shared:
-        chosen = [[samples[rank] for rank in shared] for samples in samples_of_runs]
+        chosen = [[samples[member] for member in shared] for samples in samples_of_runs]
         if unshared:
             warnings.append(f"Rank(s) {compact(unshared)} are not on both sides, and are left out.")
     else:
@@ -110,7 +114,7 @@ def pair(base: list[Run], new: list[Run]) -> Pairing:
     return Pairing(
         base=Side(SideName.BASE, base, chosen[: len(base)]),
         new=Side(SideName.NEW, new, chosen[len(base) :]),
-        ranks=shared,
+        ranks=[member.rank for member in shared],
         by_step=by_step,
         warnings=warnings,
     )
@@ -124,18 +128,18 @@ def check_one_job(run: Run) -> list[str]:
     if run.run_id or any(rank.attempt for rank in run.ranks):
         return []
     _refuse_repeated_steps(run)
-    if len({rank.rank for rank in run.ranks}) < len(run.ranks):
+    if len(set(members_of(run))) < len(run.ranks):
         return [f"{run.path}: several traces of one rank, or of no known rank, are averaged."]
     return []
 
 
 def _refuse_repeated_steps(run: Run) -> None:
-    sources: dict[tuple[int, int], Source] = {}
+    sources: dict[tuple[int, int | None, int], Source] = {}
     for rank in run.ranks:
         if rank.rank is None:
             continue
         for step in rank.steps:
-            first = sources.setdefault((rank.rank, step.step), rank.source)
+            first = sources.setdefault((rank.rank, rank.source.device, step.step), rank.source)
             if first != rank.source:
                 raise FlagprofError(
                     f"{run.path} holds step {step.step} of rank {rank.rank} twice, in {first} and {rank.source}. "
@@ -150,28 +154,28 @@ def _require_counts(run: Run) -> None:
     raise FlagprofError(f"{run.path} has no counts to compare. {first_warning}".strip())
 
 
-def _unknown_rank_first(rank: int | None) -> int:
-    return -1 if rank is None else rank
+def _unknown_rank_first(member: Member) -> tuple[int, int]:
+    return -1 if member.rank is None else member.rank, member.position
 
 
-def _samples_by_rank(run: Run, by_step: bool, warnings: list[str]) -> dict[int | None, Sample]:
+def _samples_by_member(run: Run, members: list[Member], by_step: bool, warnings: list[str]) -> dict[Member, Sample]:
     """The steps to compare. What is left out is added to `warnings`."""
     counted_ranks = []
-    for rank in run.ranks:
+    for member, rank in zip(members, run.ranks, strict=True):
         if rank.kernels is None:
             warnings.append(f"{run.path}: {rank.label} has no counts, and is left out.")
         else:
-            counted_ranks.append(rank)
+            counted_ranks.append((member, rank))
 
-    samples: defaultdict[int | None, Sample] = defaultdict(list)
+    samples: defaultdict[Member, Sample] = defaultdict(list)
     if not by_step:
-        for rank in counted_ranks:
-            samples[rank.rank].append(RankStep(rank, _recording_as_one_step(rank)))
+        for member, rank in counted_ranks:
+            samples[member].append(RankStep(rank, _recording_as_one_step(rank)))
         return samples
 
     omitted: dict[_Omission, set[int]] = {omission: set() for omission in _Omission}
     last_attempt = {(rank.rank, step.step): rank.attempt for rank in run.ranks for step in rank.counted_steps}
-    for rank in counted_ranks:
+    for member, rank in counted_ranks:
         has_work = any(step.kernels or step.operators for step in rank.steps)
         for step in rank.steps:
             if step.only_watched:
@@ -183,7 +187,7 @@ def _samples_by_rank(run: Run, by_step: bool, warnings: list[str]) -> dict[int |
             elif has_work and _is_empty(step):
                 omitted[_Omission.EMPTY].add(step.step)
             else:
-                samples[rank.rank].append(RankStep(rank, step))
+                samples[member].append(RankStep(rank, step))
     for omission, steps in omitted.items():
         if steps:
             warnings.append(f"{run.path}: left out step(s) {compact(steps)} {omission}.")

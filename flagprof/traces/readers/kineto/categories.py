@@ -34,14 +34,15 @@ def table_of(category: str | None) -> Content | None:
 
 
 class Census:
-    """The categories, processes and devices that one file's events name. Noting an event twice changes nothing."""
+    """The categories and pids that one file's events name. Noting an event twice changes nothing."""
 
     def __init__(self) -> None:
         self.unknown: defaultdict[str, set[str]] = defaultdict(set)
         """The categories that are not understood, each with the pids of its events."""
         self._categories: set[str] = set()
         self._pids_by_table: defaultdict[Content, set[str]] = defaultdict(set)
-        self._devices: set[str] = set()
+        self.may_be_merged = False
+        """Whether events of one kind have several pids, or some event names a rank."""
 
     def note(self, category: str | None, table: Content | None, events: Sequence[Event[Any]]) -> None:
         """`table` is where the events go, or None if they are left out."""
@@ -54,9 +55,8 @@ class Census:
             self.unknown[category] |= pids
         else:
             self._pids_by_table[table] |= pids
-        if table is Content.KERNELS:
-            devices = set(map(str, {event.args.device for event in events} - {None}))
-            self._devices |= devices or pids  # A kernel's pid is its device too.
+            if len(self._pids_by_table[table]) > 1 or events[0].args.rank is not None:
+                self.may_be_merged = True
 
     def describe(self, trace: Trace) -> None:
         """Put into the trace's `info` whatever keeps it from being `complete`."""
@@ -73,12 +73,6 @@ class Census:
                 info.blind_spots.append(note)
             else:
                 info.unread.append(note)
-        processes = max(len(self._pids_by_table[Content.CALLS]), len(self._pids_by_table[Content.OPERATORS]))
-        if processes > 1:
-            info.is_mixed = True
-            info.doubts.append(f"{processes} processes are merged in it and are added up; give each rank's own file")
-        else:
-            info.note_devices(len(self._devices))
 
     def _other_runtimes(self) -> list[str]:
         matches = [_OTHER_RUNTIME.fullmatch(category) for category in self._categories]

@@ -21,6 +21,7 @@ RECORDS = "collective records"
 _LABEL = re.compile("^" + COLLECTIVE_PREFIX)
 _NO_DESCRIPTION = "undefined"
 _COUNTED_BY_OUTPUT = (Operation.ALL_GATHER, Operation.GATHER)
+_WITHOUT_ROOT = (Operation.ALL_REDUCE, Operation.ALL_GATHER, Operation.REDUCE_SCATTER, Operation.BARRIER)
 _ELEMENT_BYTES = {
     1: r"byte|char|bool|u?int8|qu?int8|float8\w*|float4\w*x2",
     2: r"half|bfloat16|short|u?int16",
@@ -51,6 +52,17 @@ def label_of(args: Args) -> str | None:
     if operation is Operation.SCATTER:
         return label(replace(message, bytes=_whole_bytes(output_bytes, input_bytes, group)))
     return label(message)
+
+
+def caller_of(args: Args) -> int | None:
+    """The global rank that made the record. Where a call has a peer or a root, the record holds that instead."""
+    if operation_named(str(args.collective)) not in _WITHOUT_ROOT:
+        return None
+    ranks = _ranks(args.group_ranks)
+    position = _count(args.group_rank)
+    if ranks is None or position is None or position >= len(ranks):
+        return None
+    return ranks[position]
 
 
 def groups_in(distributed_info: dict[str, Any]) -> list[Group]:

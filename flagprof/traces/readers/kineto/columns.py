@@ -21,7 +21,7 @@ from flagprof.store import export as export_format
 from flagprof.traces.readers.kineto import collectives
 from flagprof.traces.readers.kineto.categories import Census, table_of
 from flagprof.traces.readers.kineto.schema import ABSENT, Event
-from flagprof.traces.rows import GPU_TABLES, MAX_NS
+from flagprof.traces.rows import GPU_TABLES, MAX_NS, Devices
 
 _OTHER_SPAN_PHASES = frozenset("BbS")
 """The other ways in which Chrome's format begins something that lasts. Kineto uses none of them."""
@@ -39,12 +39,15 @@ class _InexactError(ValueError):
 
 
 class TableBuilder:
-    """Gives each run of events as tables, by their names. A file is one process, whatever `pid` its events carry."""
+    """Gives each run of events as tables, by their names. It takes a file for one process."""
+
+    tells_processes_apart = False
 
     def __init__(self) -> None:
         self.strings = Strings()
         self.census = Census()
         self._named_lanes: dict[object, int] = {}
+        self._devices = Devices()
         self._details: dict[bytes, int] = {}
         self._work_depends_on_values = functools.cache(_WORK_DEPENDS_ON_VALUES.search)
 
@@ -114,7 +117,14 @@ class TableBuilder:
             lane=self._lanes([event.args.stream for event in found]),
             link=_links(found),
             graph=[event.args.graph or NONE for event in found],
+            device=self._devices_of(found),
         )
+
+    def _devices_of(self, found: list[Event[Any]]) -> list[int]:
+        devices = [event.args.device for event in found]
+        if devices.count(None) == len(devices):  # The pid of a GPU's event is its device too.
+            devices = [event.pid for event in found]
+        return [self._devices[device] for device in devices]
 
     def _host_rows(self, table: Content, found: list[Event[Any]]) -> Events:
         rows = events(
@@ -163,6 +173,8 @@ class TableBuilder:
 class ExportTableBuilder(TableBuilder):
     """For flagprof's own timelines, in which each `pid` is a process and steps have a category of their own."""
 
+    tells_processes_apart = True
+
     def _table_of(self, category: str | None) -> Content | None:
         if category == export_format.STEP_CATEGORY:
             return Content.RANGES
@@ -171,6 +183,7 @@ class ExportTableBuilder(TableBuilder):
     def _rows(self, table: Content, found: list[Event[Any]]) -> Events:
         rows = super()._rows(table, found)
         rows["process"] = [event.pid or 0 for event in found]
+        rows["device"] = NONE
         if table not in GPU_TABLES:
             rows["lane"] //= export_format.TRACKS_PER_LANE
         if table is Content.RANGES:

@@ -13,9 +13,10 @@ from flagprof.store import export as export_format
 from flagprof.traces.io.json_events import EventStream, first_character
 from flagprof.traces.io.stream import Stream
 from flagprof.traces.problems import NoDataError, OtherOutputError, no_data, without_repeats
-from flagprof.traces.readers.kineto import collectives
+from flagprof.traces.readers.kineto import collectives, merged
 from flagprof.traces.readers.kineto.categories import Census
 from flagprof.traces.readers.kineto.columns import ExportTableBuilder, TableBuilder
+from flagprof.traces.readers.kineto.origins import OriginBuilder
 from flagprof.traces.readers.names import rank_in_name
 from flagprof.traces.readers.rocm.refusals import LEGACY_TIMELINE
 from flagprof.traces.rows import GPU_TABLES
@@ -38,6 +39,10 @@ _SECOND_NS = 10**9
 _Metadata = dict[str, Any]
 
 
+class _MayBeMergedError(Exception):
+    """The file has to be read again, by the slower builder that can tell its processes apart."""
+
+
 def recognises(path: Path, head: bytes) -> bool:
     opening = first_character(head)
     if opening == "[":
@@ -53,7 +58,11 @@ def read(path: Path) -> Trace:
     if is_export(path):
         return _read_export(path)
     builder = TableBuilder()
-    trace, _metadata = _read_events(path, Info("kineto"), builder)
+    try:
+        trace, _metadata = _read_events(path, Info("kineto"), builder)
+    except _MayBeMergedError:
+        builder = OriginBuilder()
+        trace, _metadata = _read_events(path, Info("kineto"), builder)
     builder.census.describe(trace)
     is_step = trace.named(trace.operators, _PROFILER_STEP)  # Until 2022, annotations were written as operators.
     if is_step.any():
@@ -74,14 +83,21 @@ def _read_export(path: Path) -> Trace:
 
 def _read_events(path: Path, info: Info, builder: TableBuilder) -> tuple[Trace, _Metadata]:
     stream = EventStream(Stream(path), info, builder.decode, builder.convert)
-    batches = list(stream.batches())
+    batches = []
+    for batch in stream.batches():
+        if builder.census.may_be_merged and not builder.tells_processes_apart:
+            raise _MayBeMergedError
+        batches.append(batch)
     # Popping frees each table's parts before the next table is joined.
     tables = {name: joined(batch.pop(name) for batch in batches if name in batch) for name in TABLES}
     if not any(len(table) for table in tables.values()):
         raise _why_empty(path, info, stream.metadata, builder.census)
     trace = Trace(info, list(builder.strings), **tables)
     _describe(info, stream.metadata)
-    collectives.add_records(trace, joined(batch.get(collectives.RECORDS, events()) for batch in batches))
+    records = joined(batch.get(collectives.RECORDS, events()) for batch in batches)
+    if isinstance(builder, OriginBuilder):
+        merged.separate(trace, records, builder)
+    collectives.add_records(trace, records)
     _note_reported_drops(info, stream.metadata)
     _settle_times(trace, _base_time_ns(stream.metadata))
     return trace, stream.metadata

@@ -31,6 +31,11 @@ class Args(msgspec.Struct, gc=False, frozen=True):
     source: Any = msgspec.field(default=None, name="Src Rank")
     destination: Any = msgspec.field(default=None, name="Dst Rank")
     sequence: Any = msgspec.field(default=None, name="Seq")
+    group_rank: Any = msgspec.field(default=None, name="Rank")
+    # A tool that merges files may add the first to every event, and write a rank into a process's name or labels.
+    rank: Any = None
+    name: Any = None
+    labels: Any = None
 
 
 class Event(msgspec.Struct, Generic[Microseconds], gc=False):

@@ -145,8 +145,7 @@ def _read_kernels(database: Database, rows: Rows, strings: _Strings) -> Any:
         if not graph and isinstance(node, int):
             graph = node >> _NODE_ID_BITS
         process, _thread = _process_and_thread(rows, global_id)
-        rows.add(Content.KERNELS, start, end, name, process, stream, link, graph)
-        rows.devices[process].add(device)
+        rows.add(Content.KERNELS, start, end, name, process, stream, link, graph, device)
     return device
 
 
@@ -157,7 +156,7 @@ def _read_copies(database: Database, rows: Rows) -> Any:
         copies = database.rows(_CUPTI + table, "start end", _GPU_COLUMNS)
         for start, end, link, global_id, stream, device, graph in copies:
             process, _thread = _process_and_thread(rows, global_id)
-            rows.add(Content.COPIES, start, end, name, process, stream, link, graph)
+            rows.add(Content.COPIES, start, end, name, process, stream, link, graph, device)
             if first_device is None:
                 first_device = device
     return first_device

@@ -50,13 +50,13 @@ TOOL = Tool("rocm", _stem, _TRACE_NAMES)
 VENDOR = Vendor(TOOL, _OWN_NAMES, refusal, regroup=_drop_second_timelines)
 
 _DATABASE = LazyReader(f"{__name__}.rocpd")
-DATABASE = Format("rocpd", 1, _DATABASE.recognises, _DATABASE.read, _DATABASE.members, tool=TOOL, choice=0)
+DATABASE = Format("rocpd", 2, _DATABASE.recognises, _DATABASE.read, _DATABASE.members, tool=TOOL, choice=0)
 
 _CSV = LazyReader(f"{__name__}.rocprof_csv")
-CSV = Format("rocprof_csv", 1, _CSV.recognises, _CSV.read, _CSV.members, tool=TOOL, choice=1)
+CSV = Format("rocprof_csv", 2, _CSV.recognises, _CSV.read, _CSV.members, tool=TOOL, choice=1)
 
 _JSON = LazyReader(f"{__name__}.rocprof_json")
-JSON = Format("rocprof_json", 1, _JSON.recognises, _JSON.read, tool=TOOL, choice=2)
+JSON = Format("rocprof_json", 2, _JSON.recognises, _JSON.read, tool=TOOL, choice=2)
 
 _PERFETTO = LazyReader(f"{__name__}.pftrace")
-PERFETTO = Format("pftrace", 1, _PERFETTO.recognises, _PERFETTO.read, tool=TOOL, choice=3)
+PERFETTO = Format("pftrace", 2, _PERFETTO.recognises, _PERFETTO.read, tool=TOOL, choice=3)

@@ -22,7 +22,7 @@ _SLICE_END = 2
 _STATE_CLEARED = 1
 _BOOT_CLOCK = 6
 
-_WANTED_ANNOTATIONS = ("begin_ns", "end_ns", "corr_id", "tid", "stream_id", "queue")
+_WANTED_ANNOTATIONS = ("begin_ns", "end_ns", "corr_id", "tid", "stream_id", "queue", "agent", "device")
 """Only these are read, since others hold arguments and environments."""
 _MAX_TRACK_DEPTH = 8
 """Corrupt parents may form a ring."""
@@ -232,8 +232,9 @@ class Slices:
         lane = values.get("tid", ended.thread)
         if table in GPU_TABLES:
             lane = values.get("stream_id", values.get("queue", 0))
+        device = values.get("agent", values.get("device")) if table is Content.KERNELS else None
         start_ns = values.get("begin_ns") or ended.start_ns
-        self.rows.add(table, start_ns, end_ns, ended.name, ended.process, lane, values.get("corr_id"))
+        self.rows.add(table, start_ns, end_ns, ended.name, ended.process, lane, values.get("corr_id"), device=device)
 
 
 def _table_of(ended: _Slice) -> str | None:

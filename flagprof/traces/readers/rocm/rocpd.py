@@ -59,25 +59,22 @@ def _read_regions(database: Database, rows: Rows) -> set[object]:
 def _read_gpu_work(database: Database, rows: Rows, view: str, table: Content) -> set[object]:
     """Read one view into one table, and return the categories that were met."""
     categories = set()
-    is_kernel = table is Content.KERNELS
     work = database.rows(view, "start end name", f"{_IDS} category stream_id queue_id graph_exec_id agent_abs_index")
     for start, end, name, guid, pid, stack, external, category, stream, queue, graph, agent in work:
         categories.add(category)
         lane = queue if stream is None else stream
         process = rows.processes[guid, pid or 0]
-        rows.add(table, start, end, name, process, lane, stack or external, graph)
-        if is_kernel:
-            rows.devices[process].add(agent)
+        rows.add(table, start, end, name, process, lane, stack or external, graph, agent)
     return categories
 
 
 def _read_counted_kernels(database: Database, rows: Rows) -> None:
     one_per_counter = database.rows(
-        "counters_collection", "", "dispatch_id start end kernel_name guid pid stack_id queue_id"
+        "counters_collection", "", "dispatch_id start end kernel_name guid pid stack_id queue_id agent_abs_index"
     )
     dispatches = dict.fromkeys(one_per_counter)
-    for _dispatch_id, start, end, name, guid, pid, stack, queue in dispatches:
-        rows.add(Content.KERNELS, start, end, name, rows.processes[guid, pid or 0], queue, stack)
+    for _dispatch_id, start, end, name, guid, pid, stack, queue, agent in dispatches:
+        rows.add(Content.KERNELS, start, end, name, rows.processes[guid, pid or 0], queue, stack, device=agent)
     if dispatches:
         common.note_counters(rows.info)
 

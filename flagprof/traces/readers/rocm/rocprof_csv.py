@@ -183,7 +183,6 @@ def _has_lost_digits(end: int, start: int) -> bool:
 
 def _read_gpu_work(table: Table, rows: Rows, owners: _Owners, target: Content, name_column: str) -> None:
     has_a_row_per_counter = "Counter_Name" in table.columns
-    is_kernel = target is Content.KERNELS
     seen = set()
     texts = ["Guid", name_column, "Agent_Id"]
     numbers = ["Process_Id", "Thread_Id", "Dispatch_Id", "Stream_Id", "Queue_Id", "Correlation_Id", _START, _END]
@@ -194,9 +193,7 @@ def _read_gpu_work(table: Table, rows: Rows, owners: _Owners, target: Content, n
             seen.add((guid, pid, dispatch))
         process = owners.process(guid, pid, thread)
         lane = queue if stream is None else stream
-        rows.add(target, start, end, name, process, lane, link_id)
-        if is_kernel:
-            rows.devices[process].add(agent)
+        rows.add(target, start, end, name, process, lane, link_id, device=agent)
 
 
 def _count_unmatched_kernels(rows: Rows) -> int:

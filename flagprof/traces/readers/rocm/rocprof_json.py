@@ -82,6 +82,7 @@ class _Symbol(msgspec.Struct, gc=False):
 
 
 class _Agent(msgspec.Struct):
+    id: _Handle = _Handle()
     type: int | str = 0
     name: str = ""
     product_name: str = ""
@@ -144,6 +145,7 @@ class _ProcessReader:
         self._source = source
         self._rows = rows
         self._process = process
+        self._agent_numbers = {agent.id: number for number, agent in enumerate(source.agents)}
         self._operations = {
             (kind, operation): name
             for kind, entry in enumerate(source.strings.buffer_records)
@@ -164,6 +166,10 @@ class _ProcessReader:
         if gpus and not self._rows.info.device:
             self._rows.info.device = common.device_name(gpus[0].product_name, gpus[0].name)
 
+    def _device(self, agent: _Handle) -> int:
+        """An agent's place in the list, which is its number in the other formats."""
+        return self._agent_numbers.get(agent, agent.handle)
+
     def _counted_kernels(self) -> list[_Record]:
         records = (counters.dispatch_data for counters in self._source.callback_records.counter_collection)
         timed = [record for record in records if record and record.end_timestamp]
@@ -178,8 +184,7 @@ class _ProcessReader:
             dispatch = record.dispatch_info
             name = names.get(dispatch.kernel_id) or f"kernel {dispatch.kernel_id}"
             lane = record.stream_id or dispatch.queue_id
-            self._add(Content.KERNELS, record, name, lane.handle)
-            self._rows.devices[self._process].add(dispatch.agent_id)
+            self._add(Content.KERNELS, record, name, lane.handle, self._device(dispatch.agent_id))
 
     def _add_copies(self, records: list[_Record]) -> None:
         for record in records:
@@ -201,6 +206,7 @@ class _ProcessReader:
             if label is not None:  # Pause and Resume have none.
                 self._add(Content.RANGES, record, label, record.thread_id)
 
-    def _add(self, table: str, record: _Record, name: str, lane: int) -> None:
+    def _add(self, table: str, record: _Record, name: str, lane: int, device: int | None = None) -> None:
         link = record.correlation_id.internal
-        self._rows.add(table, record.start_timestamp, record.end_timestamp, name, self._process, lane, link)
+        start, end = record.start_timestamp, record.end_timestamp
+        self._rows.add(table, start, end, name, self._process, lane, link, device=device)
