@@ -5,11 +5,14 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
+from flagprof.analysis.breakdown import JobBreakdown, of_job
+from flagprof.analysis.job.layout import stages_of
 from flagprof.analysis.narrowing import narrow
 from flagprof.api import arguments
 from flagprof.api.arguments import AnyPath, Numbers
 from flagprof.api.public import public_function
 from flagprof.api.reading import Reader, require_data
+from flagprof.model.categories import Rules
 from flagprof.model.summary import Run
 from flagprof.output import json
 
@@ -17,9 +20,11 @@ from flagprof.output import json
 @dataclass
 class StepsAnswer:
     run: Run
+    breakdown: JobBreakdown | None = None
+    rules: Rules = ()
 
     def document(self) -> dict[str, Any]:
-        return json.steps(self.run)
+        return json.steps(self.run, self.breakdown)
 
 
 def ask_steps(
@@ -39,7 +44,8 @@ def ask_steps(
     chosen = narrow(whole, ranks, None)
     if not chosen.has_watched_steps:
         require_data(chosen)
-    return StepsAnswer(chosen)
+    stages = stages_of(whole.ranks)  # The ranks that are left out may be what tells the others' stages.
+    return StepsAnswer(chosen, of_job(chosen.ranks, stages, reader.rules), reader.rules)
 
 
 steps = public_function("steps", ask_steps)

@@ -35,7 +35,7 @@ def steps(
     context: typer.Context,
     path: TracePath,
     breakdown: Annotated[
-        bool, typer.Option("--breakdown", help="Also show where the time goes: parts, phases and the longest gaps.")
+        bool, typer.Option("--breakdown", help="Show where the time goes, for the job, its stages and each rank.")
     ] = False,
     rank: OnlyRanks = None,
     top: Annotated[int, typer.Option(min=0, metavar="N", help="Ranks to show; 0 for all. JSON has all.")] = 8,
@@ -76,4 +76,4 @@ def _show(answer: StepsAnswer, top: int, breakdown: bool, as_json: bool) -> None
     if as_json:
         print_json(answer)
     else:
-        show_steps(Page(), answer.run, top, breakdown)
+        show_steps(Page(), answer.run, top, answer.breakdown if breakdown else None, answer.rules)

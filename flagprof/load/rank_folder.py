@@ -11,6 +11,7 @@ from flagprof.load.captures import StoredCapture
 from flagprof.load.delivery import DELIVERED, check_delivery
 from flagprof.load.options import LoadOptions
 from flagprof.load.runs import StoredRank, is_alive
+from flagprof.model.categories import UNNAMED_KERNELS
 from flagprof.model.groups import Place
 from flagprof.model.manifest import CaptureState, Manifest, Outcome
 from flagprof.model.records import CountsRecord, Record, StepRecord
@@ -210,6 +211,9 @@ def _add_counts_without_a_trace(rank: Rank, records: list[Record]) -> None:
         step.kernels = record.kernels
         step.kernel_ns = record.kernel_ns
         step.wall_ns = record.wall_ns
+        if record.kernels:
+            step.usage.add(len(rank.names), record.kernels, record.kernel_ns)
+            rank.names.append(UNNAMED_KERNELS)
         rank.kernels = (rank.kernels or 0) + record.kernels
         rank.kernel_ns = (rank.kernel_ns or 0) + record.kernel_ns
         rank.unassigned_kernels = rank.unassigned_kernels or 0

@@ -15,6 +15,9 @@ COPIES = "copies"
 IDLE = "idle"
 OTHER = "other"
 
+UNNAMED_KERNELS = "(kernels whose names were lost)"
+"""Stands for the kernels of a step that was counted, but whose trace is gone."""
+
 _CONVOLUTION = "convolution"
 _LINEAR_ATTENTION = "linear_attention"
 _MOE_ROUTING = "moe_routing"
@@ -27,6 +30,7 @@ _UNLESS_LOCAL = r"^(?!triton_|.*(?:(?<!fb)gemm|matmul|copy_?(?:in|out)|at::nativ
 _ALL = r"(?<!sm)(?<!warp)(?<!warp_)(?<!block)(?<!block_)all_?"
 
 BUILT_IN: Rules = (
+    ("unknown", re.escape(UNNAMED_KERNELS)),
     # Most vendors name their library like NCCL. CCCL is NVIDIA's library of C++ templates.
     (COMMUNICATION, _START + r"(?:(?!cccl|occlu)[a-z]{1,3}ccl|ccl::|cncl|bkcl|hcom_|flagcx|(?:nv|roc|mx)shmem)"),
     (COMMUNICATION, _START + r"(?:c10d::|_c10d_functional::|gloo:|record_param_comms)"),

@@ -1,60 +1,81 @@
-"""`flagprof steps --breakdown` for a terminal: where one rank's time goes."""
+"""`flagprof steps --breakdown` for a terminal: where the time of the job, its stages and its ranks goes."""
 
 from __future__ import annotations
 
-from collections import Counter
-from typing import NamedTuple
-
-from flagprof.model.summary import Gap, Step
-from flagprof.output.text import Page, milliseconds, number
+from flagprof.analysis.breakdown import Basis, Breakdown, Coverage, JobBreakdown, divided_steps
+from flagprof.config.selection import compact
+from flagprof.model.summary import Rank
+from flagprof.output.text import NO_FIGURE, Page, Style, counted, milliseconds, number
 
 _MOST_GAPS = 5
+_STAGES_PER_TABLE = 8
+_TIME_HEADINGS = {Basis.STEP: "ms a step", Basis.RECORDING: "ms", Basis.KERNEL_TIME: "kernel ms"}
+_WHAT_IS_DIVIDED = {
+    Basis.STEP: "a step's wall time",
+    Basis.RECORDING: "the whole recording, which marks no steps",
+    Basis.KERNEL_TIME: "the kernel time, as there are only totals",
+}
 
 
-class _StepGap(NamedTuple):
-    step: int
-    gap: Gap
-
-
-def show_breakdown(page: Page, steps: list[Step]) -> None:
-    """`steps` are the rank's counted steps, of which there is at least one."""
-    _show_parts(page, steps)
-    _show_phases(page, steps)
-    _show_gaps(page, steps)
-
-
-def _show_parts(page: Page, steps: list[Step]) -> None:
-    wall_ns = sum(step.wall_ns for step in steps if step.wall_ns is not None)
-    parts: Counter[str] = Counter()
-    for step in steps:
-        parts += Counter(step.parts)
-    rows = [
-        [milliseconds(time_ns / len(steps)), f"{time_ns / wall_ns:.1%}", name] for name, time_ns in parts.most_common()
-    ]
+def show_job_breakdown(page: Page, breakdown: JobBreakdown, is_one_job: bool) -> None:
+    job = breakdown.job
+    title = f"{'The job' if is_one_job else 'All traces'}: {_WHAT_IS_DIVIDED[job.basis]}"
+    if len(job.ranks) > 1:
+        title += f", as a mean of {counted(len(job.ranks), 'rank' if is_one_job else 'trace')}"
     page.line()
-    page.table(["ms a step", "share", "part"], rows)
+    page.line(title, Style.BOLD)
+    _show_parts(page, job)
+    for first in range(0, len(breakdown.stages), _STAGES_PER_TABLE):
+        _show_stages(page, job, breakdown.stages[first : first + _STAGES_PER_TABLE])
+    _show_phases(page, job)
 
 
-def _show_phases(page: Page, steps: list[Step]) -> None:
-    rows = []
-    for name in dict.fromkeys(name for step in steps for name in step.phases):
-        phases = [step.phases[name] for step in steps if name in step.phases]
-        host_ns = sum(phase.host_ns for phase in phases) / len(steps)
-        kernels = sum(phase.kernels for phase in phases) / len(steps)
-        kernel_ns = sum(phase.kernel_ns for phase in phases) / len(steps)
-        rows.append([milliseconds(host_ns), number(kernels), milliseconds(kernel_ns), name])
-    if rows:
-        page.line()
-        page.table(["host ms", "kernels", "kernel ms", "phase"], rows)
+def show_rank_breakdown(page: Page, breakdown: Breakdown) -> None:
+    page.line()
+    _show_parts(page, breakdown)
+    _show_phases(page, breakdown)
 
 
-def _show_gaps(page: Page, steps: list[Step]) -> None:
-    gaps = [_StepGap(step.step, gap) for step in steps for gap in step.gaps]
-    gaps.sort(key=lambda found: -found.gap.duration_ns)
+def show_gaps(page: Page, rank: Rank) -> None:
+    gaps = [(gap, str(step.step) if rank.steps else NO_FIGURE) for step in divided_steps(rank) for gap in step.gaps]
+    gaps.sort(key=lambda found: -found[0].duration_ns)
     rows = [
-        [milliseconds(gap.duration_ns), str(step), milliseconds(gap.offset_ns), gap.host or "untraced code"]
-        for step, gap in gaps[:_MOST_GAPS]
+        [milliseconds(gap.duration_ns), step, milliseconds(gap.offset_ns), gap.host or "untraced code"]
+        for gap, step in gaps[:_MOST_GAPS]
     ]
     if rows:
         page.line()
         page.table(["idle ms", "in step", "at ms", "the host was in"], rows)
+
+
+def _show_parts(page: Page, breakdown: Breakdown) -> None:
+    rows = [[milliseconds(part.time_ns), f"{part.share:.1%}", part.part] for part in breakdown.parts]
+    page.table([_TIME_HEADINGS[breakdown.basis], "share", "part"], rows)
+
+
+def _show_stages(page: Page, job: Breakdown, stages: list[Breakdown]) -> None:
+    times_ns = [{part.part: part.time_ns for part in stage.parts} for stage in stages]
+    rows = [[*(milliseconds(own.get(part.part, 0)) for own in times_ns), part.part] for part in job.parts]
+    rows.append([*(milliseconds(stage.time_ns) for stage in stages), "in all"])
+    page.line()
+    page.table([*(f"stage {stage.stage}" for stage in stages), f"part, in {_TIME_HEADINGS[job.basis]}"], rows)
+    members = [f"{stage.stage}: {compact(rank for rank in stage.ranks if rank is not None)}" for stage in stages]
+    page.line(f"  Ranks by stage: {'; '.join(members)}.", Style.DIM)
+
+
+def _show_phases(page: Page, breakdown: Breakdown) -> None:
+    if breakdown.phase_coverage is None:
+        return
+    rows = [
+        [milliseconds(phase.host_ns), number(phase.kernels), milliseconds(phase.kernel_ns), phase.phase]
+        for phase in breakdown.phases
+    ]
+    page.line()
+    page.table(["host ms", "kernels", "kernel ms", "phase"], rows)
+    page.line(f"  {_coverage(breakdown.phase_coverage, breakdown.basis)}")
+
+
+def _coverage(coverage: Coverage, basis: Basis) -> str:
+    shares = {"time on the host": coverage.host, "kernel time": coverage.kernels}
+    known = [f"{share:.0%} of the {basis}'s {what}" for what, share in shares.items() if share is not None]
+    return f"These phases cover {' and '.join(known)}."

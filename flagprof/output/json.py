@@ -10,6 +10,7 @@ import json
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from flagprof.analysis.breakdown import JobBreakdown
     from flagprof.analysis.diff.compare import Diff
     from flagprof.analysis.flat import FlatProfile
     from flagprof.analysis.job.collectives import Collectives
@@ -26,7 +27,7 @@ def dumps(document: dict[str, Any]) -> str:
     return json.dumps({"schema": SCHEMA} | _tidy(document), indent=1)
 
 
-def steps(run: Run) -> dict[str, Any]:
+def steps(run: Run, breakdown: JobBreakdown | None) -> dict[str, Any]:
     return {
         "run_id": run.run_id,
         "other_runs": run.other_runs,
@@ -34,6 +35,7 @@ def steps(run: Run) -> dict[str, Any]:
         "missing_ranks": run.missing_ranks,
         "unreadable": run.unreadable,
         "ignored": run.ignored,
+        "breakdown": dataclasses.asdict(breakdown) if breakdown else None,
         "ranks": [_rank(rank) for rank in run.ranks],
     }
 
@@ -68,6 +70,8 @@ def _rank(rank: Rank) -> dict[str, Any]:
         "host": rank.host,
         "device": rank.device,
         "source": str(rank.source),
+        "process": rank.source.process,
+        "device_index": rank.source.device,
         "format": rank.format,
         "step_source": rank.step_source,
         "kernels": rank.kernels,
@@ -80,6 +84,7 @@ def _rank(rank: Rank) -> dict[str, Any]:
         "warnings": rank.warnings,
         **_from_manifest(rank.manifest),
         "steps": [_step(step) for step in rank.steps],
+        "recording": _recording(rank.whole),
     }
 
 
@@ -108,11 +113,28 @@ def _step(step: Step) -> dict[str, Any]:
         "untimed_kernels": step.untimed_kernels,
         "completeness": step.completeness,
         "reasons": [caveat.reason for caveat in step.caveats],
+        **_division(step),
+    }
+
+
+def _recording(whole: Step | None) -> dict[str, Any] | None:
+    """A trace that marks no steps is divided as a whole."""
+    if whole is None or not whole.parts:
+        return None
+    return {"wall_ns": whole.wall_ns, **_division(whole)}
+
+
+def _division(step: Step) -> dict[str, Any]:
+    from flagprof.analysis.breakdown import Coverage
+
+    coverage = Coverage.of([step])
+    return {
         "breakdown": [{"part": part, "time_ns": time_ns} for part, time_ns in step.parts.items()],
         "phases": [
             {"phase": name, "host_ns": phase.host_ns, "kernels": phase.kernels, "kernel_ns": phase.kernel_ns}
             for name, phase in step.phases.items()
         ],
+        "phase_coverage": dataclasses.asdict(coverage) if coverage else None,
         "gaps": [{"offset_ns": gap.offset_ns, "duration_ns": gap.duration_ns, "host": gap.host} for gap in step.gaps],
     }
 

@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable
 from statistics import median, median_high
 
+from flagprof.analysis.breakdown import JobBreakdown, of_ranks
 from flagprof.config.selection import compact
+from flagprof.model.categories import Rules
 from flagprof.model.manifest import Manifest
 from flagprof.model.summary import Rank, Run, Step, Unit
 from flagprof.model.verdicts import Caveat, Completeness
-from flagprof.output.breakdown import show_breakdown
+from flagprof.output.breakdown import show_gaps, show_job_breakdown, show_rank_breakdown
 from flagprof.output.text import NO_FIGURE, Page, Style, capitalised, counted, milliseconds, number
 
 _MOST_WATCHED_STEPS = 10
@@ -46,15 +48,19 @@ def _list_ranks(ranks: list[Rank]) -> str:
     return ", ".join(names)
 
 
-def show_steps(page: Page, run: Run, top: int, breakdown: bool) -> None:
+def show_steps(page: Page, run: Run, top: int, breakdown: JobBreakdown | None, rules: Rules = ()) -> None:
     """Show `top` ranks, after an overview where there are more. With a `top` of 0, show every rank and step."""
     title = run.path
     if run.run_id:
         title += f", run {run.run_id}"
     page.line(f"{title}: {run.completeness}", Style.BOLD)
+    if breakdown:
+        show_job_breakdown(page, breakdown, _is_one_job(run))
     shown = run.ranks
     if 0 < top < len(run.ranks):
-        if _is_one_job(run):
+        if breakdown:
+            page.line()
+        if _is_one_job(run) and any(rank.counted_steps for rank in run.ranks):
             _show_overview(page, run)
         else:
             _show_files(page, run)
@@ -66,8 +72,10 @@ def show_steps(page: Page, run: Run, top: int, breakdown: bool) -> None:
         _show_steps_of_rank(page, rank, every_step=top == 0)
         for line in _footnotes(rank):
             page.line(f"  {line}")
-        if breakdown and rank.counted_steps:
-            show_breakdown(page, rank.counted_steps)
+        if breakdown:
+            if len(run.ranks) > 1 and (own := of_ranks([rank], rules)):
+                show_rank_breakdown(page, own)
+            show_gaps(page, rank)
     checks = [[result, check] for check, result in run.check_results.items()]
     if checks:
         page.line()
@@ -75,10 +83,10 @@ def show_steps(page: Page, run: Run, top: int, breakdown: bool) -> None:
 
 
 def _is_one_job(run: Run) -> bool:
-    """Other people's traces are taken for one job where each has a rank of its own."""
-    if run.run_id:
+    """Other people's traces are taken for one job where each has a rank of its own, or all are in one file."""
+    if run.run_id or len({rank.source.path for rank in run.ranks}) == 1:
         return True
-    numbers = {rank.rank for rank in run.ranks if rank.rank is not None}
+    numbers = {(rank.rank, rank.source.device) for rank in run.ranks if rank.rank is not None}
     return len(numbers) == len(run.ranks)
 
 
