@@ -8,10 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from flagprof.errors import FlagprofError
+from flagprof.model.collectives import COLLECTIVE_PREFIX
 from flagprof.model.events import NONE, OPAQUE_GRAPH, Content, Info, Trace
 from flagprof.traces.io.database import Database, table_names, with_journals
 from flagprof.traces.problems import no_data
 from flagprof.traces.readers.nsys.diagnostics import read_diagnostics
+from flagprof.traces.readers.nsys.nccl import NCCL_PREFIX, NcclRanges
+from flagprof.traces.readers.nsys.payloads import Payloads
 from flagprof.traces.rows import MAX_NS, Rows
 
 _CUPTI = "CUPTI_ACTIVITY_KIND_"
@@ -122,15 +125,26 @@ def _read_calls(database: Database, rows: Rows, strings: _Strings) -> None:
 
 def _read_ranges(database: Database, rows: Rows, strings: _Strings) -> None:
     unfinished = []
-    nvtx_events = database.rows("NVTX_EVENTS", "start", "end eventType text textId globalTid")
-    for start, end, kind, text, text_id, global_id in nvtx_events:
+    payloads = Payloads(database)
+    nccl = NcclRanges()
+    labelled_processes = set()
+    nvtx_events = database.rows(
+        "NVTX_EVENTS", "start", "end eventType text textId globalTid domainId jsonText binaryData"
+    )
+    for start, end, kind, text, text_id, global_id, domain, json_text, blob in nvtx_events:
         label = text or strings.get(text_id)
         if kind == _NVTX_MARK:
             rows.add(Content.RANGES, start, start, label, *_process_and_thread(rows, global_id), None)
         elif end is not None and (kind is None or kind in _NVTX_RANGES):
-            rows.add(Content.RANGES, start, end, label, *_process_and_thread(rows, global_id), None)
+            process, thread = _process_and_thread(rows, global_id)
+            rows.add(Content.RANGES, start, end, label, process, thread, None)
+            if str(label).startswith(NCCL_PREFIX):
+                nccl.note(str(label), start, end, process, thread, payloads.numbers(domain, json_text, blob))
+            elif str(label).startswith(COLLECTIVE_PREFIX):
+                labelled_processes.add(process)
         elif kind in _NVTX_RANGES:
             unfinished.append(str(label)[:60])
+    nccl.add_labels(rows, except_processes=labelled_processes)  # flagprof's own labels say more.
     if unfinished:  # Part of a step would pass for a whole one with fewer kernels.
         shown = ", ".join(list(dict.fromkeys(unfinished))[:_MAX_RANGES_SHOWN])
         rows.info.warnings.append(f"{len(unfinished)} NVTX range(s) never ended, and are left out: {shown}.")

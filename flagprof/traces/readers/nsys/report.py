@@ -13,6 +13,7 @@ from flagprof.traces.problems import NoDataError
 from flagprof.traces.readers.nsys import database
 
 EXPORT_TIME_LIMIT_S = 1800
+_WITH_PAYLOADS = "--include-json=true"
 _MAGIC = b"NVIDIA Tegra Profiler Report"
 
 
@@ -44,12 +45,11 @@ def _export(binary: str, path: Path, folder: Path) -> Path:
     link.symlink_to(path.resolve())
     exported = folder / "export.sqlite"
     log = folder / "log"
-    command = [binary, "export", "--type", "sqlite", "--force-overwrite", "true", "-o", str(exported), str(link)]
+    command = [binary, "export", "--type", "sqlite", "--force-overwrite", "true", "-o", str(exported)]
     try:
-        with open(log, "wb") as output:
-            status = subprocess.call(
-                command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, timeout=EXPORT_TIME_LIMIT_S
-            )
+        status = _run([*command, _WITH_PAYLOADS, str(link)], log)
+        if status:  # An older nsys does not know the option.
+            status = _run([*command, str(link)], log)
     except subprocess.TimeoutExpired:
         raise FlagprofError(
             f"nsys did not export {path} within {EXPORT_TIME_LIMIT_S} s. {_export_by_hand(path)}"
@@ -62,6 +62,13 @@ def _export(binary: str, path: Path, folder: Path) -> Path:
             f"The report is damaged, or from a newer nsys. {_export_by_hand(path)}"
         )
     return exported
+
+
+def _run(command: list[str], log: Path) -> int:
+    with open(log, "wb") as output:
+        return subprocess.call(
+            command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, timeout=EXPORT_TIME_LIMIT_S
+        )
 
 
 def _export_by_hand(path: Path) -> str:
