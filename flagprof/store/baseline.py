@@ -10,7 +10,8 @@ import msgspec
 from msgspec import Struct
 
 from flagprof.errors import FlagprofError
-from flagprof.model.summary import Launched, Names, Rank, Run, Usage
+from flagprof.model.names import Names
+from flagprof.model.summary import Launched, Rank, Run, Usage
 from flagprof.store import summary as summary_format
 from flagprof.store.summary import RankV1
 

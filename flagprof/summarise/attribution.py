@@ -9,7 +9,8 @@ import numpy as np
 from flagprof.config.selection import PHASE_PREFIX
 from flagprof.model.events import NONE, Events, Trace, events
 from flagprof.model.intervals import IntervalSet
-from flagprof.model.summary import NO_OPERATOR, Launched, Names, Phase
+from flagprof.model.names import Names
+from flagprof.model.summary import NO_OPERATOR, Launched, Phase
 from flagprof.model.timeline import Timeline
 from flagprof.summarise.categories import KernelKinds
 from flagprof.summarise.operators import innermost_operators

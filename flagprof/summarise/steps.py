@@ -6,7 +6,8 @@ from flagprof.model.categories import COMMUNICATION, Rules, computing_ns
 from flagprof.model.devices import on_device
 from flagprof.model.events import NONE, Trace
 from flagprof.model.intervals import self_times
-from flagprof.model.summary import STEPS_FROM_TRACE, Names, Rank, Source, Step, SummaryOptions, Unit
+from flagprof.model.names import Names
+from flagprof.model.summary import STEPS_FROM_TRACE, Rank, Source, Step, SummaryOptions, Unit
 from flagprof.model.timeline import Mark, Timeline
 from flagprof.summarise.attribution import launched_by_operator, loading_times, phases_by_step
 from flagprof.summarise.breakdown import Breakdown
@@ -148,7 +149,8 @@ def _add_phases(steps: list[Step], timeline: Timeline) -> None:
 def _add_whole(rank: Rank, trace: Trace, kinds: KernelKinds, categories: Rules) -> None:
     """Divide a trace without steps as if it were one."""
     timeline = WholeTimeline.of(trace)
-    if timeline is None or rank.summary_only:
+    has_work = rank.unit is Unit.OPERATORS or len(trace.kernels) or len(trace.copies)
+    if timeline is None or not has_work:  # A device whose work was not recorded is not known to be idle.
         return
     (mark,) = timeline.marks
     whole = rank.whole = rank.whole or Step(mark.step, host_ns=0)

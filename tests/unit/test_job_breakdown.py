@@ -59,6 +59,13 @@ def test_a_trace_without_steps_is_divided_as_a_whole(cli, has_calls):
     assert "25.0%  communication" in cli("steps", "trace.json", "--breakdown").stdout
 
 
+def test_a_trace_that_recorded_no_work_is_not_shown_as_idle(cli):
+    trace = Kineto()
+    trace.call("cudaLaunchKernel", 1000, dur=50)
+    result = cli("steps", trace.write(), "--json").json
+    assert (result["breakdown"], result["ranks"][0]["recording"]) == (None, None)
+
+
 def test_operators_without_steps(cli):
     trace = Kineto()
     trace.event("cpu_op", "aten::mm", 1000, 300)
