@@ -56,7 +56,8 @@ def is_labelled(window: int) -> bool:
 
 
 def steps_for(windows: int) -> int:
-    return WINDOW.start + (UNPAIRED + windows) * (WINDOW.every or 0)
+    """Training ends a step before the next window, which a plain loop would open as its last step ends."""
+    return WINDOW.start + (UNPAIRED + windows) * (WINDOW.every or 0) - 1
 
 
 def paired(values: Sequence[float], scale: float = 1) -> Difference:
@@ -153,7 +154,7 @@ def _train_on_all_reduces() -> None:
     from torch.testing._internal.distributed.fake_pg import FakeStore
 
     torch.distributed.init_process_group("fake", store=FakeStore(), rank=0, world_size=2)
-    tensor = torch.zeros(1024, device="cuda")
+    tensor = torch.zeros(1024, device="cuda" if torch.cuda.is_available() else "cpu")
     optimizer = torch.optim.SGD([torch.zeros(1, requires_grad=True)])
     for _ in range(steps_for(CALL_WINDOWS)):
         tensor.add_(1)

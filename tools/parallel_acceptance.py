@@ -85,7 +85,7 @@ def usual_jobs() -> dict[str, Job]:
 
 
 def more_jobs() -> dict[str, Job]:
-    """An interleaved pipeline, plain data parallelism, experts, and PP4 under nsys, which has to be on the PATH."""
+    """An interleaved pipeline, plain data parallelism, experts, and PP4 under nsys, which needs its importer too."""
     chunks = {"pipeline_model_parallel_size": 4, "num_layers_per_virtual_pipeline_stage": 1}
     overlapped = {"use_distributed_optimizer": True, "overlap_grad_reduce": True}
     experts = {"num_experts": 4, "expert_model_parallel_size": 4, "moe_token_dispatcher_type": "alltoall"}

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from flagprof import plugins
 from flagprof.attach.python_command import PythonCommand
-from flagprof.config import handover, megatron, profilers
+from flagprof.config import handover, megatron, profilers, stages
 from flagprof.config.flags import read_overrides, take_flags
 from flagprof.config.identity import Identity
 from flagprof.config.plan import Plan, resolve
@@ -19,6 +19,7 @@ from flagprof.config.schema import KEYS
 from flagprof.errors import FlagprofError, say
 
 if TYPE_CHECKING:
+    from flagprof.config.tree import Tree
     from flagprof.model.manifest import Manifest
     from flagprof.store.folder import RankFolder
 
@@ -30,6 +31,7 @@ class _Found(NamedTuple):
     exp_dir: str | None
     arguments: list[str]
     """The trainer's own."""
+    tree: Tree | None
 
 
 def prepare(words: list[str], env: dict[str, str], plan_json: str | None) -> list[str]:
@@ -41,7 +43,7 @@ def prepare(words: list[str], env: dict[str, str], plan_json: str | None) -> lis
         handed_over = json.loads(plan_json)
         plan = Plan.from_json(handed_over)
     else:
-        plan = _take_plan(command, env, speaks=identity.rank == 0)
+        plan = _take_plan(command, env, identity)
     if plan is None:
         return command.words
     plan.ranks.check(identity.world_size)
@@ -91,13 +93,15 @@ def _open_rank(
     return folder, manifest
 
 
-def _take_plan(command: PythonCommand, env: dict[str, str], speaks: bool) -> Plan | None:
+def _take_plan(command: PythonCommand, env: dict[str, str], identity: Identity) -> Plan | None:
     """Read the settings, and take them out of the trainer's arguments and environment."""
     config = env.pop(handover.CONFIG, None)
     found = _find_for_built_in(command.arguments, config, env) or _find(command.arguments, config, env)
     plan = resolve(found.settings, found.exp_dir)
     command.arguments = megatron.hand_back(found.arguments, found.settings, plan)
-    if speaks and command.program:
+    if plan:
+        plan = stages.choose_stages(plan, lambda: _first_pipeline(found, identity.world_size))
+    if identity.rank == 0 and command.program:
         if plan is None:
             say(
                 "Profiling is off, unless the script has a StepProfiler of its own. "
@@ -106,6 +110,14 @@ def _take_plan(command: PythonCommand, env: dict[str, str], speaks: bool) -> Pla
         for warning in megatron.without_effect(command.arguments, found.settings, plan):
             say(f"WARNING: {warning}")
     return plan
+
+
+def _first_pipeline(found: _Found, world_size: int) -> range:
+    """A Megatron trainer has all its options on its command line. Another's may be in the file."""
+    options = stages.options_in(found.arguments)
+    if found.tree and not options:
+        options = found.tree.find(stages.OPTIONS) | stages.options_in_overrides(found.arguments)
+    return stages.first_pipeline(options, world_size)
 
 
 def _find_for_built_in(arguments: list[str], config: str | None, env: dict[str, str]) -> _Found | None:
@@ -123,14 +135,13 @@ def _find_for_built_in(arguments: list[str], config: str | None, env: dict[str, 
 
 def _find(arguments: list[str], config: str | None, env: dict[str, str]) -> _Found:
     settings, rest = take_flags(arguments)
-    exp_dir = None
     if config:
-        settings, exp_dir = _with_file(Path(config).expanduser(), read_overrides(rest) | settings, env)
-    return _Found(settings, exp_dir, rest)
+        return _with_file(Path(config).expanduser(), read_overrides(rest) | settings, rest, env)
+    return _Found(settings, None, rest, None)
 
 
-def _with_file(config: Path, given: dict[str, object], env: dict[str, str]) -> tuple[dict[str, object], str | None]:
-    """The file's settings under those that were `given`, and the experiment's folder."""
+def _with_file(config: Path, given: dict[str, object], arguments: list[str], env: dict[str, str]) -> _Found:
+    """The file's settings go under those that were `given`."""
     from flagprof.config import flagscale
     from flagprof.config.compose import load
 
@@ -142,4 +153,4 @@ def _with_file(config: Path, given: dict[str, object], env: dict[str, str]) -> t
         exp_dir = os.path.join(start, os.path.expanduser(exp_dir))
         if directory := settings.get("profile_dir"):
             settings["profile_dir"] = os.path.join(start, os.path.expanduser(str(directory)))
-    return settings, exp_dir
+    return _Found(settings, exp_dir, arguments, tree)

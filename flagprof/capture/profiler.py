@@ -13,10 +13,12 @@ from types import TracebackType
 from flagprof.capture import trainers
 from flagprof.capture.phases import Microbatch
 from flagprof.capture.recorder import Recorder
+from flagprof.capture.trainers import megatron
 from flagprof.capture.trainers.schedules import mark_schedules
-from flagprof.config import handover
+from flagprof.config import handover, stages
 from flagprof.config.identity import Identity
 from flagprof.config.plan import Plan, resolve
+from flagprof.config.selection import ONE_PER_STAGE
 from flagprof.config.tree import Tree
 from flagprof.errors import FlagprofError, say
 from flagprof.store.folder import open_rank
@@ -46,11 +48,11 @@ class StepProfiler:
         plan = resolve(tree.settings(), tree.exp_dir())
         profiler = cls()
         if attached := Recorder.attached():
-            if plan and dataclasses.replace(plan, directory=attached.plan.directory) != attached.plan:
+            if plan and _differs(plan, attached.plan):
                 say("The settings given to StepProfiler differ from the launch's. The launch's are used.")
             profiler._recorder = attached
         elif plan and not os.environ.get(handover.UNSELECTED):
-            profiler._recorder = _own_recorder(plan)
+            profiler._recorder = _own_recorder(plan, tree)
         if profiler._recorder:
             profiler._recorder.claim(_SOURCE, overrule=True)
         return profiler
@@ -100,7 +102,13 @@ def _count(value: int, name: str) -> int:
     raise FlagprofError(f"StepProfiler.phase was given {name}={value!r}. Give a whole number, counted from 0.")
 
 
-def _own_recorder(plan: Plan) -> Recorder | None:
+def _differs(own: Plan, launched: Plan) -> bool:
+    if ONE_PER_STAGE in own.ranks.names:  # The launch has put numbers in its place.
+        own = dataclasses.replace(own, ranks=launched.ranks)
+    return dataclasses.replace(own, directory=launched.directory) != launched
+
+
+def _own_recorder(plan: Plan, tree: Tree) -> Recorder | None:
     """The recorder of a process that the wrapper has not started. None on a rank that is not selected."""
     identity = _identity()
     if plan.tool:
@@ -108,6 +116,7 @@ def _own_recorder(plan: Plan) -> Recorder | None:
             f"{plan.profiler} has to start the process itself. Launch with `flagprof run`, or with "
             "PYTHON_EXEC=flagprof-python."
         )
+    plan = stages.choose_stages(plan, lambda: _first_pipeline(tree, identity.world_size))
     plan.ranks.check(identity.world_size)
     if not plan.ranks.selects(identity.rank, identity.world_size, identity.local_rank == 0):
         return None
@@ -115,6 +124,13 @@ def _own_recorder(plan: Plan) -> Recorder | None:
     recorder = Recorder(folder, manifest, sys.executable, trainers.BUILT_IN)
     mark_schedules(recorder.phases)
     return recorder
+
+
+def _first_pipeline(tree: Tree, world_size: int) -> range:
+    """From megatron-core's own groups if they exist by now, else from the configuration, else from the command line."""
+    if ranks := megatron.first_pipeline():
+        return ranks
+    return stages.first_pipeline(tree.find(stages.OPTIONS) or stages.options_in(sys.argv[1:]), world_size)
 
 
 def _identity() -> Identity:

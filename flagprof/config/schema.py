@@ -20,7 +20,7 @@ class ProfileConfig:
     profile_step_end: int = 12
     """The first step that is no longer captured."""
     profile_ranks: Any = field(default_factory=list)
-    """Global ranks: a list, one number, "0-7,56", last or one_per_node. Empty means all."""
+    """Global ranks: a list, one number, "0-7,56", last, one_per_node or one_per_stage. Empty means all."""
     profile_dir: str | None = None
     """The run directory. Unset means <exp_dir>/profile, else ./profile."""
     profile_every: int | None = None

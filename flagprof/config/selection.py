@@ -13,7 +13,9 @@ RING_STEPS = 4
 """How many of the last steps a backend with a ring keeps under `profile_slow_step`."""
 PHASE_PREFIX = "phase:"
 """Begins the name of a range that marks a part of a step."""
-_NAMES = ("last", "one_per_node")
+ONE_PER_STAGE = "one_per_stage"
+"""It is replaced by the ranks themselves before launch, in `config/stages.py`."""
+_NAMES = ("last", "one_per_node", ONE_PER_STAGE)
 _SPAN = re.compile(r"(?P<low>[0-9]{1,18})(?:-(?P<high>[0-9]{1,18}))?")
 
 
@@ -106,7 +108,7 @@ class Ranks:
 
     @classmethod
     def parse(cls, value: object) -> Ranks:
-        """Read a list, one number, or text such as `0-7,56`, `[0, 8]`, `last` and `one_per_node`."""
+        """Read a list, one number, or text such as `0-7,56`, `[0, 8]`, `last`, `one_per_node` and `one_per_stage`."""
         spans = set()
         names = set()
         for word in _words(value):
@@ -124,7 +126,7 @@ class Ranks:
             else:
                 raise FlagprofError(
                     f"profile_ranks has {word!r}, which is not a rank. Give global ranks from 0, as in [0, 8] or "
-                    '"0-7,56", or last, or one_per_node.'
+                    '"0-7,56", or last, one_per_node or one_per_stage.'
                 )
         return cls(_merged(spans), tuple(sorted(names)))
 
@@ -136,8 +138,15 @@ class Ranks:
             raise FlagprofError(f"{text!r} is no choice of {noun}s. Write numbers and ranges, as in 12 or 0-3,8.")
         return [_ends(match) for match in matches if match]
 
+    def with_stages(self, ranks: Iterable[int]) -> Ranks:
+        """With these ranks in place of `one_per_stage`."""
+        spans = _merged([*self.spans, *((rank, rank) for rank in ranks)])
+        return Ranks(spans, tuple(name for name in self.names if name != ONE_PER_STAGE))
+
     def check(self, world_size: int) -> None:
         """Refuse a rank that the job does not have."""
+        if ONE_PER_STAGE in self.names:
+            raise FlagprofError(f"{ONE_PER_STAGE} can be given only in profile_ranks. Give the ranks' numbers.")
         highest = max((high for _, high in self.spans), default=0)
         if highest >= world_size:
             raise FlagprofError(
@@ -166,7 +175,7 @@ class Ranks:
 
 def is_rank_word(word: str) -> bool:
     """Whether a command-line word can continue a list of ranks."""
-    return bool(re.fullmatch(r"(?:-?[0-9]|last|one[_-]per[_-]node|all|[\[\], ])+", word))
+    return bool(re.fullmatch(r"(?:-?[0-9]|last|one[_-]per[_-](?:node|stage)|all|[\[\], ])+", word))
 
 
 def compact(numbers: Iterable[int]) -> str:
@@ -200,5 +209,5 @@ def _words(value: object) -> Iterator[str]:
         for item in value:
             yield from _words(item)
     else:
-        text = re.sub(r"(?<=[0-9])\s*-\s*(?=[0-9])", "-", str(value).lower()).replace("one-per-node", "one_per_node")
+        text = re.sub(r"(?<=[0-9])\s*-\s*(?=[0-9])", "-", str(value).lower()).replace("one-per-", "one_per_")
         yield from re.findall(r"""[^\s,\[\]"']+""", text)

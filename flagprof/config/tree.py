@@ -96,6 +96,16 @@ class Tree:
                 )
         return values
 
+    def find(self, keys: Collection[str]) -> dict[str, object]:
+        """The values of these keys of the trainer's, at any depth. Refuses a key that has two."""
+        values: dict[str, object] = {}
+        for path in _leaves(self._unresolved, ()):
+            key = canonical(path[-1])
+            value = self.get(*path) if key in keys else None
+            if value is not None and values.setdefault(key, value) != value:
+                raise FlagprofError(f"{key} has two values: {values[key]}, and {value} at {_dotted(path)}. Keep one.")
+        return values
+
     def _resolve(self, path: KeyPath) -> Any:
         if self._interpolates and self._interpolations.count(path) > MAX_INTERPOLATIONS:
             raise ValueError(f"it takes over {MAX_INTERPOLATIONS:,} interpolations, as each is resolved anew")
@@ -140,6 +150,15 @@ def _as_plain_python(config: Any) -> Any:
     if isinstance(config, Mapping):
         return config
     return getattr(config, "__dict__", None)
+
+
+def _leaves(section: Mapping[Any, Any], path: KeyPath) -> Iterator[KeyPath]:
+    for name, value in section.items():
+        here = (*path, name)
+        if not isinstance(value, Mapping):
+            yield here
+        elif here not in _NOT_SEARCHED:
+            yield from _leaves(value, here)
 
 
 def _search(section: Mapping[Any, Any], path: KeyPath) -> Iterator[KeyPath]:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from flagprof.config import compose, handover, megatron
+from flagprof.config import compose, handover, megatron, stages
 from flagprof.config.flags import take_flags
 from flagprof.config.identity import file_name, mint_run_id
 from flagprof.config.keys import read_integer
@@ -128,11 +128,12 @@ def _nodes(job: Job, experiment: _Experiment, cluster: Cluster, runner: Mapping[
     world_size = sum(sizes)
     if world_size > MAX_RANKS:
         raise FlagprofError(f"The job has {world_size:,} ranks, past the limit of {MAX_RANKS:,}. Use fewer.")
+    trainer = Trainer(experiment.tree, experiment.train, runner, cluster.hosts, job.run_id)
     if job.plan:
+        job.plan = stages.choose_stages(job.plan, lambda: trainer.first_pipeline(world_size))
         job.plan.ranks.check(world_size)
 
     common_options = rendezvous.rendezvous_options(runner, cluster) | options.passed_through(runner)
-    trainer = Trainer(experiment.tree, experiment.train, runner, cluster.hosts, job.run_id)
     stopping_signals = _stopping_signals(runner, os.environ | environments[0])
     our_variables = options.variables(runner)
     if job.run_id:

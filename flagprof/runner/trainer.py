@@ -9,8 +9,10 @@ from typing import Any
 
 import yaml
 
+from flagprof.config import stages
 from flagprof.config.identity import mint_run_id
 from flagprof.config.tree import Tree
+from flagprof.errors import FlagprofError
 from flagprof.runner import arguments, flagscale, per_node
 from flagprof.runner.hosts import Host
 
@@ -60,6 +62,19 @@ class Trainer:
         else:
             words = list(arguments.flatten(flags))
         return Invocation([self._entrypoint, *words], checkout=folder or self._checkout, folder=folder, files=files)
+
+    def first_pipeline(self, world_size: int) -> range:
+        """One rank of each stage. Each host has flags of its own, and they have to agree on this."""
+        pipelines = {
+            stages.first_pipeline(stages.options_in(list(arguments.flatten(self._flags(index)))), world_size)
+            for index in range(len(self._hosts))
+        }
+        if len(pipelines) > 1:
+            raise FlagprofError(
+                "profile_ranks has one_per_stage, but the nodes' flags give different parallel sizes. "
+                "List one rank of each stage instead."
+            )
+        return pipelines.pop()
 
     def _flags(self, index: int) -> dict[str, Any]:
         own_flags = self._flags_by_host[index]

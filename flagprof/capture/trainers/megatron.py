@@ -51,6 +51,16 @@ def _layout() -> dict[str, int]:
     return sizes | {"chunks": 1} | _ask_state({"chunks": "get_virtual_pipeline_model_parallel_world_size"})
 
 
+def first_pipeline() -> range | None:
+    """The ranks of rank 0's pipeline, which are spaced as those of every other. None before there are any groups."""
+    state = sys.modules.get("megatron.core.parallel_state")
+    if not state or not state.model_parallel_is_initialized():
+        return None
+    own = sys.modules["torch.distributed"].get_process_group_ranks(state.get_pipeline_model_parallel_group())
+    stride = own[1] - own[0] if len(own) > 1 else 1
+    return range(0, len(own) * stride, stride)
+
+
 def _ask_state(getters: dict[str, str]) -> dict[str, int]:
     """The answer of each of these functions of megatron-core's that has one."""
     found = {}
