@@ -86,6 +86,7 @@ def ask_diff(
         [narrow(each, of_base.ranks, of_base.steps) for each in before],
         [narrow(each, of_new.ranks, of_new.steps) for each in after],
         thresholds,
+        reader.rules,
     )
     warn(result.warnings)
     return DiffAnswer(result)

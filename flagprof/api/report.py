@@ -17,6 +17,7 @@ from flagprof.api.roofline import roofline_of_run
 from flagprof.api.writing import WrittenFile, new_file
 from flagprof.errors import FlagprofError
 from flagprof.load.inputs import spare_inputs
+from flagprof.model.categories import Rules
 from flagprof.model.summary import Run
 from flagprof.output.report.page import Plot, render
 
@@ -66,7 +67,7 @@ def ask_report(
             before = _Side(base_path, reader.runs(base_path, base_id))
             after = _Side(new_path, reader.runs(new_path, new_id))
             sides = [before, after]
-            changes = _compare(before, after, ranks)
+            changes = _compare(before, after, ranks, reader.rules)
         spare_inputs(file, [side.last for side in sides], [arguments.optional_path("categories", categories)])
         shown = [narrow(side.last, ranks, None) for side in sides]
         plots = [_plot_roofline(reader, side, ranks) for side in sides]
@@ -83,11 +84,12 @@ def _check_single_run(run: Run) -> None:
     warn(check_one_job(run))
 
 
-def _compare(before: _Side, after: _Side, ranks: str | None) -> Diff:
+def _compare(before: _Side, after: _Side, ranks: str | None, rules: Rules) -> Diff:
     changes = diff(
         [narrow(each, ranks, None) for each in before.runs],
         [narrow(each, ranks, None) for each in after.runs],
         Thresholds(),
+        rules,
     )
     run_id = before.last.run_id
     if run_id and run_id == after.last.run_id and before.path == after.path:

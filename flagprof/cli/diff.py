@@ -38,7 +38,7 @@ def diff(
     check: Annotated[bool, typer.Option("--check", help="Exit 1 on a regression, 3 where it cannot tell.")] = False,
     count_threshold: Annotated[float, typer.Option(min=0, metavar="N", help="The fewest kernels that count.")] = 1,
     kernel_threshold: Annotated[
-        float, typer.Option(min=0, metavar="PERCENT", help="The smallest change in kernel time that counts.")
+        float, typer.Option(min=0, metavar="PERCENT", help="The smallest change in kernel time or compute that counts.")
     ] = 1,
     wall_threshold: Annotated[
         float, typer.Option(min=0, metavar="PERCENT", help="The smallest change in wall time that counts.")

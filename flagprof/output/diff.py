@@ -4,20 +4,24 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from flagprof.analysis.diff.cause import Holdup
 from flagprof.analysis.diff.changes import Change, Part, Status
 from flagprof.analysis.diff.compare import Diff
 from flagprof.analysis.diff.context import Difference
 from flagprof.analysis.diff.metrics import Metric, MetricName
 from flagprof.analysis.diff.verdicts import SideName, Verdict
 from flagprof.model.summary import Unit
+from flagprof.output import diff_job
 from flagprof.output.text import NO_FIGURE, Page, Style, Table, counted, first, milliseconds, number
 
 _LABELS = {
     MetricName.KERNELS: "kernels",
     MetricName.OPERATORS: "operators",
     MetricName.KERNEL_NS: "kernel ms",
+    MetricName.COMPUTE_NS: "compute ms",
     MetricName.WALL_NS: "wall ms",
 }
+_WORK_NOUNS = {MetricName.KERNEL_NS: "kernel time", MetricName.COMPUTE_NS: "compute"}
 _MOST_PARTS_IN_HEADLINE = 4
 _NEGLIGIBLE_RATIO = 20
 """The headline leaves out a part whose change is so many times smaller than the largest."""
@@ -49,7 +53,10 @@ class Section:
 
 
 def show_diff(page: Page, result: Diff, top: int) -> None:
-    page.line(headline(result), result.verdict)
+    opening, *others = answer(result)
+    page.line(f"{result.verdict}: {opening}", result.verdict)
+    for line in others:
+        page.line(line)
     page.table(*metric_table(result))
     for line in (scope(result), *result.notes):
         page.line(line, Style.DIM)
@@ -59,31 +66,36 @@ def show_diff(page: Page, result: Diff, top: int) -> None:
         page.table(*section.table)
 
 
-def headline(result: Diff) -> str:
-    return f"{result.verdict}: {main_changes(result)}"
+def answer(result: Diff) -> list[str]:
+    """The lines that every output opens with. The first follows the verdict, and is the cause where there is one."""
+    if result.cause is None:
+        return [_main_changes(result)]
+    return [diff_job.cause_text(result.cause, result.unit), _main_changes(result)]
 
 
-def main_changes(result: Diff) -> str:
+def _main_changes(result: Diff) -> str:
     """The change in time and in count, in one line that begins with what decided the verdict."""
     wall = result.metrics[MetricName.WALL_NS]
-    kernel = result.metrics[MetricName.KERNEL_NS]
-    kernel_time = f"{milliseconds(kernel.delta, '+')} ms of kernel time"
-    time = f"{kernel_time} in all" if wall.delta is None else _wall_change(wall, result.breakdown)
+    work = result.metrics[result.work_metric]
+    work_time = f"{milliseconds(work.delta, '+')} ms of {_WORK_NOUNS[result.work_metric]}"
+    time = f"{work_time} in all" if wall.delta is None else _wall_change(wall, result)
     count = _count_change(result.metrics[MetricName.count_of(result.unit)], result.unit)
+    in_stages = diff_job.uneven_compute(result.stages)
     if not result.verdict.is_change or wall.verdict is result.verdict:
-        return f"{time}; {count}"
-    if kernel.verdict is result.verdict:
-        return f"{kernel_time}; {count}; wall {time}"
+        return f"{time}; {in_stages}; {count}" if in_stages else f"{time}; {count}"
+    if work.verdict is result.verdict:
+        return f"{in_stages or work_time}; {count}; wall {time}"
     return f"{count}; wall {time}"
 
 
-def _wall_change(wall: Metric, breakdown: list[Part]) -> str:
+def _wall_change(wall: Metric, result: Diff) -> str:
+    breakdown = result.breakdown
     text = f"{milliseconds(wall.delta, '+')} ms a step"
     if wall.noise is not None:
         text += f" (noise {milliseconds(wall.noise)})"
     largest_ns = max((abs(part.delta_ns) for part in breakdown), default=0)
     parts = [
-        f"{part.part} {milliseconds(part.delta_ns, '+')}"
+        f"{diff_job.part_name(part, result.cause)} {milliseconds(part.delta_ns, '+')}"
         for part in breakdown[:_MOST_PARTS_IN_HEADLINE]
         if _NEGLIGIBLE_RATIO * abs(part.delta_ns) > largest_ns
     ]
@@ -115,7 +127,7 @@ def _side_scope(result: Diff, side: SideName) -> str:
 def metric_texts(result: Diff) -> list[MetricText]:
     """The metrics that have figures, the count first and the wall time last."""
     if result.unit is Unit.KERNELS:
-        names = [MetricName.KERNELS, MetricName.KERNEL_NS, MetricName.WALL_NS]
+        names = [MetricName.KERNELS, result.work_metric, MetricName.WALL_NS]
     else:
         names = [MetricName.OPERATORS, MetricName.WALL_NS]
     texts = []
@@ -164,8 +176,13 @@ def sections(result: Diff, top: int, shared: bool) -> list[Section]:
     if differences:
         found.append(_section_of_differences(differences))
     if result.breakdown:
-        found.append(_section_of_parts(result.breakdown, top))
-    changes_by_title = {"Phases": result.phases, "Kernels by operator": result.operators}
+        found.append(_section_of_parts(result.breakdown, result.cause, top))
+    if result.stages:
+        found.append(Section("By stage", diff_job.stage_table(result.stages, result.unit), is_prominent=True))
+    if result.communication:
+        found.append(Section("Communication by kind of group", diff_job.communication_table(result.communication)))
+    caveat = ", with the time in collectives" if result.work_metric is MetricName.COMPUTE_NS else ""
+    changes_by_title = {f"Phases{caveat}": result.phases, f"Kernels by operator{caveat}": result.operators}
     if result.same_vendor:
         changes_by_title |= _by_kind_of_change(result.changes, result.unit)
     for title, changes in changes_by_title.items():
@@ -179,11 +196,15 @@ def _section_of_differences(differences: list[Difference]) -> Section:
     return Section("Settings and versions that differ", Table(["setting"], rows), is_prominent=True)
 
 
-def _section_of_parts(parts: list[Part], top: int) -> Section:
+def _section_of_parts(parts: list[Part], cause: Holdup | None, top: int) -> Section:
     shown = first(parts, top)
     hidden = parts[len(shown) :]
     rows = [
-        [f"{milliseconds(part.base_ns)} -> {milliseconds(part.new_ns)}", milliseconds(part.delta_ns, "+"), part.part]
+        [
+            f"{milliseconds(part.base_ns)} -> {milliseconds(part.new_ns)}",
+            milliseconds(part.delta_ns, "+"),
+            diff_job.part_description(part, cause),
+        ]
         for part in shown
     ]
     if hidden:
@@ -194,11 +215,15 @@ def _section_of_parts(parts: list[Part], top: int) -> Section:
 def _by_kind_of_change(changes: list[Change], unit: Unit) -> dict[str, list[Change]]:
     noun = unit.capitalize()
     on_both_sides = [change for change in changes if change.status is Status.CHANGED]
+    in_time_only = [change for change in on_both_sides if change.base_calls == change.new_calls]
     return {
         f"{noun} added": [change for change in changes if change.status is Status.ADDED],
         f"{noun} gone": [change for change in changes if change.status is Status.GONE],
         f"{noun} changed in calls": [change for change in on_both_sides if change.base_calls != change.new_calls],
-        f"{noun} changed in time only": [change for change in on_both_sides if change.base_calls == change.new_calls],
+        f"{noun} changed in time only": [change for change in in_time_only if not change.is_collective],
+        "Collectives changed in time only, waiting included": [
+            change for change in in_time_only if change.is_collective
+        ],
     }
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from flagprof.analysis.diff.compare import Diff
 from flagprof.errors import printable
-from flagprof.output.diff import headline, metric_table, scope, sections
+from flagprof.output.diff import answer, metric_table, scope, sections
 from flagprof.output.text import Table, shorten
 
 _MARKUP = re.compile(r"[\\`*\[\]<>|$&~@#]|(?<!\w)_|_(?!\w)")
@@ -17,8 +17,10 @@ _LONGEST_NAME = 120
 
 
 def diff(result: Diff, top: int) -> str:
+    opening, *others = map(_escaped, answer(result))
     blocks = [
-        f"**{_escaped(headline(result))}**",
+        f"**{_escaped(result.verdict)}: {opening}**",
+        *others,
         _table(metric_table(result), _escaped),
         _escaped(" ".join([scope(result), *result.notes])),
     ]

@@ -46,6 +46,8 @@ class Change:
     new_calls: float
     base_ns: float
     new_ns: float
+    is_collective: bool = False
+    """Set for a collective's kernel, whose time includes its waiting."""
 
     @property
     def delta_ns(self) -> float:
@@ -76,11 +78,15 @@ def of_usage(pairing: Pairing, same_profiler: bool) -> list[Change]:
     """The kernels that changed, or the operators where there is no GPU."""
     common_names = CommonNames(same_profiler)
 
-    def entries(rank: Rank, step: Step) -> Iterable[_Entry]:
-        names = [common_names[rank.names[index]] for index in step.usage.name]
-        return zip(names, step.usage.calls, step.usage.time_ns, strict=True)
+    def entries(rank: Rank, step: Step) -> Iterator[_Entry]:
+        for index, calls, time_ns in step.usage.rows():
+            yield common_names[rank.names[index]], calls, time_ns
 
-    return _unequal(_compare(pairing, entries))
+    changes = _unequal(_compare(pairing, entries))
+    if pairing.has_collective_kernels:
+        for change in changes:
+            change.is_collective = pairing.collectives.include(change.name)
+    return changes
 
 
 def of_phases(pairing: Pairing) -> list[Change]:

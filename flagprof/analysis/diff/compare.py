@@ -4,12 +4,17 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from flagprof.analysis.diff import changes, context, doubts
+from flagprof.analysis.diff import cause, changes, communication, context, doubts, stages
+from flagprof.analysis.diff.cause import Holdup
 from flagprof.analysis.diff.changes import Change, Part
+from flagprof.analysis.diff.communication import Communication, KindChange
 from flagprof.analysis.diff.context import Difference, Fact
-from flagprof.analysis.diff.metrics import MetricName, Metrics, Thresholds, measure, overall
+from flagprof.analysis.diff.metrics import Measurement, MetricName, Metrics, Thresholds, measure
 from flagprof.analysis.diff.pairing import Pairing, pair
+from flagprof.analysis.diff.stages import StageChange
 from flagprof.analysis.diff.verdicts import SideName, Verdict
+from flagprof.analysis.job.layout import world_size_of
+from flagprof.model.categories import COMMUNICATION, Rules
 from flagprof.model.summary import Run, Unit
 from flagprof.model.verdicts import Completeness
 
@@ -21,7 +26,11 @@ class Diff:
     """The answer of `flagprof diff`. Its fields, in this order, are the command's JSON."""
 
     verdict: Verdict
+    cause: Holdup | None
+    """None unless some ranks made the others wait."""
     metrics: Metrics
+    work_metric: MetricName
+    """Which of `kernel_ns` and `compute_ns` counts in the verdict."""
     unit: Unit
     by_step: bool
     """False where whole recordings were compared."""
@@ -31,6 +40,9 @@ class Diff:
     steps: dict[SideName, int]
     completeness: dict[SideName, Completeness]
     breakdown: list[Part]
+    stages: list[StageChange]
+    """Empty unless the compared ranks are of several stages."""
+    communication: list[KindChange]
     phases: list[Change]
     operators: list[Change]
     """The kernels, summed by the operator that launched them."""
@@ -50,20 +62,28 @@ class Diff:
 @dataclass
 class _Judgement:
     verdict: Verdict
-    metrics: Metrics
+    measurement: Measurement
+    can_tell: bool
     completeness: dict[SideName, Completeness]
     warnings: list[str]
 
 
-def diff(base: list[Run], new: list[Run], thresholds: Thresholds) -> Diff:
+def diff(base: list[Run], new: list[Run], thresholds: Thresholds, categories: Rules = ()) -> Diff:
     """Compare two sides, each of which is one run or several repeats."""
-    pairing = pair(base, new)
+    pairing = pair(base, new, categories)
     base_rank = pairing.base.first_rank
     new_rank = pairing.new.first_rank
     differences = context.differences(base_rank, new_rank)
     unit = Unit.KERNELS if Unit.KERNELS in (base_rank.unit, new_rank.unit) else Unit.OPERATORS
     judgement = _judge(pairing, unit, differences, thresholds)
-    warnings = pairing.warnings + context.comparability(differences) + judgement.warnings
+    metrics = judgement.measurement.job
+    by_kind = communication.by_kind(pairing)
+    warnings = pairing.warnings + context.comparability(differences) + judgement.warnings + by_kind.warnings
+    holdup = _find_cause(pairing, judgement, by_kind, warnings)
+    breakdown = changes.breakdown(pairing, metrics[MetricName.WALL_NS].delta)
+    notes = _notes(pairing, judgement.measurement, thresholds) + by_kind.notes
+    if holdup is None and judgement.verdict is not Verdict.NO_CHANGE:
+        notes += _unseen_ranks(pairing, breakdown)
 
     phases: list[Change] = []
     by_name: list[Change] = []
@@ -72,34 +92,41 @@ def diff(base: list[Run], new: list[Run], thresholds: Thresholds) -> Diff:
         by_name = changes.of_usage(pairing, same_profiler=base_rank.format == new_rank.format)
     return Diff(
         verdict=judgement.verdict,
-        metrics=judgement.metrics,
+        cause=holdup,
+        metrics=metrics,
+        work_metric=judgement.measurement.work,
         unit=unit,
         by_step=pairing.by_step,
         ranks=pairing.ranks,
         runs={side.name: len(side.runs) for side in pairing.sides},
         steps={side.name: side.step_count for side in pairing.sides},
         completeness=judgement.completeness,
-        breakdown=changes.breakdown(pairing, judgement.metrics[MetricName.WALL_NS].delta),
+        breakdown=breakdown,
+        stages=stages.by_stage(pairing, judgement.measurement.stages),
+        communication=by_kind.kinds,
         phases=phases,
         operators=changes.of_operators(pairing),
         changes=by_name,
         same_vendor=context.same_vendor(base_rank, new_rank),
         differences=differences,
         warnings=list(dict.fromkeys(warnings)),
-        notes=_notes(pairing, judgement.metrics, thresholds),
+        notes=notes,
     )
 
 
 def _judge(pairing: Pairing, unit: Unit, differences: list[Difference], thresholds: Thresholds) -> _Judgement:
     """Measure the metrics, take back the verdicts that are in doubt, and add up the rest."""
     warnings: list[str] = []
-    metrics = measure(pairing, unit, thresholds, warnings)
+    measurement = measure(pairing, unit, thresholds, warnings)
+    metrics = measurement.job
+    every_metric = [metric for each in measurement.all_metrics for metric in each.values()]
     can_tell = True
 
     other_markers = any(difference.name == Fact.STEP_MARKER for difference in differences)
     other_source = pairing.base.first_rank.step_source != pairing.new.first_rank.step_source
-    count = metrics[MetricName.count_of(unit)]
-    doubts.doubt_count(count, pairing.by_step, marked_differently=other_markers or other_source)
+    for each in measurement.all_metrics:
+        count = each[MetricName.count_of(unit)]
+        doubts.doubt_count(count, pairing.by_step, marked_differently=other_markers or other_source)
 
     if doubts.only_one_used_a_gpu(pairing):
         warnings.append("The runs may not be comparable: only one of them has GPU activity.")
@@ -109,7 +136,7 @@ def _judge(pairing: Pairing, unit: Unit, differences: list[Difference], threshol
     for side in pairing.sides:
         caveats = doubts.caveats_of(side)
         completeness[side.name] = Completeness.of(caveats)
-        warnings += doubts.doubt_incomplete_side(side.name, caveats, metrics)
+        warnings += doubts.doubt_incomplete_side(side.name, caveats, every_metric)
     if Completeness.LOSSY in completeness.values():
         can_tell = False
 
@@ -118,26 +145,52 @@ def _judge(pairing: Pairing, unit: Unit, differences: list[Difference], threshol
         warnings += other_pattern
         can_tell = False
 
-    warnings += doubts.moved_work(pairing, metrics[MetricName.KERNEL_NS])
+    warnings += doubts.moved_work(pairing, metrics[measurement.work])
     if not can_tell:
-        for metric in metrics.values():
+        for metric in every_metric:
             metric.verdict = Verdict.INCONCLUSIVE
-    verdict = overall(metrics)
+    verdict = measurement.verdict
 
     slower_between = doubts.slower_between_steps(pairing, metrics[MetricName.WALL_NS])
     warnings += slower_between
     if slower_between and verdict is not Verdict.REGRESSION:
         verdict = Verdict.INCONCLUSIVE
-    return _Judgement(verdict, metrics, completeness, warnings)
+    return _Judgement(verdict, measurement, can_tell, completeness, warnings)
 
 
-def _notes(pairing: Pairing, metrics: Metrics, thresholds: Thresholds) -> list[str]:
+def _find_cause(pairing: Pairing, judgement: _Judgement, by_kind: Communication, warnings: list[str]) -> Holdup | None:
+    """A cause is that of a change in the step's time, so it is not sought where the verdict says otherwise."""
+    wall = judgement.measurement.job[MetricName.WALL_NS]
+    if not judgement.can_tell or by_kind.has_strangers or wall.delta is None:
+        return None
+    direction = Verdict.REGRESSION if wall.delta > 0 else Verdict.IMPROVEMENT
+    if direction not in (wall.verdict, judgement.verdict) and judgement.verdict is not Verdict.INCONCLUSIVE:
+        return None
+    return cause.find(pairing, wall, by_kind.transfer_delta_ns, warnings)
+
+
+def _unseen_ranks(pairing: Pairing, breakdown: list[Part]) -> list[str]:
+    """A note where communication leads the change, and a rank that was not compared could be behind that."""
+    world_size = world_size_of([pairing.base.first_rank, pairing.new.first_rank]) or 0
+    if not breakdown or breakdown[0].part != COMMUNICATION or not 0 < len(pairing.ranks) < world_size:
+        return []
+    return [
+        f"Only {len(pairing.ranks)} of {world_size} ranks were compared, and a wait for any other looks like "
+        "communication. To see who is late, have them all on both sides: profile_ranks chooses those that are recorded."
+    ]
+
+
+def _notes(pairing: Pairing, measurement: Measurement, thresholds: Thresholds) -> list[str]:
     notes = []
-    if pairing.by_step and metrics[MetricName.WALL_NS].interval is None:
+    work = "kernel time"
+    if measurement.work is MetricName.COMPUTE_NS:
+        work = "compute"
+        notes.append("Compute is kernel time outside collectives, whose kernels run for as long as they wait.")
+    if pairing.by_step and measurement.job[MetricName.WALL_NS].interval is None:
         notes.append("One step has no spread, so the times get no verdict. Capture at least two steps.")
     if len(pairing.base.runs) == len(pairing.new.runs) == 1:
         notes.append(
             "With one run a side, run-to-run noise is unmeasured. Changes count from "
-            f"{thresholds.kernel_percent:g}% of kernel time and {thresholds.wall_percent:g}% of wall time."
+            f"{thresholds.kernel_percent:g}% of {work} and {thresholds.wall_percent:g}% of wall time."
         )
     return notes

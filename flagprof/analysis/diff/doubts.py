@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from statistics import fmean
 
-from flagprof.analysis.diff.metrics import Metric, Metrics
+from flagprof.analysis.diff.compute import CollectiveKernels
+from flagprof.analysis.diff.metrics import Metric
 from flagprof.analysis.diff.pairing import Pairing, Side
 from flagprof.analysis.diff.verdicts import SideName, Verdict
 from flagprof.analysis.statistics import Estimate, margin
@@ -61,7 +63,7 @@ def _without_earlier_attempts(run: Run) -> list[Rank]:
     return list(last_of_each.values())
 
 
-def doubt_incomplete_side(side: SideName, caveats: list[Caveat], metrics: Metrics) -> list[str]:
+def doubt_incomplete_side(side: SideName, caveats: list[Caveat], metrics: Iterable[Metric]) -> list[str]:
     """Lost kernels must never read as a speed-up.
 
     Where a loss is suspected, each verdict that it could explain becomes inconclusive. Returns the warning to give.
@@ -70,7 +72,7 @@ def doubt_incomplete_side(side: SideName, caveats: list[Caveat], metrics: Metric
         return []
     worst = max(caveats, key=lambda caveat: caveat.level)
     if worst.level is Level.SUSPECT:
-        for metric in metrics.values():
+        for metric in metrics:
             if metric.verdict in (_VERDICT_FROM_LOSS[side], Verdict.NO_CHANGE):
                 metric.verdict = Verdict.INCONCLUSIVE
     return [f"The {side} side is {Completeness.of(caveats)}: {worst.reason}."]
@@ -90,8 +92,8 @@ def moved_work(pairing: Pairing, kernel_time: Metric) -> list[str]:
     """A warning where kernels crossed a step's edge, which changes the step's figures and not the job's."""
     if not (pairing.by_step and kernel_time.delta and kernel_time.verdict.is_change):
         return []
-    base_ns = _kernel_ns_outside_steps(pairing.base)
-    new_ns = _kernel_ns_outside_steps(pairing.new)
+    base_ns = _compute_ns_outside_steps(pairing.base, pairing.collectives)
+    new_ns = _compute_ns_outside_steps(pairing.new, pairing.collectives)
     if (base_ns - new_ns) / kernel_time.delta < _MOVED_SHARE:
         return []
     return [
@@ -100,10 +102,14 @@ def moved_work(pairing: Pairing, kernel_time: Metric) -> list[str]:
     ]
 
 
-def _kernel_ns_outside_steps(side: Side) -> float:
+def _compute_ns_outside_steps(side: Side, collectives: CollectiveKernels) -> float:
     """The mean for a step and a rank."""
     distinct_ranks = {id(rank): rank for rank, _ in side.steps}.values()
-    return fmean(sum(rank.unassigned.time_ns) / len(rank.counted_steps) for rank in distinct_ranks)
+    means_ns = []
+    for rank in distinct_ranks:
+        compute_ns = sum(rank.unassigned.time_ns) - sum(collectives.of(rank, rank.unassigned).time_ns)
+        means_ns.append(compute_ns / len(rank.counted_steps))
+    return fmean(means_ns)
 
 
 def slower_between_steps(pairing: Pairing, wall: Metric) -> list[str]:

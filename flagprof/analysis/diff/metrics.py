@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
 from flagprof.analysis.diff.pairing import Pairing, Side
@@ -12,12 +12,10 @@ from flagprof.analysis.statistics import CONFIDENCE, Estimate, margin
 from flagprof.config.selection import compact
 from flagprof.enums import StrEnum
 from flagprof.errors import FlagprofError
-from flagprof.model.summary import Step, Unit
+from flagprof.model.summary import Rank, Step, Unit
 
 _LARGEST_THRESHOLD = 1e18
 """What a threshold of `inf` comes to, as JSON has no infinity."""
-_FALSE_ALARM_RATE = 0.05
-"""The ranks share this between them when each is judged alone."""
 _UNPROVEN_EFFECTS = 2
 """How many smallest effects an inconclusive time may rise by before it outvotes fewer kernels."""
 
@@ -25,6 +23,7 @@ _UNPROVEN_EFFECTS = 2
 class MetricName(StrEnum):
     KERNELS = "kernels"
     KERNEL_NS = "kernel_ns"
+    COMPUTE_NS = "compute_ns"
     WALL_NS = "wall_ns"
     OPERATORS = "operators"
 
@@ -39,11 +38,14 @@ class MetricName(StrEnum):
         return self in (MetricName.KERNELS, MetricName.OPERATORS)
 
 
-_FIGURE_OF_STEP: dict[MetricName, Callable[[Step], int | None]] = {
-    MetricName.KERNELS: lambda step: step.kernels,
-    MetricName.KERNEL_NS: lambda step: step.kernel_ns,
-    MetricName.WALL_NS: lambda step: step.wall_ns,
-    MetricName.OPERATORS: lambda step: step.operators,
+_WORK = (MetricName.KERNEL_NS, MetricName.COMPUTE_NS)
+"""The two measures of the kernels' time. Only one of them counts in a verdict."""
+_Figure = Callable[[Rank, Step], int | None]
+_FIGURE_OF_STEP: dict[MetricName, _Figure] = {
+    MetricName.KERNELS: lambda _, step: step.kernels,
+    MetricName.KERNEL_NS: lambda _, step: step.kernel_ns,
+    MetricName.WALL_NS: lambda _, step: step.wall_ns,
+    MetricName.OPERATORS: lambda _, step: step.operators,
 }
 
 
@@ -94,12 +96,55 @@ class Metric:
 Metrics = dict[MetricName, Metric]
 
 
-def measure(pairing: Pairing, unit: Unit, thresholds: Thresholds, warnings: list[str]) -> Metrics:
-    """Judge each metric. A change that only some ranks show is added to `warnings`."""
-    names = [MetricName.KERNELS, MetricName.KERNEL_NS, MetricName.WALL_NS]
+@dataclass
+class Measurement:
+    job: Metrics
+    stages: dict[int, Metrics]
+    """By stage, with the count, `compute_ns` and `wall_ns`."""
+    work: MetricName
+    """The time of kernels that counts: `compute_ns` where any kernel is a collective, and otherwise `kernel_ns`."""
+
+    @property
+    def all_metrics(self) -> list[Metrics]:
+        return [self.job, *self.stages.values()]
+
+    @property
+    def verdict(self) -> Verdict:
+        return overall({name: each for name, each in self.job.items() if name is self.work or name not in _WORK})
+
+
+def measure(pairing: Pairing, unit: Unit, thresholds: Thresholds, warnings: list[str]) -> Measurement:
+    """Judge each metric. A change that only some stages or ranks show is added to `warnings`."""
+    work = MetricName.COMPUTE_NS if pairing.has_collective_kernels else MetricName.KERNEL_NS
+    stages = _measure_stages(pairing, unit, thresholds)
+    names = [MetricName.KERNELS, *_WORK, MetricName.WALL_NS]
     if unit is Unit.OPERATORS:
         names.append(MetricName.OPERATORS)
-    return {name: _measure_one(name, pairing, thresholds, warnings) for name in names}
+    job = {}
+    for name in names:
+        metric = job[name] = _compare(name, pairing, thresholds, CONFIDENCE)
+        found = warnings if name is work or name not in _WORK else []
+        of_stages = MetricName.COMPUTE_NS if name is work else name
+        is_own_work = of_stages in (MetricName.count_of(unit), MetricName.COMPUTE_NS)
+        verdicts = {stage: metrics[of_stages].verdict for stage, metrics in stages.items()} if is_own_work else {}
+        if not _add_what_stages_show(name, metric, verdicts, found):
+            _add_what_ranks_show(name, metric, pairing, thresholds, found)
+    return Measurement(job, stages, work)
+
+
+def _measure_stages(pairing: Pairing, unit: Unit, thresholds: Thresholds) -> dict[int, Metrics]:
+    names = (MetricName.count_of(unit), MetricName.COMPUTE_NS, MetricName.WALL_NS)
+    stages = {}
+    for stage in pairing.stages:
+        own = pairing.only_stage(stage)
+        confidence = confidence_among(len(pairing.stages))
+        stages[stage] = {name: _compare(name, own, thresholds, confidence) for name in names}
+    return stages
+
+
+def confidence_among(tests: int) -> float:
+    """The confidence that each of several ranks or stages is judged with, so that together they keep the usual one."""
+    return 1 - (1 - CONFIDENCE) / tests
 
 
 def overall(metrics: Metrics) -> Verdict:
@@ -127,37 +172,53 @@ def _seems_slower(time: Metric) -> bool:
     return time.delta > _UNPROVEN_EFFECTS * time.smallest_effect
 
 
-def _measure_one(name: MetricName, pairing: Pairing, thresholds: Thresholds, warnings: list[str]) -> Metric:
-    metric = _compare(name, pairing.base, pairing.new, thresholds, CONFIDENCE)
+def _add_what_stages_show(name: MetricName, metric: Metric, verdicts: dict[int, Verdict], warnings: list[str]) -> bool:
+    """A stage has work of its own, so a change in one counts in full. Returns whether that decided the verdict."""
+    changed = _changed(verdicts.items())
+    if not changed or metric.verdict is Verdict.REGRESSION or list(changed) == [metric.verdict]:
+        return False
+    for verdict, numbers in changed.items():
+        warnings.append(f"{name}: {verdict} in stage(s) {compact(numbers)}.")
+    if len(changed) == 1 and not metric.verdict.is_change:
+        (metric.verdict,) = changed
+    else:  # Work has moved between stages, and only the wall time can tell whether that helped.
+        metric.verdict = Verdict.INCONCLUSIVE
+    return True
+
+
+def _add_what_ranks_show(
+    name: MetricName, metric: Metric, pairing: Pairing, thresholds: Thresholds, warnings: list[str]
+) -> None:
+    """The mean over ranks dilutes a change in a few, so each is also compared with itself."""
     if metric.verdict.is_change or len(pairing.ranks) < 2:
-        return metric
-    # The mean over ranks dilutes a change in one pipeline stage, so look at each pair of ranks too.
-    changed = _ranks_that_changed(name, pairing, thresholds)
+        return
+    confidence = confidence_among(len(pairing.ranks))
+    verdicts = [
+        (rank or 0, _compare(name, pairing.only([position]), thresholds, confidence).verdict)
+        for position, rank in enumerate(pairing.ranks)
+    ]
+    changed = _changed(verdicts)
     for verdict, ranks in changed.items():
         warnings.append(f"{name}: {verdict} on rank(s) {compact(ranks)} alone.")
     if name.is_count and len(changed) == 1:
         (metric.verdict,) = changed
     elif changed:
         metric.verdict = Verdict.INCONCLUSIVE
-    return metric
 
 
-def _ranks_that_changed(name: MetricName, pairing: Pairing, thresholds: Thresholds) -> dict[Verdict, list[int]]:
-    """The ranks that regressed and those that improved, each compared with itself. No list is empty."""
-    confidence = 1 - _FALSE_ALARM_RATE / len(pairing.ranks)
-    changed: dict[Verdict, list[int]] = {Verdict.REGRESSION: [], Verdict.IMPROVEMENT: []}
-    for position, rank in enumerate(pairing.ranks):
-        base = pairing.base.only_rank(position)
-        new = pairing.new.only_rank(position)
-        verdict = _compare(name, base, new, thresholds, confidence).verdict
-        if verdict in changed:
-            changed[verdict].append(rank or 0)
-    return {verdict: ranks for verdict, ranks in changed.items() if ranks}
+def _changed(verdicts: Collection[tuple[int, Verdict]]) -> dict[Verdict, list[int]]:
+    """The ranks or stages that regressed, and those that improved. No list is empty."""
+    changed = {
+        change: [number for number, verdict in verdicts if verdict is change]
+        for change in (Verdict.REGRESSION, Verdict.IMPROVEMENT)
+    }
+    return {verdict: numbers for verdict, numbers in changed.items() if numbers}
 
 
-def _compare(name: MetricName, base: Side, new: Side, thresholds: Thresholds, confidence: float) -> Metric:
-    base_runs = _estimate_runs(name, base)
-    new_runs = _estimate_runs(name, new)
+def _compare(name: MetricName, pairing: Pairing, thresholds: Thresholds, confidence: float) -> Metric:
+    figure_of = pairing.collectives.compute_ns if name is MetricName.COMPUTE_NS else _FIGURE_OF_STEP[name]
+    base_runs = _estimate_runs(figure_of, pairing.base)
+    new_runs = _estimate_runs(figure_of, pairing.new)
     if base_runs is None or new_runs is None:
         return Metric(base=None, new=None, delta=None, verdict=Verdict.INCONCLUSIVE)
     base_mean = math.fsum(run.mean for run in base_runs) / len(base_runs)
@@ -173,14 +234,13 @@ def _compare(name: MetricName, base: Side, new: Side, thresholds: Thresholds, co
     return metric
 
 
-def _estimate_runs(name: MetricName, side: Side) -> list[Estimate] | None:
+def _estimate_runs(figure_of: _Figure, side: Side) -> list[Estimate] | None:
     """The metric's mean in each run, or None where any step lacks the figure."""
-    figure_of = _FIGURE_OF_STEP[name]
     runs = []
     for samples in side.samples:
         ranks = []
         for sample in samples:
-            figures = [figure_of(step) for _, step in sample]
+            figures = [figure_of(rank, step) for rank, step in sample]
             known = [figure for figure in figures if figure is not None]
             if len(known) < len(figures):
                 return None

@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
-from flagprof.analysis.diff import runtime_copies
+from flagprof.analysis.diff import placement, runtime_copies
+from flagprof.analysis.diff.compute import CollectiveKernels
 from flagprof.analysis.diff.members import Member, members_of, members_of_all
 from flagprof.analysis.diff.verdicts import SideName
 from flagprof.config.selection import compact
 from flagprof.enums import StrEnum
 from flagprof.errors import FlagprofError
+from flagprof.model.categories import Rules
 from flagprof.model.summary import Rank, Run, Source, Step, Unit
 
 
@@ -52,9 +56,9 @@ class Side:
         first_sample = self.samples[0][0]
         return first_sample[0].rank
 
-    def only_rank(self, position: int) -> Side:
-        """This side with one rank, given by its position in `Pairing.ranks`."""
-        return Side(self.name, self.runs, [[run[position]] for run in self.samples])
+    def only(self, positions: Sequence[int]) -> Side:
+        """This side with some ranks, given by their positions in `Pairing.ranks`."""
+        return Side(self.name, self.runs, [[run[position] for position in positions] for run in self.samples])
 
 
 @dataclass
@@ -65,11 +69,29 @@ class Pairing:
     """The ranks that both sides have, in the samples' order. Empty where they share none."""
     by_step: bool
     """False where some trace marks no steps, so that each whole recording stands as one step."""
+    collectives: CollectiveKernels
+    has_one_layout: bool
+    """False where a rank is known to have another place in one job than in another."""
+    stages: dict[int, list[int]]
+    """The compared ranks of each stage. Empty unless they are of several stages, the same on both sides."""
     warnings: list[str]
 
     @property
     def sides(self) -> tuple[Side, Side]:
         return self.base, self.new
+
+    @cached_property
+    def has_collective_kernels(self) -> bool:
+        return any(self.collectives.of(rank, step.usage).name for side in self.sides for rank, step in side.steps)
+
+    def only(self, positions: Sequence[int]) -> Pairing:
+        """With some ranks, given by their positions in `ranks`."""
+        base, new = (side.only(positions) for side in self.sides)
+        return replace(self, base=base, new=new, ranks=[self.ranks[position] for position in positions], stages={})
+
+    def only_stage(self, stage: int) -> Pairing:
+        members = set(self.stages[stage])
+        return self.only([position for position, rank in enumerate(self.ranks) if rank in members])
 
 
 class _Omission(StrEnum):
@@ -80,7 +102,7 @@ class _Omission(StrEnum):
     SUPERSEDED = "of an earlier attempt"
 
 
-def pair(base: list[Run], new: list[Run]) -> Pairing:
+def pair(base: list[Run], new: list[Run], categories: Rules = ()) -> Pairing:
     runs = [*base, *new]
     warnings: list[str] = []
     for run in runs:
@@ -111,11 +133,19 @@ def pair(base: list[Run], new: list[Run]) -> Pairing:
         chosen = [list(samples.values()) for samples in samples_of_runs]
         if len(unshared) > 1 and base[0].path != new[0].path:
             warnings.append("The two sides have no rank in common, so unlike ranks are compared.")
+    ranks = [member.rank for member in shared]
+    has_one_layout = placement.have_one_size(runs)
+    if has_one_layout and not placement.have_one_layout(runs):
+        has_one_layout = False
+        warnings.append(placement.OTHER_LAYOUT)
     return Pairing(
         base=Side(SideName.BASE, base, chosen[: len(base)]),
         new=Side(SideName.NEW, new, chosen[len(base) :]),
-        ranks=[member.rank for member in shared],
+        ranks=ranks,
         by_step=by_step,
+        collectives=CollectiveKernels.under(categories),
+        has_one_layout=has_one_layout,
+        stages=placement.ranks_by_stage(runs, ranks) if has_one_layout else {},
         warnings=warnings,
     )
 
@@ -202,9 +232,8 @@ def _is_empty(step: Step) -> bool:
 def _recording_as_one_step(rank: Rank) -> Step:
     whole = Step(step=0, host_ns=0, kernels=rank.kernels, kernel_ns=rank.kernel_ns, caveats=rank.all_caveats)
     for usage in (rank.unassigned, *(step.usage for step in rank.steps)):
-        whole.usage.name += usage.name
-        whole.usage.calls += usage.calls
-        whole.usage.time_ns += usage.time_ns
+        for index, calls, time_ns in usage.rows():
+            whole.usage.add(index, calls, time_ns)
     if rank.unit is Unit.OPERATORS:
         whole.operators = sum(whole.usage.calls)
     return whole

@@ -47,9 +47,7 @@ def _step_without(step: Step, names: list[str]) -> Step:
 
 def _usage_without(usage: Usage, names: list[str]) -> Usage:
     kept = Usage()
-    for index, calls, time_ns in zip(usage.name, usage.calls, usage.time_ns, strict=True):
+    for index, calls, time_ns in usage.rows():
         if not names[index].startswith(_PREFIX):
-            kept.name.append(index)
-            kept.calls.append(calls)
-            kept.time_ns.append(time_ns)
+            kept.add(index, calls, time_ns)
     return kept

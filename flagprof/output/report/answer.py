@@ -15,10 +15,10 @@ from flagprof.enums import StrEnum
 from flagprof.model.categories import IDLE
 from flagprof.model.verdicts import Completeness
 from flagprof.output.causes import sentences
-from flagprof.output.diff import MetricText, main_changes, metric_texts
+from flagprof.output.diff import MetricText, answer, metric_texts
 from flagprof.output.report.lines import at_most
 from flagprof.output.report.side import Side
-from flagprof.output.text import counted, milliseconds, number
+from flagprof.output.text import capitalised, counted, milliseconds, number
 
 _MOST_STRAGGLERS = 3
 _MOST_PARTS = 3
@@ -60,12 +60,14 @@ def of_diff(result: Diff, sides: list[Side]) -> Answer:
     for side in sides:
         if side.has_stragglers:
             lines += [f"In {side.title}: {line}" for line in _on_stragglers(side)]
-    changes = main_changes(result)
+    opening, *others = answer(result)
+    if result.cause:
+        opening = capitalised(opening)
     lossy = result.lossy_sides
     if not lossy:
-        return Answer(result.verdict, changes, lines, tiles)
+        return Answer(result.verdict, opening, [*others, *lines], tiles)
     subject = f"the {lossy[0]} side is" if len(lossy) == 1 else "both sides are"
-    return Answer(result.verdict, f"Cannot tell: {subject} lossy", [f"As recorded: {changes}.", *lines], tiles)
+    return Answer(result.verdict, f"Cannot tell: {subject} lossy", [f"As recorded: {opening}.", *lines], tiles)
 
 
 def _metric_tile(metric: MetricText, by_step: bool) -> Tile:

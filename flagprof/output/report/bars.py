@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from flagprof.analysis.diff.compare import Diff
 from flagprof.model.categories import COMMUNICATION, COPIES, IDLE, OTHER
+from flagprof.output.diff_job import part_name
 from flagprof.output.report.side import Side
 
 _MOST_FALLS = 10
@@ -120,7 +121,7 @@ def _deltas(result: Diff, sides: list[Side]) -> list[_Delta]:
     deltas_ns: defaultdict[str, float] = defaultdict(float)
     if result.breakdown:
         for part in result.breakdown:
-            deltas_ns[part.part] = part.delta_ns
+            deltas_ns[part_name(part, result.cause)] += part.delta_ns
     else:
         base, new = sides
         for change in result.changes:

@@ -82,11 +82,15 @@ def _line_of_row(row: Row) -> Line:
 
 def _of_changes(result: Diff, sides: list[Side]) -> KernelTable:
     extent = "for a step" if result.by_step else "in all"
+    note = f"The {result.unit} that differ in calls or time, {extent}."
+    if any(change.is_collective for change in result.changes):
+        note += " Collectives come last, since their time includes waiting."
+    changes = sorted(result.changes, key=lambda change: change.is_collective)
     return KernelTable(
         title="change",
-        note=f"The {result.unit} that differ in calls or time, {extent}.",
+        note=note,
         header=["base calls", "new calls", "base ms", "new ms", "change ms"],
-        lines=_within_budget(_line_of_change(change, sides) for change in result.changes),
+        lines=_within_budget(_line_of_change(change, sides) for change in changes),
         total=len(result.changes),
         command="diff",
     )
