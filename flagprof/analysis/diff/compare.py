@@ -164,7 +164,9 @@ def _find_cause(pairing: Pairing, judgement: _Judgement, by_kind: Communication,
     if not judgement.can_tell or by_kind.has_strangers or wall.delta is None:
         return None
     direction = Verdict.REGRESSION if wall.delta > 0 else Verdict.IMPROVEMENT
-    if direction not in (wall.verdict, judgement.verdict) and judgement.verdict is not Verdict.INCONCLUSIVE:
+    is_large = wall.smallest_effect is not None and abs(wall.delta) >= wall.smallest_effect
+    may_have_changed = is_large and judgement.verdict is Verdict.INCONCLUSIVE
+    if direction not in (wall.verdict, judgement.verdict) and not may_have_changed:
         return None
     return cause.find(pairing, wall, by_kind.transfer_delta_ns, warnings)
 

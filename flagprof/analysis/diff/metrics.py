@@ -126,8 +126,8 @@ def measure(pairing: Pairing, unit: Unit, thresholds: Thresholds, warnings: list
         found = warnings if name is work or name not in _WORK else []
         of_stages = MetricName.COMPUTE_NS if name is work else name
         is_own_work = of_stages in (MetricName.count_of(unit), MetricName.COMPUTE_NS)
-        verdicts = {stage: metrics[of_stages].verdict for stage, metrics in stages.items()} if is_own_work else {}
-        if not _add_what_stages_show(name, metric, verdicts, found):
+        by_stage = {stage: metrics[of_stages] for stage, metrics in stages.items()} if is_own_work else {}
+        if not _add_what_stages_show(name, metric, by_stage, found):
             _add_what_ranks_show(name, metric, pairing, thresholds, found)
     return Measurement(job, stages, work)
 
@@ -172,18 +172,27 @@ def _seems_slower(time: Metric) -> bool:
     return time.delta > _UNPROVEN_EFFECTS * time.smallest_effect
 
 
-def _add_what_stages_show(name: MetricName, metric: Metric, verdicts: dict[int, Verdict], warnings: list[str]) -> bool:
+def _add_what_stages_show(name: MetricName, metric: Metric, stages: dict[int, Metric], warnings: list[str]) -> bool:
     """A stage has work of its own, so a change in one counts in full. Returns whether that decided the verdict."""
-    changed = _changed(verdicts.items())
+    changed = _changed([(stage, own.verdict) for stage, own in stages.items()])
     if not changed or metric.verdict is Verdict.REGRESSION or list(changed) == [metric.verdict]:
         return False
     for verdict, numbers in changed.items():
         warnings.append(f"{name}: {verdict} in stage(s) {compact(numbers)}.")
-    if len(changed) == 1 and not metric.verdict.is_change:
+    # Where work has moved between stages, only the wall time can tell whether that helped.
+    has_moved = len(changed) > 1 or metric.verdict.is_change
+    if not has_moved and any(map(_is_clear_change, stages.values())):
         (metric.verdict,) = changed
-    else:  # Work has moved between stages, and only the wall time can tell whether that helped.
+    else:
         metric.verdict = Verdict.INCONCLUSIVE
     return True
+
+
+def _is_clear_change(metric: Metric) -> bool:
+    """Whether all of the interval reaches the smallest effect. Each stage is one more chance of a false alarm."""
+    if not metric.verdict.is_change or metric.delta is None or metric.noise is None or metric.smallest_effect is None:
+        return False
+    return judge(abs(metric.delta) - metric.noise, half_width=0, smallest=metric.smallest_effect).is_change
 
 
 def _add_what_ranks_show(
