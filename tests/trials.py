@@ -4,9 +4,8 @@ import random
 import tempfile
 from dataclasses import replace
 
-from simulation import Job
-
 import flagprof
+from simulation import Job
 
 LAYOUTS = [(2, 2, 2), (1, 4, 2), (2, 4, 1), (1, 4, 1), (1, 2, 4), (2, 3, 2)]
 """Tensor, pipeline and data."""

@@ -104,6 +104,15 @@ def test_a_straggler_of_both_sides_is_no_cause(cli, change):
     assert cli("diff", "saved.json", "new", "--json").json["cause"] is None
 
 
+def test_waiting_that_has_no_cause_is_still_called_waiting(cli):
+    pauses = replace(JOB, pauses={(step, 2 * step): 4 * LATE_US for step in range(4)})
+    assert any("communication is waiting" in note for note in diff(cli, JOB, pauses)["notes"])
+    job = Job(1, 1, 2)
+    result = cli("diff", job.write("fast"), replace(job, slow_links={(0, 1): 10}).write("slow"), "--json").json
+    assert (result["breakdown"][0]["part"], result["cause"]) == ("communication", None)
+    assert not any("is waiting" in note for note in result["notes"])
+
+
 def test_a_new_straggler_is_told_from_the_old_one(cli):
     job = replace(JOB, slower={5: 1.5})
     assert blamed(diff(cli, job, replace(job, sleeps={2: 4 * LATE_US}))) == ([2], None, "host")

@@ -9,7 +9,7 @@ from flagprof.analysis.diff.cause import Holdup
 from flagprof.analysis.diff.changes import Change, Part
 from flagprof.analysis.diff.communication import Communication, KindChange
 from flagprof.analysis.diff.context import Difference, Fact
-from flagprof.analysis.diff.metrics import Measurement, MetricName, Metrics, Thresholds, measure
+from flagprof.analysis.diff.metrics import Measurement, Metric, MetricName, Metrics, Thresholds, measure
 from flagprof.analysis.diff.pairing import Pairing, pair
 from flagprof.analysis.diff.stages import StageChange
 from flagprof.analysis.diff.verdicts import SideName, Verdict
@@ -19,6 +19,9 @@ from flagprof.model.summary import Run, Unit
 from flagprof.model.verdicts import Completeness
 
 __all__ = ["Diff", "Thresholds", "diff"]
+
+_MOST = 0.5
+"""More than this share of a change is most of it."""
 
 
 @dataclass
@@ -82,8 +85,8 @@ def diff(base: list[Run], new: list[Run], thresholds: Thresholds, categories: Ru
     holdup = _find_cause(pairing, judgement, by_kind, warnings)
     breakdown = changes.breakdown(pairing, metrics[MetricName.WALL_NS].delta)
     notes = _notes(pairing, judgement.measurement, thresholds) + by_kind.notes
-    if holdup is None and judgement.verdict is not Verdict.NO_CHANGE:
-        notes += _unseen_ranks(pairing, breakdown)
+    if holdup is None and judgement.can_tell and judgement.verdict is not Verdict.NO_CHANGE:
+        notes += _unexplained_communication(pairing, metrics[MetricName.WALL_NS], breakdown, by_kind)
 
     phases: list[Change] = []
     by_name: list[Change] = []
@@ -171,15 +174,23 @@ def _find_cause(pairing: Pairing, judgement: _Judgement, by_kind: Communication,
     return cause.find(pairing, wall, by_kind.transfer_delta_ns, warnings)
 
 
-def _unseen_ranks(pairing: Pairing, breakdown: list[Part]) -> list[str]:
-    """A note where communication leads the change, and a rank that was not compared could be behind that."""
-    world_size = world_size_of([pairing.base.first_rank, pairing.new.first_rank]) or 0
-    if not breakdown or breakdown[0].part != COMMUNICATION or not 0 < len(pairing.ranks) < world_size:
+def _unexplained_communication(pairing: Pairing, wall: Metric, parts: list[Part], by_kind: Communication) -> list[str]:
+    """A note where communication leads the change and no cause was found, though it may be waiting all the same."""
+    if not parts or parts[0].part != COMMUNICATION or not parts[0].delta_ns:
         return []
-    return [
-        f"Only {len(pairing.ranks)} of {world_size} ranks were compared, and a wait for any other looks like "
-        "communication. To see who is late, have them all on both sides: profile_ranks chooses those that are recorded."
-    ]
+    world_size = world_size_of([pairing.base.first_rank, pairing.new.first_rank]) or 0
+    if 0 < len(pairing.ranks) < world_size:
+        return [
+            f"Only {len(pairing.ranks)} of {world_size} ranks were compared, and a wait for any other looks like "
+            "communication. To see who is late, record them all with profile_ranks."
+        ]
+    wait_ns = sum(kind.wait_delta_ns or 0 for kind in by_kind.kinds)
+    if wall.verdict.is_change and wait_ns / parts[0].delta_ns > _MOST:
+        return [
+            "Most of the change in communication is waiting, but no rank is steadily the cause. `flagprof ranks` "
+            "looks for pauses that move from rank to rank, and `flagprof collectives` for a slow link."
+        ]
+    return []
 
 
 def _notes(pairing: Pairing, measurement: Measurement, thresholds: Thresholds) -> list[str]:
