@@ -5,12 +5,13 @@
 One process stands for rank 0 of two. It uses torch's `fake` process group, whose collectives return at once, so no wait
 for a peer hides the cost. Its windows go with and without labels in the order A B B A, and are compared in pairs.
 
-calls: steps of nothing but all-reduces give the time that one label takes.
+calls: steps of nothing but all-reduces give the time that one label takes, under Megatron and under other trainers.
 steps: the launch-bound workload as TP2 gives the points added to a step, and the time added to a window's stalls.
 """
 
 from __future__ import annotations
 
+import itertools
 import json
 import os
 import runpy
@@ -56,8 +57,7 @@ def is_labelled(window: int) -> bool:
 
 
 def steps_for(windows: int) -> int:
-    """Training ends a step before the next window, which a plain loop would open as its last step ends."""
-    return WINDOW.start + (UNPAIRED + windows) * (WINDOW.every or 0) - 1
+    return WINDOW.start + (UNPAIRED + windows) * (WINDOW.every or 0)
 
 
 def paired(values: Sequence[float], scale: float = 1) -> Difference:
@@ -107,12 +107,12 @@ def measure(bench: Bench, name: str, profiler: str, *overrides: str) -> list[Tim
 
 
 def calls(bench: Bench) -> None:
-    for profiler in PROFILERS:
-        windows = measure(bench, f"calls-{profiler}", profiler)
+    for profiler, source in itertools.product(PROFILERS, ("megatron", "explicit")):
+        windows = measure(bench, f"{source}-{profiler}", profiler)
         to_microseconds = 1000 / CALLS
         in_step = paired([each.step_ms for each in windows], to_microseconds)
         in_stall = paired([each.stall_ms for each in windows], to_microseconds / WINDOW.length)
-        print(f"{profiler}: a label takes {in_step} microseconds in its step, and {in_stall} in the stalls")
+        print(f"{profiler}, {source}: a label takes {in_step} microseconds in its step, and {in_stall} in the stalls")
 
 
 def steps(bench: Bench) -> None:
@@ -149,18 +149,22 @@ def _label_every_other_window() -> None:
     OpenStep.begin = begin_by_turns  # type: ignore[method-assign, assignment]
 
 
-def _train_on_all_reduces() -> None:
+def _train_on_all_reduces(source: str) -> None:
+    """`source` is the trainer for which this passes, which decides where its calls are caught."""
     import torch
     from torch.testing._internal.distributed.fake_pg import FakeStore
 
+    from flagprof.capture.recorder import Recorder
+
     torch.distributed.init_process_group("fake", store=FakeStore(), rank=0, world_size=2)
     tensor = torch.zeros(1024, device="cuda" if torch.cuda.is_available() else "cpu")
-    optimizer = torch.optim.SGD([torch.zeros(1, requires_grad=True)])
-    for _ in range(steps_for(CALL_WINDOWS)):
-        tensor.add_(1)
-        for _ in range(CALLS):
-            torch.distributed.all_reduce(tensor)
-        optimizer.step()
+    recorder = Recorder.attached()
+    assert recorder and recorder.claim(source)
+    for step in range(steps_for(CALL_WINDOWS)):
+        with recorder.step(step, source):
+            tensor.add_(1)
+            for _ in range(CALLS):
+                torch.distributed.all_reduce(tensor)
 
 
 def _train_megatron() -> None:
@@ -172,6 +176,9 @@ def _train_megatron() -> None:
 if __name__ == "__main__":
     if role := os.environ.get("COLLECTIVE_COST"):
         _label_every_other_window()
-        {"calls": _train_on_all_reduces, "steps": _train_megatron}[role]()
+        if role == "steps":
+            _train_megatron()
+        else:
+            _train_on_all_reduces(source=role)
     else:
         sys.exit(run_checks(__doc__, calls, steps))

@@ -38,6 +38,11 @@ def capturing_graph() -> bool:
     return bool(device and device.is_current_stream_capturing())
 
 
+def capturing_graph_on(device: int) -> bool:
+    """The same, with no call into the runtime on the default stream, which cannot be recorded."""
+    return bool(sys.modules["torch"]._C._cuda_getCurrentRawStream(device)) and capturing_graph()
+
+
 def uses_graphs() -> bool:
     """Whether the trainer holds a CUDA graph."""
     device = cuda()

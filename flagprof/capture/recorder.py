@@ -179,6 +179,9 @@ class Recorder:
         """The first step is about to run. This happens again if another source claims the steps."""
         manifest = self.journal.manifest
         manifest.step_source = source
+        self._step.labels.are_called_from_python = any(
+            trainer.collectives_from_python for trainer in self._trainers if trainer.source == source
+        )
         for trainer in self._trainers:
             with self.journal.tolerating("reading the trainer's versions"):
                 trainer.describe_rank(manifest)

@@ -79,6 +79,7 @@ HELD_NS = 50_000_000
 """Rank 0 holds the first all-reduce back for this long after rank 2 has begun to wait for it."""
 WORLD = Group("0", "default_pg", (0, 1, 2), 3, "gloo")
 ENDS = Group("1", "both ends", (0, 2), 2, "gloo")
+FUNCTIONAL = Message(Operation.ALL_REDUCE, WORLD, 44)
 EVERY_COLLECTIVE_ON_RANK_2 = [
     Message(Operation.ALL_REDUCE, WORLD, 4),
     Message(Operation.ALL_REDUCE, WORLD, 8),
@@ -94,25 +95,31 @@ EVERY_COLLECTIVE_ON_RANK_2 = [
     Message(Operation.BARRIER, WORLD, 0),
     Message(Operation.SEND, ENDS, 40, peer=0),
     Message(Operation.RECV, ENDS, 40, peer=0),
-    Message(Operation.ALL_REDUCE, WORLD, 44),
+    FUNCTIONAL,
     Message(Operation.ALL_REDUCE, WORLD, 52),
 ]
 
 
-def assert_labels_every_collective(*flags):
+def assert_labels_every_collective(*flags, expected=EVERY_COLLECTIVE_ON_RANK_2):
     result = torchrun(SCRIPTS / "every_collective.py", *window(1, 2, "--profile-every=2", *flags), ranks=3)
     assert result.returncode == 0, result.stderr
     found = [(timeline, *each) for timeline in timelines() for each in labels(timeline)]
-    assert [message for _, message, _ in found] == EVERY_COLLECTIVE_ON_RANK_2 * 2
+    assert [message for _, message, _ in found] == expected * 2
     for timeline, _, row in found:
         (mark,) = (each for each in timeline.marks if each.start_ns <= row["start_ns"] < each.end_ns)
         assert row["process"] == mark.process
-    for _, _, first_of_step in found[:: len(EVERY_COLLECTIVE_ON_RANK_2)]:
+    for _, _, first_of_step in found[:: len(expected)]:
         assert first_of_step["duration_ns"] >= HELD_NS
 
 
 def test_each_collective_is_labelled_with_its_group_bytes_and_peer(profiler):
     assert_labels_every_collective("--profile-ranks=2", f"--profiler={profiler}")
+    assert only_rank()["warnings"] == []
+
+
+def test_megatrons_calls_get_the_same_labels_on_their_shorter_way():
+    from_python = [message for message in EVERY_COLLECTIVE_ON_RANK_2 if message != FUNCTIONAL]
+    assert_labels_every_collective("--profile-ranks=2", "--as-megatron", expected=from_python)
     assert only_rank()["warnings"] == []
 
 

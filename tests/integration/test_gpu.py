@@ -262,9 +262,14 @@ NCCL_STEP = [
     ("all_gather", 40, 1),
     ("all_reduce", 64, 1),
 ]
+NCCL_FROM_CPP = [("all_reduce", 12, 1), ("all_reduce", 64, 1)]
 
 
-@pytest.mark.parametrize("flags", [[], [CUPTI], [CUPTI, "--profile-slow-step=1000"]], ids=["torch", "cupti", "ring"])
+@pytest.mark.parametrize(
+    "flags",
+    [[], [CUPTI], [CUPTI, "--profile-slow-step=1000"], ["--as-megatron"]],
+    ids=["torch", "cupti", "cupti's ring", "as under Megatron"],
+)
 def test_each_label_holds_the_launch_of_its_nccl_kernel(flags):
     """The all-reduce that step 4 records into a graph launches nothing, and has no label."""
     result = torchrun(TESTS / "scripts" / "nccl_ranks.py", *window(3, 6, *flags), "--profile-ranks=1")
@@ -278,5 +283,6 @@ def test_each_label_holds_the_launch_of_its_nccl_kernel(flags):
         is_inside = (launches_ns >= row["start_ns"]) & (launches_ns < row["start_ns"] + row["duration_ns"])
         found.append((message.operation, message.bytes, is_inside.sum()))
         assert (message.group.ranks, message.group.backend) == ((0, 1), "nccl")
-    assert found == NCCL_STEP * 3
+    unlabelled = NCCL_FROM_CPP if "--as-megatron" in flags else []
+    assert found == [call for call in NCCL_STEP if call not in unlabelled] * 3
     assert len(launches_ns) == 5 * 3

@@ -32,9 +32,11 @@ def marked_passes(timeline):
 
 
 @pytest.mark.parametrize("compile_at", [0, 3], ids=["compiled before the window", "compiled inside it"])
-def test_ddp_and_compiled_graphs_are_labelled_and_nothing_is_compiled_again(compile_at):
-    """The two ranks differ in that only one is profiled."""
-    result = torchrun(SCRIPTS / "compiled_ddp.py", f"--compile-at={compile_at}", *window(3, 5, "--profile-ranks=1"))
+@pytest.mark.parametrize("as_megatron", [False, True], ids=["any trainer", "Megatron"])
+def test_ddp_and_compiled_graphs_are_labelled_and_nothing_is_compiled_again(compile_at, as_megatron):
+    """The two ranks differ in that only one is profiled. Under Megatron, all-reduces from C++ have no label."""
+    words = [f"--compile-at={compile_at}", *(["--as-megatron"] if as_megatron else [])]
+    result = torchrun(SCRIPTS / "compiled_ddp.py", *words, *window(3, 5, "--profile-ranks=1"))
     assert result.returncode == 0, result.stderr
     plain, profiled = results()
     assert profiled == plain
@@ -42,7 +44,8 @@ def test_ddp_and_compiled_graphs_are_labelled_and_nothing_is_compiled_again(comp
     assert only_rank()["warnings"] == []
     (timeline,) = timelines()
     found = [(message.operation, message.bytes) for message, _ in labels(timeline)]
-    assert found == [("all_reduce", 12), ("recv", 20), ("all_reduce", 64)] * 2
+    between_graphs = [("recv", 20), ("all_reduce", 20)]
+    assert found == (between_graphs if as_megatron else [("all_reduce", 12), *between_graphs, ("all_reduce", 64)]) * 2
 
 
 FAILING_CALL = """

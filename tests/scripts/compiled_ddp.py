@@ -1,10 +1,12 @@
 """Two gloo ranks under DDP and torch.compile. Each writes down what it computed, and what the compiler did."""
 
 import argparse
+import contextlib
 import json
 from pathlib import Path
 
 import quick_start
+from loop_parts import as_megatrons_step
 
 with quick_start.imports():
     import torch
@@ -13,6 +15,7 @@ with quick_start.imports():
 
 parser = argparse.ArgumentParser()
 parser.add_argument("--compile-at", type=int)
+parser.add_argument("--as-megatron", action="store_true", help="mark the steps as Megatron's adapter does")
 args = parser.parse_args()
 
 
@@ -25,10 +28,11 @@ def whole(value):
 
 @torch.compile(backend="eager")
 def broken(value):
-    """The compiler can trace neither the send nor the wait, which run between its graphs."""
+    """The compiler can trace none of these calls, which run between its graphs."""
     doubled = value * 2
     work = dist.isend(doubled, 1) if dist.get_rank() == 0 else dist.irecv(doubled, 0)
     work.wait()
+    dist.all_reduce(doubled, async_op=True).wait()
     return doubled + 1
 
 
@@ -40,10 +44,11 @@ def main():
     model = torch.nn.parallel.DistributedDataParallel(layer)
     values, frames = [], []
     for step in range(6):
-        if step >= args.compile_at:
-            values += whole(torch.ones(3) + dist.get_rank()).tolist() + broken(torch.ones(5) * step).tolist()
-        model(torch.ones(4) + dist.get_rank()).sum().backward()
-        optimizer.step()
+        with as_megatrons_step(step) if args.as_megatron else contextlib.nullcontext():
+            if step >= args.compile_at:
+                values += whole(torch.ones(3) + dist.get_rank()).tolist() + broken(torch.ones(5) * step).tolist()
+            model(torch.ones(4) + dist.get_rank()).sum().backward()
+            optimizer.step()
         frames.append(torch._dynamo.utils.counters["frames"]["total"])
     result = {"values": values, "weights": layer.weight.tolist(), "frames": frames}
     Path(f"result{dist.get_rank()}.json").write_text(json.dumps(result))

@@ -1,11 +1,13 @@
 """Three gloo ranks call each kind of collective once a step, from Python and from C++. Rank 0 is late for one."""
 
 import argparse
+import contextlib
+import inspect
 import time
 from pathlib import Path
 
 import quick_start
-from loop_parts import RANK, launch_kernels
+from loop_parts import RANK, as_megatrons_step, launch_kernels
 
 torch = quick_start.torch_without_compiler()
 dist = torch.distributed
@@ -73,17 +75,20 @@ def call_each(ends, alone):
 def main():
     parser = argparse.ArgumentParser()
     parser.add_argument("--steps", type=int, default=5)
-    steps = parser.parse_args().steps
+    parser.add_argument("--as-megatron", action="store_true", help="mark the steps as Megatron's adapter does")
+    args = parser.parse_args()
     layer = torch.nn.Linear(4, 4, bias=False)
     optimizer = torch.optim.SGD(layer.parameters(), lr=0.1)
     dist.init_process_group("gloo")
     ends = dist.new_group([0, 2], group_desc="both ends")
     alone, _ = dist.new_subgroups(1)
-    for _ in range(steps):
-        launch_kernels()
-        call_each(ends, alone)
-        ReducedInBackward.apply(layer(floats(4))).sum().backward()
-        optimizer.step()
+    for step in range(args.steps):
+        with as_megatrons_step(step) if args.as_megatron else contextlib.nullcontext():
+            launch_kernels()
+            call_each(ends, alone)
+            ReducedInBackward.apply(layer(floats(4))).sum().backward()
+            optimizer.step()
+    assert not any(inspect.isfunction(each) for each in (dist.ProcessGroup.allreduce, dist.Work.wait))
     dist.destroy_process_group()
 
 

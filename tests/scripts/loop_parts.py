@@ -1,6 +1,7 @@
 """What loop.py and bare_loop.py share: their options, the stand-in GPU, and the means to misbehave."""
 
 import argparse
+import contextlib
 import ctypes
 import json
 import os
@@ -33,6 +34,14 @@ def launch_kernels():
     if hasattr(GPU, "fakeLaunchKernel"):
         for name in KERNELS:
             GPU.fakeLaunchKernel(name)
+
+
+def as_megatrons_step(step):
+    """What Megatron's adapter puts around `train_step`, on a selected rank."""
+    module = sys.modules.get("flagprof.capture.recorder")
+    if module and (recorder := module.Recorder.attached()) and recorder.claim("megatron"):
+        return recorder.step(step, "megatron")
+    return contextlib.nullcontext()
 
 
 def pause(name="paused"):

@@ -1,12 +1,15 @@
 """Two NCCL ranks on one GPU: DDP, a compiled collective, a batch of sends and receives, and a CUDA graph."""
 
+import contextlib
 import os
+import sys
 
-RANK = int(os.environ["RANK"])
+import torch
+import torch.distributed as dist
+
+from loop_parts import RANK, as_megatrons_step
+
 os.environ.update(NCCL_HOSTID=f"node{RANK}", NCCL_SOCKET_IFNAME="lo", NCCL_IB_DISABLE="1")
-
-import torch  # noqa: E402
-import torch.distributed as dist  # noqa: E402
 
 
 def floats(count):
@@ -26,19 +29,20 @@ optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
 torch._dynamo.config.error_on_recompile = True
 replayed = floats(1)
 for step in range(7):
-    summed = floats(1)
-    dist.all_reduce(summed)
-    batch = [dist.P2POp(dist.isend, floats(2), 1 - RANK), dist.P2POp(dist.irecv, floats(2), 1 - RANK)]
-    for work in dist.batch_isend_irecv(batch):
-        work.wait()
-    assert (summed.item(), compiled(floats(3)).tolist()) == (2, [4, 4, 4])
-    dist.all_gather_into_tensor(floats(10), floats(5), async_op=True).wait()
-    model(floats(4)).sum().backward()
-    if step == 4:
-        graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph, capture_error_mode="thread_local"):
-            dist.all_reduce(replayed)
-    optimizer.step()
+    with as_megatrons_step(step) if "--as-megatron" in sys.argv else contextlib.nullcontext():
+        summed = floats(1)
+        dist.all_reduce(summed)
+        batch = [dist.P2POp(dist.isend, floats(2), 1 - RANK), dist.P2POp(dist.irecv, floats(2), 1 - RANK)]
+        for work in dist.batch_isend_irecv(batch):
+            work.wait()
+        assert (summed.item(), compiled(floats(3)).tolist()) == (2, [4, 4, 4])
+        dist.all_gather_into_tensor(floats(10), floats(5), async_op=True).wait()
+        model(floats(4)).sum().backward()
+        if step == 4:
+            graph = torch.cuda.CUDAGraph()
+            with torch.cuda.graph(graph, capture_error_mode="thread_local"):
+                dist.all_reduce(replayed)
+        optimizer.step()
 graph.replay()
 assert replayed.item() == 2
 del graph

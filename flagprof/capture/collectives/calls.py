@@ -5,9 +5,11 @@ from __future__ import annotations
 import contextlib
 import sys
 import weakref
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from flagprof.capture import gpu
 from flagprof.model.collectives import Group, Message, Operation, label
 
 _MOST_LABELS = 4096
@@ -60,22 +62,27 @@ class Call(NamedTuple):
 
 class _KnownGroup(NamedTuple):
     group: Group
+    is_on_gpu: bool
     calls: dict[tuple[object, ...], Call]
     """Spelling a label takes longer than all the rest, and most calls repeat."""
 
 
 class Describer:
     def __init__(self) -> None:
-        self._unbox = sys.modules["torch.distributed"].ProcessGroup.unbox
+        torch = sys.modules["torch"]
+        self._plain_types = (torch.Tensor, torch.nn.Parameter)
         self._groups: weakref.WeakKeyDictionary[Any, dict[Any, _KnownGroup | None]] = weakref.WeakKeyDictionary()
         """By process group, and then by device."""
 
-    def describe(self, name: str, args: tuple[Any, ...]) -> Call | None:
-        """None for a call that moves nothing: in a group of one rank, or of tensors that only stand for real ones."""
+    def describe(self, name: str, process_group: Any, args: tuple[Any, ...]) -> Call | None:
+        """None for a call that moves nothing now: in a group of one rank, of stand-in tensors, or into a CUDA graph."""
         signature = SIGNATURES[name]
         tensors = _flattened(args[signature.tensors])
-        known = self._known_group(self._unbox(args[signature.group]), tensors[0].device) if tensors else None
-        if known is None:
+        if not tensors or (type(tensors[0]) not in self._plain_types and _is_stand_in(tensors[0])):
+            return None
+        device = tensors[0].device
+        known = self._known_group(process_group, device)
+        if known is None or (known.is_on_gpu and gpu.capturing_graph_on(device.index)):
             return None
         size = _bytes(tensors)
         received = None if signature.received is None else _bytes(_flattened(args[signature.received]))
@@ -94,8 +101,9 @@ class Describer:
         if by_device is None:
             by_device = self._groups[process_group] = {}
         if device not in by_device:
-            moves_data = process_group.size() > 1 and device.type != "meta"
-            by_device[device] = _KnownGroup(_group(process_group, device), {}) if moves_data else None
+            by_device[device] = None
+            if process_group.size() > 1 and device.type != "meta":
+                by_device[device] = _KnownGroup(_group(process_group, device), device.type == "cuda", {})
         return by_device[device]
 
 
@@ -126,15 +134,21 @@ def _group(process_group: Any, device: Any) -> Group:
     return Group(name, description, ranks, process_group.size(), backend)
 
 
-def _flattened(tensors: Any) -> list[Any]:
-    if not isinstance(tensors, list):
+def _is_stand_in(tensor: Any) -> bool:
+    """A subclass that takes over its own operators, as the compiler's fake tensors do."""
+    plain = sys.modules["torch"].Tensor
+    return not isinstance(tensor, plain) or type(tensor).__torch_dispatch__ is not plain.__torch_dispatch__
+
+
+def _flattened(tensors: Any) -> Sequence[Any]:
+    if not isinstance(tensors, (list, tuple)):
         return [tensors]
     if tensors and isinstance(tensors[0], list):
         return [tensor for inner in tensors for tensor in inner]
     return tensors
 
 
-def _bytes(tensors: list[Any]) -> int | None:
+def _bytes(tensors: Sequence[Any]) -> int | None:
     total = 0
     try:
         for tensor in tensors:

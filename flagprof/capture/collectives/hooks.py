@@ -6,6 +6,7 @@ torch.compile sees neither the hooks nor their coming and going, so it compiles 
 
 from __future__ import annotations
 
+import inspect
 import sys
 import warnings
 from collections.abc import Callable, Iterable
@@ -28,6 +29,8 @@ class Hooks:
 
     def __init__(self, names: Iterable[str], opening: Callable[[str, list[str]], Opening]) -> None:
         torch = sys.modules["torch"]
+        if "with_keyset" not in inspect.signature(torch.library.Library.impl).parameters:
+            raise RuntimeError("that needs torch 2.4 or newer")
         self._names = [name for name in names if hasattr(torch.ops.c10d, name)]
         self._library = torch.library.Library("c10d", "IMPL")
         self._cover: Any = None

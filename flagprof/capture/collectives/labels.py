@@ -6,12 +6,13 @@ import contextlib
 import functools
 import sys
 import threading
+from collections.abc import Callable
 from typing import Any
 
-from flagprof.capture import gpu
 from flagprof.capture.backends.base import Backend
 from flagprof.capture.collectives.calls import SIGNATURES, Describer
 from flagprof.capture.collectives.hooks import Arguments, Closing, Hooks, Opening
+from flagprof.capture.collectives.shortcuts import METHODS, MethodOpening, Shortcuts
 from flagprof.capture.journal import Journal
 from flagprof.capture.patching import hide_frame, hide_from_compiler
 
@@ -28,8 +29,10 @@ class Labels:
     def __init__(self, backend: Backend, journal: Journal) -> None:
         self._backend = backend
         self._journal = journal
-        self._hooks: Hooks | None = None
-        self._has_tried_hooks = False
+        self.are_called_from_python = False
+        """The trainer makes no collective from C++, so its most frequent ones can be caught where that costs less."""
+        self._interceptors: list[Hooks | Shortcuts] = []
+        self._has_tried = False
         self._in_step = False
         self._lock = threading.RLock()  # A signal's handler may end the step on the thread that holds it.
         self._open: dict[object, Any] = {}
@@ -41,12 +44,11 @@ class Labels:
     def prepare(self) -> None:
         """A traced step is about to begin."""
         with self._journal.tolerating(_DOING):
-            if self._hooks:
-                self._hooks.turn_on()
-            elif not self._has_tried_hooks and self._backend.has_ranges and _can_communicate():
-                self._has_tried_hooks = True
-                self._describer = Describer()
-                self._hooks = Hooks(SIGNATURES, self._opening)
+            if not self._has_tried and self._backend.has_ranges and _can_communicate():
+                self._has_tried = True
+                self._install()
+            for interceptor in self._interceptors:
+                interceptor.turn_on()
 
     def enable(self) -> None:
         self._in_step = True
@@ -67,33 +69,63 @@ class Labels:
 
     def stand_down(self) -> None:
         """No step is being traced."""
-        if self._hooks:
+        for interceptor in self._interceptors:
             with self._journal.tolerating(_DOING):
-                self._hooks.turn_off()
+                interceptor.turn_off()
 
-    def _opening(self, name: str, parameters: list[str]) -> Opening:
-        is_point_to_point = SIGNATURES[name].operation.is_point_to_point
+    def _install(self) -> None:
+        self._describer = Describer()
+        operators = list(SIGNATURES)
+        if self.are_called_from_python:
+            self._interceptors.append(Shortcuts(self._method_opening))
+            operators = [name for name in operators if name not in METHODS]
+        self._interceptors.append(Hooks(operators, self._operator_opening))
+
+    def _operator_opening(self, name: str, parameters: list[str]) -> Opening:
+        signature = SIGNATURES[name]
+        unbox = sys.modules["torch.distributed"].ProcessGroup.unbox
         async_position = parameters.index("async_op") if "async_op" in parameters else len(parameters)
+
+        def is_waited_for(args: Arguments) -> bool:
+            is_blocking = async_position < len(args) and not args[async_position]  # The default is left out.
+            return is_blocking or signature.operation.is_point_to_point
 
         def opening(args: Arguments) -> Closing | None:
             try:
-                # A call that is being recorded into a CUDA graph launches nothing.
-                call = self._in_step and not gpu.capturing_graph() and self._describer.describe(name, args)
-                if not call:
-                    return None
-                token = object()
-                with self._lock:
-                    if self._in_step:
-                        self._open[token] = self._backend.open_range(call.label)
+                return self._open_label(name, unbox(args[signature.group]), args, is_waited_for)
             except Exception as error:
                 self._note(error)
                 return None
-            is_blocking = async_position < len(args) and not args[async_position]  # The default is left out.
-            if call.works_on_host and (is_blocking or is_point_to_point):
-                return functools.partial(self._close_after_wait, token)
-            return functools.partial(self._close, token)
 
         return opening
+
+    def _method_opening(self, name: str) -> MethodOpening:
+        position = SIGNATURES[name].tensors
+
+        def is_waited_for(args: Arguments) -> bool:
+            return not getattr(args[-1], "asyncOp", True)
+
+        def opening(group: Any, args: Arguments) -> Closing | None:
+            try:
+                return self._open_label(name, group, args, is_waited_for) if position < len(args) else None
+            except Exception as error:
+                self._note(error)
+                return None
+
+        return opening
+
+    def _open_label(
+        self, name: str, group: Any, args: Arguments, is_waited_for: Callable[[Arguments], bool]
+    ) -> Closing | None:
+        call = self._describer.describe(name, group, args) if self._in_step else None
+        if call is None:
+            return None
+        close = self._close_after_wait if call.works_on_host and is_waited_for(args) else self._close
+        token = object()
+        with self._lock:
+            if self._in_step:
+                self._open[token] = self._backend.open_range(call.label)
+        return functools.partial(close, token)
 
     def _close(self, key: object, result: object = None) -> None:
         with self._lock:
@@ -106,8 +138,9 @@ class Labels:
     def _close_after_wait(self, token: object, result: Any) -> None:
         with self._lock, contextlib.suppress(Exception):  # The call has raised, or has no work to wait for.
             work_type = sys.modules["torch.distributed"].Work
-            # The caller gets this same object, since it is alive.
-            work = work_type.unbox(result[-1] if isinstance(result, tuple) else result)
+            work = result[-1] if isinstance(result, tuple) else result
+            if not isinstance(work, work_type):
+                work = work_type.unbox(work)  # The caller gets this same object, since it is alive.
             if work is not None and token in self._open:
                 self._watch_waits(work_type)
                 self._open[work] = self._open.pop(token)

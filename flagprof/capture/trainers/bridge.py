@@ -26,4 +26,10 @@ def _patch_train(marks: Marks, module: Any) -> None:
     marks.steps(module, "train_step", step_number)
 
 
-TRAINER = Trainer(source="megatron-bridge", title="Megatron-Bridge", install=_install, logs_from_one=True)
+TRAINER = Trainer(
+    source="megatron-bridge",
+    title="Megatron-Bridge",
+    install=_install,
+    logs_from_one=True,
+    collectives_from_python=True,
+)

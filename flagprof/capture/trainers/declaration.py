@@ -22,6 +22,8 @@ class Trainer:
     """Runs as Python starts on a selected rank. It imports no framework, and waits for one with `after_import`."""
     logs_from_one: bool = False
     """It logs step N as N+1, so the counts go to TensorBoard under that number."""
+    collectives_from_python: bool = False
+    """It uses neither torch's DDP nor functional collectives, so its own can be labelled at a lower cost."""
     packages: tuple[str, ...] = ()
     """The modules whose `__version__` is recorded, if the process has imported them by its first step."""
     coordinates: Callable[[], dict[str, int]] | None = None

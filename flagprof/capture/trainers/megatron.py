@@ -77,6 +77,7 @@ TRAINER = Trainer(
     title="Megatron",
     install=_install,
     logs_from_one=True,
+    collectives_from_python=True,
     packages=("megatron.core", "transformer_engine", "triton"),
     coordinates=_coordinates,
     layout=_layout,
