@@ -1,12 +1,12 @@
 """What labelling collectives adds to the cost of the torch and cupti backends, on one real GPU.
 
-    python tools/collective_cost.py /path/to/Megatron-LM [--out DIR] [--only calls|steps]
+    python tools/collective_cost.py /path/to/Megatron-LM [--out DIR] [--only calls|busy|launch_bound]
 
 One process stands for rank 0 of two. It uses torch's `fake` process group, whose collectives return at once, so no wait
 for a peer hides the cost. Its windows go with and without labels in the order A B B A, and are compared in pairs.
 
 calls: steps of nothing but all-reduces give the time that one label takes, under Megatron and under other trainers.
-steps: the launch-bound workload as TP2 gives the points added to a step, and the time added to a window's stalls.
+busy, launch_bound: Megatron as TP2 gives the points added to a step, and the time added to a window's stalls.
 """
 
 from __future__ import annotations
@@ -27,10 +27,11 @@ from workloads import CONFIG, FLAGPROF, Bench, run_checks
 PROFILERS = ("torch", "cupti")
 WINDOW = Window(8, 11, every=5)
 CALLS = 1000
-CALL_WINDOWS = 12
-STEP_WINDOWS = 32
+STEADY_WINDOWS = 12
+NOISY_WINDOWS = 32
 UNPAIRED = 2
 """The first windows start the profiler's libraries, and are left out."""
+_MEGATRON_LM = "pretrain_gpt"
 _MEDIANS_ERROR = 1.253
 """The standard error of a median over that of a mean, for normal noise."""
 
@@ -95,12 +96,13 @@ def labels_in_a_step(bench: Bench, name: str, window: int) -> float:
     return sum(trace.strings[index].startswith(COLLECTIVE_PREFIX) for index in trace.ranges["name"]) / WINDOW.length
 
 
-def measure(bench: Bench, name: str, profiler: str, *overrides: str) -> list[Timed]:
+def measure(bench: Bench, name: str, profiler: str, role: str, *overrides: str) -> list[Timed]:
+    """`role` is what this script does as the trainer: run Megatron-LM, or all-reduce under that step source."""
     settings = {"profile_step_start": WINDOW.start, "profile_step_end": WINDOW.end, "profile_every": WINDOW.every}
     command = [*FLAGPROF, "run", CONFIG, f"experiment.exp_dir={bench.out / name}", f"profiler={profiler}"]
     command += [f"{key}={value}" for key, value in settings.items()]
     command += ["profile_watch=true", f"experiment.task.entrypoint={Path(__file__).resolve()}", *overrides]
-    bench.logged(name, command, {"COLLECTIVE_COST": name.partition("-")[0]})
+    bench.logged(name, command, {"COLLECTIVE_COST": role})
     with_labels, without = labels_in_a_step(bench, name, 0), labels_in_a_step(bench, name, 1)
     bench.expect(with_labels > 0 == without, f"{name}: {with_labels:.0f} labels a step, and {without:.0f} without")
     return timed_windows(bench, name)
@@ -108,30 +110,38 @@ def measure(bench: Bench, name: str, profiler: str, *overrides: str) -> list[Tim
 
 def calls(bench: Bench) -> None:
     for profiler, source in itertools.product(PROFILERS, ("megatron", "explicit")):
-        windows = measure(bench, f"{source}-{profiler}", profiler)
+        windows = measure(bench, f"{source}-{profiler}", profiler, source)
         to_microseconds = 1000 / CALLS
         in_step = paired([each.step_ms for each in windows], to_microseconds)
         in_stall = paired([each.stall_ms for each in windows], to_microseconds / WINDOW.length)
         print(f"{profiler}, {source}: a label takes {in_step} microseconds in its step, and {in_stall} in the stalls")
 
 
-def steps(bench: Bench) -> None:
-    workload = ["train=launch_bound", f"train.model.train_iters={steps_for(STEP_WINDOWS)}"]
-    workload += ["+train.system.tensor_model_parallel_size=2", "+train.system.fake_process_group=true"]
+def compare_steps(bench: Bench, workload: str, window_count: int, *overrides: str) -> None:
+    as_one_of_two = ["+train.system.tensor_model_parallel_size=2", "+train.system.fake_process_group=true"]
+    length = f"train.model.train_iters={steps_for(window_count)}"
     for profiler in PROFILERS:
-        name = f"steps-{profiler}"
-        windows = measure(bench, name, profiler, *workload)
+        name = f"{workload}-{profiler}"
+        windows = measure(bench, name, profiler, _MEGATRON_LM, *overrides, *as_one_of_two, length)
         untraced_ms = median(ms for step, ms in step_times(bench, name).items() if step not in WINDOW)
         plain = [each for index, each in enumerate(windows) if not is_labelled(index)]
         print(
-            f"{profiler}: {untraced_ms:.1f} ms a step between windows. Without labels, "
+            f"{name}: {untraced_ms:.1f} ms a step between windows. Without labels, "
             f"{median(each.step_ms for each in plain):.1f} ms in them, "
             f"and {median(each.stall_ms for each in plain):.0f} ms of stalls"
         )
         points = paired([each.step_ms for each in windows], 100 / untraced_ms)
         stall = paired([each.stall_ms for each in windows])
-        bench.expect(points.median <= 2, f"{profiler}: labels add {points} points, which is at most 2")
-        bench.expect(stall.median <= 50, f"{profiler}: labels add {stall} ms to the stalls, which is at most 50")
+        bench.expect(points.median <= 2, f"{name}: labels add {points} points, against a limit of 2")
+        bench.expect(stall.median <= 50, f"{name}: labels add {stall} ms to the stalls, against a limit of 50")
+
+
+def launch_bound(bench: Bench) -> None:
+    compare_steps(bench, "launch_bound", NOISY_WINDOWS, "train=launch_bound")
+
+
+def busy(bench: Bench) -> None:
+    compare_steps(bench, "busy", STEADY_WINDOWS, "train.model.hidden_size=4096", "train.model.num_attention_heads=32")
 
 
 def _label_every_other_window() -> None:
@@ -160,7 +170,7 @@ def _train_on_all_reduces(source: str) -> None:
     tensor = torch.zeros(1024, device="cuda" if torch.cuda.is_available() else "cpu")
     recorder = Recorder.attached()
     assert recorder and recorder.claim(source)
-    for step in range(steps_for(CALL_WINDOWS)):
+    for step in range(steps_for(STEADY_WINDOWS)):
         with recorder.step(step, source):
             tensor.add_(1)
             for _ in range(CALLS):
@@ -176,9 +186,9 @@ def _train_megatron() -> None:
 if __name__ == "__main__":
     if role := os.environ.get("COLLECTIVE_COST"):
         _label_every_other_window()
-        if role == "steps":
+        if role == _MEGATRON_LM:
             _train_megatron()
         else:
             _train_on_all_reduces(source=role)
     else:
-        sys.exit(run_checks(__doc__, calls, steps))
+        sys.exit(run_checks(__doc__, calls, busy, launch_bound))

@@ -47,6 +47,16 @@ def test_hipprof_places_a_kernel_with_no_call_by_its_index(cli, write):
     assert counts(only(cli, write(work))) == {10: (2, "unknown"), 11: (3, "complete")}
 
 
+def test_hipprof_places_such_a_kernel_after_the_empty_ranges_before_it():
+    """The labels of a batch of sends hold no call, and belong to the launch that follows them."""
+    work = Work()
+    *_, index, _ = work.calls.pop(1)
+    end_ns = work.calls[0][2] + 2
+    work.ranges.append(("collective:send", end_ns - 1, end_ns, index - 1, index - 1))
+    calls = readers.read(files.hipprof_db(work)).calls
+    assert calls["start_ns"][calls["link"] == index].tolist() == [end_ns]
+
+
 def test_rccl_kernels_count_once(cli):
     work = Work()
     _, start, end, link = work.kernels[0]
