@@ -128,7 +128,7 @@ def record(bench: Bench, jobs: dict[str, Job]) -> None:
 
 def ask(bench: Bench, verb: str, name: str, window: range | None = None) -> Any:
     """The command's JSON. None, and a failed check, where it gives none."""
-    steps = ["--steps", f"{window.start}-{window.stop - 1}"] if window else []
+    steps = ["--step", f"{window.start}-{window.stop - 1}"] if window else []
     command = [*FLAGPROF, verb, str(bench.out / name / "profile"), *steps, "--json"]
     result = subprocess.run(command, capture_output=True, text=True)
     if result.returncode:
