@@ -32,7 +32,7 @@ from workloads import FLAGPROF, Bench
 WINDOWS = (range(4, 7), range(9, 12), range(14, 17))
 PLANTED = WINDOWS[1]
 RANKS_AT_ONCE = 24
-"""Each takes up to 2.5 GiB of the GPU's memory."""
+"""How many are started together. Lower it if the GPU runs out of memory."""
 SHAPES = "pytorch_profiler_collect_shapes=true"
 # The vocabulary is small, or its layer would make the last stage a slow one.
 MODEL = (
