@@ -17,6 +17,8 @@ from urllib.parse import quote, unquote
 from flagprof.enums import StrEnum
 
 COLLECTIVE_PREFIX = "collective:"
+WAIT_NAME = "waiting for a collective"
+"""The range in which a thread waits for work on the host. Such work's own range lasts until then, even if it is done."""
 MICROBATCH_NAME = "microbatch:{microbatch} chunk:{chunk}"
 """The range inside a forward or backward phase that says which one it is. Both numbers count from 0."""
 MICROBATCH_PATTERN = re.compile(r"^microbatch:(\d{1,9}) chunk:(\d{1,9})$")
@@ -84,6 +86,11 @@ class Message:
     """The output of an all-to-all."""
     sequence: int | None = None
     """The group's own count of its collectives."""
+
+    @property
+    def ends_when_awaited(self) -> bool:
+        """A send or a receive on the host is recorded as lasting until its caller has waited for it."""
+        return self.operation.is_point_to_point and self.group.works_on_host
 
 
 @functools.lru_cache(maxsize=1024)

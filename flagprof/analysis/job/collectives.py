@@ -96,13 +96,13 @@ class _Totals:
         self.is_bound |= call.is_bound or call.transfer_ns is None
 
         # The messages of a batch move at the same time. They share its transfer, and one of them has its waiting.
-        transfer_ns = call.timing.duration_ns - call.wait_ns
+        transfer_ns = call.timing.duration_ns if call.transfer_ns is None else call.transfer_ns
         wait_ns = call.wait_ns if message is _waiting_message(call) else 0
         time_ns = wait_ns + transfer_ns / len(call.messages)
         self.wait_ns += wait_ns
         self.time_ns += time_ns
-        if call.timing.duration_ns:
-            self.exposed_ns += call.timing.exposed_ns * time_ns / call.timing.duration_ns
+        if whole_ns := call.wait_ns + transfer_ns:
+            self.exposed_ns += min(call.timing.exposed_ns, whole_ns) * time_ns / whole_ns
         if moved := bus_bytes(message):
             self.bus_bytes += moved
             self.bus_time_ns += transfer_ns

@@ -69,6 +69,8 @@ class Call:
     def wait_ns(self) -> int:
         if self.timing is None or self.transfer_ns is None:
             return 0
+        if self.messages[0].ends_when_awaited:
+            return max(self.timing.blocked_ns - self.transfer_ns, 0)
         return self.timing.duration_ns - self.transfer_ns
 
     @property
@@ -135,6 +137,7 @@ def match(exchanges: dict[int, list[Exchange]], world_size: int | None) -> Match
         matching.matches[channel] = [each for each in matches if each]
         for each in matching.matches[channel]:
             _split(channel, each)
+    _shorten_by_round_trips(matching)
     return matching
 
 
@@ -199,6 +202,33 @@ def _split(channel: Channel, sides: list[Side]) -> None:
         if call.transfer_ns is None or transfer_ns < call.transfer_ns:
             call.transfer_ns = transfer_ns
             call.awaited = None if last is call else last
+
+
+def _shorten_by_round_trips(matching: Matching) -> None:
+    """Messages on the host do not end together, so even the shorter side may be mostly waiting.
+
+    From a send's start to its receive's end is a time on two clocks. Add that of the quickest message the other way,
+    and the clocks' offset cancels: what is left is no less than the transfer.
+    """
+    one_way_ns: defaultdict[tuple[int, int], dict[tuple[Call, Call], int]] = defaultdict(dict)
+    for matches in matching.matches.values():
+        for sides in matches:
+            if len(sides) == 2 and sides[0].message.ends_when_awaited:
+                send, recv = (side.call for side in sorted(sides, key=lambda side: side.needs_the_others))
+                one_way_ns[send.rank, recv.rank][send, recv] = _end_ns(recv) - _end_ns(send) + _duration_ns(send)
+    for (sender, receiver), messages in one_way_ns.items():
+        if back := one_way_ns.get((receiver, sender)):
+            quickest_back_ns = min(back.values())
+            for (send, recv), there_ns in messages.items():
+                if 0 < there_ns + quickest_back_ns < min(_duration_ns(send), _duration_ns(recv)):
+                    send.transfer_ns = recv.transfer_ns = there_ns + quickest_back_ns
+                    send.awaited = None
+                    recv.awaited = send
+
+
+def _end_ns(call: Call) -> int:
+    assert call.timing
+    return call.timing.offset_ns + call.timing.duration_ns
 
 
 def _duration_ns(call: Call) -> int:
