@@ -114,7 +114,9 @@ def _no_straggler(result: Comparison) -> str:
         return "Cannot tell whether there is a straggler."
     missed = []
     if result.left_out_ranks:
-        missed.append(f"rank(s) {compact(result.left_out_ranks)} are of another job")
+        missed.append(f"rank(s) {compact(result.left_out_ranks)} were left out")
+    if result.has_mismatches:
+        missed.append("some collectives do not match up")
     if result.unseen_ranks:
         missed.append(f"{result.unseen_ranks} other(s) were not recorded")
     if result.uncompared_ranks:

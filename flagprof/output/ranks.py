@@ -34,7 +34,8 @@ def show_ranks(page: Page, result: Comparison, top: int) -> None:
 def _style_of_answer(result: Comparison) -> Style:
     if result.names_a_cause:
         return Style.BAD
-    if not result.conclusive or result.remarks or result.uncompared_ranks or result.left_out_ranks:
+    is_partial = result.uncompared_ranks or result.left_out_ranks or result.has_mismatches
+    if not result.conclusive or result.remarks or is_partial:
         return Style.DOUBTFUL
     return Style.GOOD
 
@@ -56,7 +57,7 @@ def _show_stages(page: Page, result: Comparison) -> None:
         if stage.late_ns and not result.names_a_cause:
             page.line(
                 f"  Stage {stage.stage} waits {milliseconds(stage.late_ns)} ms a step less than the others, though it "
-                "computes little more. The rest of its time is on the host or in transfers.",
+                "computes little more. The rest of its time is on the host, or in its own collectives.",
                 Style.DIM,
             )
     page.line()

@@ -55,7 +55,7 @@ class Collectives:
     unrecorded_ranks: list[int]
     """Members of these groups whose times are not known."""
     left_out_ranks: list[int]
-    """Ranks of another job."""
+    """Ranks of another job, or of another window."""
     warnings: list[str] = field(default_factory=list)
 
 

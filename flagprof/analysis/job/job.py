@@ -25,13 +25,14 @@ class Job:
     matchings: dict[int, Matching] = field(default_factory=dict)
     """By step number. A rank is in those of its steps that show no sign of loss."""
     strangers: list[int] = field(default_factory=list)
-    """The ranks that were left out, because they are of another job."""
+    """The ranks that were left out, because they are of another job or window."""
     warnings: list[str] = field(default_factory=list)
 
     @classmethod
     def of(cls, ranks: Ranks) -> Job:
         job = cls(ranks)
         job._leave_out(strangers.by_description(ranks), "their job has another size or layout")
+        job._leave_out(strangers.by_steps(job.ranks), "they share no step with the others")
         job._match()
         while misfits := strangers.by_timing(list(job.matchings.values())):
             job._leave_out(misfits, "their collectives cannot have run at the same time as the others'")
@@ -47,6 +48,8 @@ class Job:
 
     def how_to_record(self) -> str:
         """What to do about collectives that name no group."""
+        if all(step.exchanges is None for rank in self.ranks.values() for step in rank.steps) and not self.matchings:
+            return "A baseline keeps no single collectives, so give the traces themselves."
         if self.has_groups:
             return "They were replayed from a graph, or started from outside Python."
         if any(rank.manifest for rank in self.ranks.values()):

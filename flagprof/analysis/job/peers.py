@@ -75,18 +75,21 @@ def peer_groups(ranks: Ranks, stages: dict[int, int]) -> list[Ranks]:
 
 
 def _merge_like_stages(stages: list[Ranks]) -> list[Ranks]:
-    """Stages that have no replica here are each other's peers, if they run the same kernels."""
-    with_replicas = []
+    """Stages that have no replica here are each other's peers, if they run the same kernels.
+
+    The last one usually has more work. So where it has replicas that could tell, it is not judged without them.
+    """
+    apart = []
     alike: list[tuple[Counter[str], Ranks]] = []
     for stage in stages:
         kernels = _usual_kernels(next(iter(stage.values())))
-        if _has_replicas(stage) or not kernels:
-            with_replicas.append(stage)
+        if _has_replicas(stage) or _is_last_of_several_pipelines(stage) or not kernels:
+            apart.append(stage)
         elif same := next((group for others, group in alike if _are_alike(kernels, others)), None):
             same.update(stage)
         else:
             alike.append((kernels, stage))
-    return [*with_replicas, *(group for _, group in alike)]
+    return [*apart, *(group for _, group in alike)]
 
 
 def _has_replicas(stage: Ranks) -> bool:
@@ -94,6 +97,12 @@ def _has_replicas(stage: Ranks) -> bool:
     if None not in replicas:
         return len(replicas) > 1
     return len(stage) > next(iter(stage.values())).place.layout.get(Kind.TENSOR, 1)
+
+
+def _is_last_of_several_pipelines(stage: Ranks) -> bool:
+    rank = next(iter(stage.values()))
+    layout = rank.place.layout
+    return layout.get(Kind.DATA, 1) > 1 and rank.pipeline_stage == layout.get(Kind.PIPELINE, 0) - 1
 
 
 def _usual_kernels(rank: Rank) -> Counter[str]:

@@ -49,6 +49,7 @@ def compare_ranks(run: Run) -> Comparison:
 def _compare_captured(job: Job, result: Comparison) -> None:
     result.warnings += job.warnings
     result.left_out_ranks = job.strangers
+    result.has_mismatches = any(matching.mismatches for matching in job.matchings.values())
     result.layout = layout_of(list(job.ranks.values()), job.stages)
     groups = peer_groups(job.ranks, job.stages)
     for peers in groups:
@@ -63,7 +64,7 @@ def _compare_captured(job: Job, result: Comparison) -> None:
     for standing in result.ranks:
         standing.blame_share = sources.share_of(standing.rank)
     if not result.names_a_cause:
-        result.unrecorded_source = find_unrecorded_source(job, groups, sources)
+        result.unrecorded_source = find_unrecorded_source(job, sources)
     if job.stages:
         _add_stages(job, result)
 

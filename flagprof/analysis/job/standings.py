@@ -146,7 +146,9 @@ class Comparison:
     pauses: Pauses | None = None
     unrecorded_source: UnrecordedSource | None = None
     left_out_ranks: list[int] = field(default_factory=list)
-    """Ranks of another job."""
+    """Ranks of another job, or of another window."""
+    has_mismatches: bool = False
+    """Whether some collectives did not match up, and were left out."""
     noun: str = "rank"
     """What the numbers are: `process` for one file whose processes have no rank."""
 

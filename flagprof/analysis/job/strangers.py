@@ -29,6 +29,16 @@ def by_description(ranks: Ranks) -> set[int]:
     return strangers
 
 
+def by_steps(ranks: Ranks) -> set[int]:
+    """The ranks that share no step with those that have the most common one."""
+    steps = {number: {step.step for step in rank.counted_steps} for number, rank in ranks.items() if not rank.whole}
+    if not steps:
+        return set()
+    usual, _ = Counter(step for own in steps.values() for step in sorted(own)).most_common(1)[0]
+    shared = set().union(*(own for own in steps.values() if usual in own))
+    return {number for number, own in steps.items() if own.isdisjoint(shared)}
+
+
 def by_timing(steps: list[Matching]) -> set[int]:
     """The ranks that cannot have run at the same time as the largest set of those that fit together."""
     compared: Counter[Pair] = Counter()

@@ -2,43 +2,67 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
+from collections.abc import Iterator
 from statistics import fmean, median, median_low
+from typing import NamedTuple
 
 from flagprof.analysis.job import lateness
 from flagprof.analysis.job.job import Job
-from flagprof.analysis.job.peers import Ranks
+from flagprof.analysis.job.matching import Call
 from flagprof.analysis.job.standings import UnrecordedSource
 from flagprof.analysis.job.waiting import Sources
+from flagprof.model.groups import Kind
+
+_Calls = dict[int, list[Call]]
+"""One step's calls, by rank."""
 
 
-def find_unrecorded_source(job: Job, groups: list[Ranks], sources: Sources) -> UnrecordedSource | None:
-    """It shows as a rank that spends longer than its peers do in collectives with such members, while they wait."""
-    excess_ns = {rank: late_ns for peers in groups for rank, late_ns in _held_longer(job, peers).items()}
-    candidates = {
-        call.absent for step in job.matchings.values() for rank in excess_ns for call in step.calls.get(rank, [])
-    }
-    blame_ns = {absent: sources.absent[absent] for absent in candidates if absent and sources.absent[absent]}
-    if not blame_ns:
-        return None
-    absent = max(sorted(blame_ns), key=blame_ns.__getitem__)
-    seen_from = [
-        rank
-        for rank in sorted(excess_ns)
-        if any(call.absent == absent for step in job.matchings.values() for call in step.calls.get(rank, []))
+class _Suspicion(NamedTuple):
+    absent: tuple[int, ...]
+    seen_from: int
+    excess_ns: float
+
+
+def find_unrecorded_source(job: Job, sources: Sources) -> UnrecordedSource | None:
+    """It shows as a rank that spends longer in some group than its replicas do in theirs, while others wait for it."""
+    replicas: defaultdict[int | None, list[int]] = defaultdict(list)
+    for rank in job.ranks:
+        replicas[job.stages.get(rank)].append(rank)
+    suspicions = [
+        each for ranks in replicas.values() for each in _suspicions(job, ranks) if sources.absent[each.absent]
     ]
-    return UnrecordedSource(list(absent), seen_from, max(excess_ns[rank] for rank in seen_from))
+    if not suspicions:
+        return None
+    absent = max(suspicions, key=lambda each: sources.absent[each.absent]).absent
+    suspicions = [each for each in suspicions if each.absent == absent]
+    seen_from = sorted({each.seen_from for each in suspicions})
+    return UnrecordedSource(list(absent), seen_from, max(each.excess_ns for each in suspicions))
 
 
-def _held_longer(job: Job, peers: Ranks) -> dict[int, float]:
-    """The peers that steadily spend longer than the others in collectives with absent members, and by how much."""
-    steps = [step.calls for step in job.matchings.values() if peers.keys() <= step.calls.keys()]
-    if len(peers) < 2 or not steps:
-        return {}
-    wall_ns = median(step.wall_ns or step.host_ns for rank in peers.values() for step in rank.counted_steps)
-    excess_ns: dict[int, list[int]] = {rank: [] for rank in peers}
+def _suspicions(job: Job, replicas: list[int]) -> Iterator[_Suspicion]:
+    steps = [step.calls for step in job.matchings.values() if step.calls.keys() >= set(replicas)]
+    kinds = {call.kind for calls in steps for rank in replicas for call in calls[rank] if call.absent}
+    if len(replicas) < 2 or not kinds:
+        return
+    wall_ns = median(step.wall_ns or step.host_ns for rank in replicas for step in job.ranks[rank].counted_steps)
+    for kind in sorted(kinds):
+        for rank, excess_ns in _held_longer(steps, replicas, kind).items():
+            if not lateness.is_steadily_late(excess_ns, wall_ns):
+                continue
+            undecided_ns: defaultdict[tuple[int, ...], float] = defaultdict(float)
+            for call in (call for calls in steps for call in calls[rank] if call.kind is kind and call.absent):
+                undecided_ns[call.absent] += call.undecided_ns
+            if undecided_ns and lateness.explains(max(undecided_ns.values()), sum(excess_ns)):
+                yield _Suspicion(max(undecided_ns, key=undecided_ns.__getitem__), rank, fmean(excess_ns))
+
+
+def _held_longer(steps: list[_Calls], replicas: list[int], kind: Kind) -> dict[int, list[int]]:
+    """For each rank and step, how much longer than is usual it was held in that kind of group."""
+    excess_ns: dict[int, list[int]] = {rank: [] for rank in replicas}
     for calls in steps:
-        held_ns = {rank: sum(call.undecided_ns for call in calls[rank] if call.absent) for rank in peers}
+        held_ns = {rank: sum(call.blocked_ns for call in calls[rank] if call.kind is kind) for rank in replicas}
         usual_ns = median_low(held_ns.values())
-        for rank in peers:
+        for rank in replicas:
             excess_ns[rank].append(held_ns[rank] - usual_ns)
-    return {rank: fmean(own) for rank, own in excess_ns.items() if lateness.is_steadily_late(own, wall_ns)}
+    return excess_ns
