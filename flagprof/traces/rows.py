@@ -63,8 +63,6 @@ class Rows:
         self.processes = Processes()
         self.unreadable = 0
         """How many records were skipped."""
-        self.devices: defaultdict[int, set[object]] = defaultdict(set)
-        """For each process, the devices that ran its kernels, from a reader that does not give them row by row."""
         self._devices = Devices()
         self._pending: defaultdict[str, list[tuple[Any, ...]]] = defaultdict(list)
         self._done: defaultdict[str, list[Events]] = defaultdict(list)
@@ -102,9 +100,6 @@ class Rows:
         for name in list(self._pending):
             self._flush(name)
         tables = {name: self.table(name) for name in TABLES}
-        if any(len(devices - {None}) > 1 for devices in self.devices.values()):
-            self.info.is_mixed = True
-            self.info.blind_spots.append("one process ran kernels on several devices, which are added up")
         if self.unreadable:
             self.info.losses.append(f"{self.unreadable} unreadable record(s) were skipped")
         return Trace(self.info, list(self.strings), **tables)

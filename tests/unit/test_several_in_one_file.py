@@ -203,13 +203,29 @@ def nsys_devices():
     return files.nsys(work, CUPTI_ACTIVITY_KIND_KERNEL=["start end streamId deviceId correlationId globalPid", *rows])
 
 
+def hipprof_devices():
+    work = Work()
+    rows = [(start, end, "0", "1", link, link % 2) for _, start, end, link in work.kernels]
+    return files.hipprof_db(work, HIPOPS=["BeginNs EndNs queue_id Name _Index dev_id", *rows])
+
+
+def hipprof_json_devices():
+    path = files.hipprof_json(Work())
+    document = json.loads(path.read_text())
+    for event in document["traceEvents"]:
+        if event.get("cat") == "HIPOPS":
+            event["args"]["devId"] = event["args"]["index"] % 2
+    path.write_text(json.dumps(document))
+    return path
+
+
 def rocprof_devices():
     columns = "Kind Agent_Id Queue_Id Kernel_Name Correlation_Id Start_Timestamp End_Timestamp"
     rows = [("KERNEL_DISPATCH", f"Agent {link % 2}", 1, name, link, a, b) for name, a, b, link in Work().kernels]
     return files.table("1_kernel_trace.csv", columns, rows)
 
 
-@pytest.mark.parametrize("write", [nsys_devices, rocprof_devices])
+@pytest.mark.parametrize("write", [nsys_devices, hipprof_devices, hipprof_json_devices, rocprof_devices])
 def test_devices_in_vendors_formats(cli, write):
     assert [(rank["device_index"], rank["kernels"]) for rank in ranks_of(cli, write())] == [(0, 2), (1, 3)]
 

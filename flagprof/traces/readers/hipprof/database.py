@@ -155,8 +155,7 @@ class _ProcessReader:
                 name = text
             elif str(name).isdigit():
                 name = f"kernel {name}"
-            self._builder.add(Content.KERNELS, start, end, name, self._process, _integer(queue), index)
-            self._builder.devices[self._process].add(device)
+            self._builder.add(Content.KERNELS, start, end, name, self._process, _integer(queue), index, device=device)
             self.kernels += 1
 
     def _read_calls(self) -> None:

@@ -28,6 +28,7 @@ class _Args(msgspec.Struct, gc=False):
     tid: int = 0
     index: int | None = None
     queue: int | str = msgspec.field(default=0, name="queueId")
+    device: int | str | None = msgspec.field(default=None, name="devId")
     name: int | str | None = None
     message: str | None = None
     first: int | None = msgspec.field(default=None, name="BeginIndex")
@@ -105,7 +106,8 @@ class _EventReader:
             builder.add(table, args.start, args.end, event.name, self._process(event), args.tid, args.index)
         elif table := _GPU_TABLES.get(event.cat):
             queue = int(args.queue) if str(args.queue).isdecimal() else 0
-            builder.add(table, args.start, args.end, event.name or args.name, self._process(event), queue, args.index)
+            name = event.name or args.name
+            builder.add(table, args.start, args.end, name, self._process(event), queue, args.index, device=args.device)
         elif event.cat == _MARKER:
             label = args.message or event.name
             builder.add_marker(args.start, args.end, label, self._process(event), args.tid, args.first, args.last)
