@@ -18,7 +18,7 @@ from flagprof.enums import StrEnum
 
 COLLECTIVE_PREFIX = "collective:"
 WAIT_NAME = "waiting for a collective"
-"""The range in which a thread waits for work on the host. Such work's own range lasts until then, even if it is done."""
+"""The range in which a thread waits for work on the host. That work's own range lasts until the wait's end."""
 MICROBATCH_NAME = "microbatch:{microbatch} chunk:{chunk}"
 """The range inside a forward or backward phase that says which one it is. Both numbers count from 0."""
 MICROBATCH_PATTERN = re.compile(r"^microbatch:(\d{1,9}) chunk:(\d{1,9})$")

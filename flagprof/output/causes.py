@@ -25,7 +25,7 @@ _EVIDENCE = {
     Evidence.SHAPES: "the operators there have other shapes, as with longer sequences or more tokens for an expert",
     Evidence.ATTENTION: "only attention takes longer there, as with longer sequences in a packed batch",
 }
-_PLURALS = {"rank": "ranks", "process": "processes"}
+_PLURALS = {"rank": "ranks", "process": "processes", "device": "devices"}
 _MOST_HOSTS_NAMED = 3
 
 

@@ -54,11 +54,10 @@ def collectives(result: Collectives) -> dict[str, Any]:
 
 def ranks(comparison: Comparison) -> dict[str, Any]:
     document = dataclasses.asdict(comparison)
-    is_by_process = document.pop("noun") == "process"
+    noun = document.pop("noun")
+    field = "device_index" if noun == "device" else noun
     for standing in (*document["stragglers"], *document["ranks"], *document["watched"]):
-        standing["process"] = None
-        if is_by_process:
-            standing["process"], standing["rank"] = standing["rank"], None
+        standing |= {"rank": None, "process": None, "device_index": None} | {field: standing["rank"]}
     return document
 
 

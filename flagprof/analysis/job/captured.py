@@ -119,7 +119,7 @@ class _Group:
 
 def compare_peers(peers: Ranks, job: Job, result: Comparison) -> None:
     """Add the standing of each peer to `result`, or a warning that says why they cannot be compared."""
-    steps = _comparable_steps(peers, job, result.warnings)
+    steps = _comparable_steps(peers, job, result)
     if not steps:
         return
     if len(steps) > 1:
@@ -148,23 +148,24 @@ def _add_uneven_work(result: Comparison, standing: Standing, evidence: Evidence)
     result.uneven_work.append(UnevenWork([standing.rank], standing.late_ns, evidence))
 
 
-def _comparable_steps(peers: Ranks, job: Job, warnings: list[str]) -> list[SharedStep]:
-    """The steps that are whole and have collectives on all peers. What is left out is added to `warnings`."""
-    names = compact(peers)
+def _comparable_steps(peers: Ranks, job: Job, result: Comparison) -> list[SharedStep]:
+    """The steps that are whole and have collectives on all peers. What is left out gets a warning."""
+    warnings = result.warnings
+    names = f"{result.noun}(s) {compact(peers)}"
     whole = whole_on_all(peers)
     captured = {step.step for rank in peers.values() for step in rank.steps if not step.only_watched}
     left_out = captured.difference(whole)
     if left_out:
-        warnings.append(f"Step(s) {compact(left_out)} are not whole on all of rank(s) {names}, and are left out.")
+        warnings.append(f"Step(s) {compact(left_out)} are not whole on all of {names}, and are left out.")
     has_other_stages = len(set(job.stages.values())) > 1
     if len(peers) < 2 and not has_other_stages:
-        warnings.append(f"Rank(s) {names} cannot be compared: no other rank does the same work.")
+        warnings.append(f"{names.capitalize()} cannot be compared: no other rank does the same work.")
         return []
     candidates = [SharedStep.of(number, steps, bool(job.stages)) for number, steps in whole.items()]
     comparable = [step for step in candidates if step is not None]
     if not comparable:
         steps = [step for by_rank in whole.values() for step in by_rank.values()]
-        warnings.append(f"Rank(s) {names} cannot be compared: {_why_not_comparable(steps)}.")
+        warnings.append(f"{names.capitalize()} cannot be compared: {_why_not_comparable(steps)}.")
     return comparable
 
 

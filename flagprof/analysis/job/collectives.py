@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from flagprof.analysis.job.bandwidth import bus_bytes
-from flagprof.analysis.job.job import Job
+from flagprof.analysis.job.job import Job, steps_to_match
 from flagprof.analysis.job.layout import layout_of
 from flagprof.analysis.job.matching import Call
 from flagprof.analysis.job.slow_links import SlowLink, find_slow_links
@@ -177,4 +177,6 @@ def _what_is_lacking(job: Job, calls: list[Call]) -> list[str]:
     }
     if lossy:
         warnings.append(f"Step(s) {compact(lossy)} are not whole on some ranks, and are left out for those.")
+    if damaged := [number for number, rank in job.ranks.items() if rank.whole and not steps_to_match(rank)]:
+        warnings.append(f"The traces of rank(s) {compact(damaged)} have no steps and are not whole, and are left out.")
     return warnings

@@ -10,7 +10,7 @@ from flagprof.analysis.job import strangers
 from flagprof.analysis.job.layout import stages_of, world_size_of
 from flagprof.analysis.job.matching import Channel, Matching, match
 from flagprof.analysis.job.peers import Ranks
-from flagprof.analysis.job.shared_steps import whole_steps
+from flagprof.analysis.job.shared_steps import shows_loss, whole_steps
 from flagprof.config.selection import compact
 from flagprof.model.summary import Rank, Step
 
@@ -90,5 +90,7 @@ class Job:
 
 def steps_to_match(rank: Rank) -> list[Step]:
     """Those with no sign of loss. A trace with no steps counts as one."""
-    steps = [rank.whole] if rank.whole else whole_steps(rank).values()
+    steps = list(whole_steps(rank).values())
+    if rank.whole and not shows_loss(rank.caveats):
+        steps.append(rank.whole)
     return [step for step in steps if step.exchanges is not None]

@@ -9,7 +9,7 @@ from flagprof.analysis.job.captured import compare_peers
 from flagprof.analysis.job.job import Job
 from flagprof.analysis.job.layout import layout_of, world_size_of
 from flagprof.analysis.job.moving import add_what_moves
-from flagprof.analysis.job.peers import Ranks, latest_ranks, peer_groups
+from flagprof.analysis.job.peers import Ranks, latest_ranks, noun_for, peer_groups
 from flagprof.analysis.job.schedule import find_pipeline
 from flagprof.analysis.job.stages import Stages
 from flagprof.analysis.job.standings import Cause, Comparison
@@ -36,8 +36,7 @@ def compare_ranks(run: Run) -> Comparison:
         result.warnings.append("Only step times were recorded. To see inside the steps, use `flagprof trigger`.")
         return result
 
-    if all(rank.rank is None for rank in captured.values()):
-        result.noun = "process"
+    result.noun = noun_for(captured)
     _compare_captured(Job.of(captured), result)
     if len(watched) > 1:
         _add_watched(result, compare_watched(watched))

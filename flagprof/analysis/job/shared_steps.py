@@ -12,7 +12,7 @@ from statistics import median, median_high
 
 from flagprof.model.categories import IDLE, computing_ns
 from flagprof.model.summary import Rank, Step
-from flagprof.model.verdicts import Level
+from flagprof.model.verdicts import Caveat, Level
 
 
 @dataclass(slots=True)
@@ -113,8 +113,8 @@ def whole_on_all(peers: dict[int, Rank]) -> dict[int, dict[int, Step]]:
 
 
 def whole_steps(rank: Rank) -> dict[int, Step]:
-    return {step.step: step for step in rank.counted_steps if not _shows_loss(step)}
+    return {step.step: step for step in rank.counted_steps if not shows_loss(step.caveats)}
 
 
-def _shows_loss(step: Step) -> bool:
-    return bool(step.caveats) and max(caveat.level for caveat in step.caveats) >= Level.SUSPECT
+def shows_loss(caveats: list[Caveat]) -> bool:
+    return any(caveat.level >= Level.SUSPECT for caveat in caveats)

@@ -40,7 +40,7 @@ class Standing:
     """One rank against its peers. Times are means for a step, and None where they were not recorded."""
 
     rank: int
-    """For processes that have no rank, the process. The JSON then has it as `process`."""
+    """Or the process or the device, as `Comparison.noun` says. The JSON has a field for each."""
     host: str | None
     group: str
     """The numbers of its peers and its own, as in `0-3,8`."""
@@ -150,7 +150,7 @@ class Comparison:
     has_mismatches: bool = False
     """Whether some collectives did not match up, and were left out."""
     noun: str = "rank"
-    """What the numbers are: `process` for one file whose processes have no rank."""
+    """What the numbers are: `process` or `device` for the parts of one file that gives no rank."""
 
     @property
     def names_a_cause(self) -> bool:

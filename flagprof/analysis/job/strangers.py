@@ -53,9 +53,10 @@ def by_timing(steps: list[Matching]) -> set[int]:
         return set()
     everyone = {rank for pair in compared for rank in pair}
     largest = max(_connected(everyone, compared.keys() - conflicts), key=len)
-    if inner := {rank for pair in conflicts if largest.issuperset(pair) for rank in pair}:
-        return (everyone - largest) | inner
-    return everyone - largest
+    # A stranger may fit one neighbour by chance. It is then in more conflicts than any of those that it does not fit.
+    inner = Counter(rank for pair in conflicts if largest.issuperset(pair) for rank in pair)
+    most = max(inner.values(), default=0)
+    return (everyone - largest) | {rank for rank, count in inner.items() if count == most}
 
 
 def _pairs_that_fit(step: Matching) -> dict[Pair, bool]:
