@@ -10,6 +10,7 @@ from pathlib import Path
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 
 import trials
+
 from simulation import Noise
 
 FIRST_SEED = 10_000

@@ -7,7 +7,7 @@ from typing import Any
 
 from flagprof.analysis.job.collectives import Collectives, tabulate
 from flagprof.analysis.job.job import Job
-from flagprof.analysis.job.peers import latest_ranks
+from flagprof.analysis.job.members import latest_ranks
 from flagprof.analysis.narrowing import narrow
 from flagprof.api import arguments
 from flagprof.api.arguments import AnyPath, Numbers

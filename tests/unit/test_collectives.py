@@ -6,10 +6,10 @@ from pathlib import Path
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from simulation import ACTIVATION_BYTES, GRADIENT_BYTES, QUIET, Job
 
 import flagprof
 from flagprof.model.collectives import Group, Message, Operation, label, parse_label
+from simulation import ACTIVATION_BYTES, GRADIENT_BYTES, QUIET, Job
 from support import DATA, assert_refused
 from synthetic import Kineto, steady
 

@@ -3,9 +3,9 @@
 from dataclasses import replace
 
 import pytest
-from simulation import QUIET, Job
 from trials import findings
 
+from simulation import QUIET, Job
 from synthetic import Kineto
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from flagprof.analysis.diff.pairing import Pairing, Sample, Side
 from flagprof.analysis.job.job import Job
 from flagprof.analysis.job.matching import Call
-from flagprof.analysis.job.peers import latest_ranks
+from flagprof.analysis.job.members import latest_ranks
 from flagprof.config.selection import compact
 from flagprof.model.groups import Kind
 from flagprof.model.summary import Run

@@ -7,7 +7,7 @@ from statistics import fmean
 
 from flagprof.analysis.job import lateness
 from flagprof.analysis.job.job import Job
-from flagprof.analysis.job.peers import Ranks
+from flagprof.analysis.job.members import Ranks
 from flagprof.analysis.job.shared_steps import SharedStep, whole_on_all
 from flagprof.analysis.job.standings import Cause, Comparison, Evidence, Standing, UnevenWork
 from flagprof.analysis.job.workload import sign_of_more_work

@@ -9,7 +9,7 @@ from functools import cached_property
 from flagprof.analysis.job import strangers
 from flagprof.analysis.job.layout import stages_of, world_size_of
 from flagprof.analysis.job.matching import Channel, Matching, match
-from flagprof.analysis.job.peers import Ranks
+from flagprof.analysis.job.members import Ranks
 from flagprof.analysis.job.shared_steps import shows_loss, whole_steps
 from flagprof.config.selection import compact
 from flagprof.model.summary import Rank, Step

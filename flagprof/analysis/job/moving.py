@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flagprof.analysis.job import lateness
-from flagprof.analysis.job.peers import Ranks
+from flagprof.analysis.job.members import Ranks
 from flagprof.analysis.job.shared_steps import Times, whole_on_all
 from flagprof.analysis.job.standings import Cause, Comparison, Evidence, Pauses, Standing, UnevenWork
 

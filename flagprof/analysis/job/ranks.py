@@ -8,8 +8,9 @@ from flagprof.analysis.job import lateness
 from flagprof.analysis.job.captured import compare_peers
 from flagprof.analysis.job.job import Job
 from flagprof.analysis.job.layout import layout_of, world_size_of
+from flagprof.analysis.job.members import Ranks, latest_ranks, noun_for
 from flagprof.analysis.job.moving import add_what_moves
-from flagprof.analysis.job.peers import Ranks, latest_ranks, noun_for, peer_groups
+from flagprof.analysis.job.peers import peer_groups
 from flagprof.analysis.job.schedule import find_pipeline
 from flagprof.analysis.job.stages import Stages
 from flagprof.analysis.job.standings import Cause, Comparison

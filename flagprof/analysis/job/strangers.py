@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from flagprof.analysis.job.matching import Matching, Side
-from flagprof.analysis.job.peers import Ranks
+from flagprof.analysis.job.members import Ranks
 from flagprof.model.groups import AXES
 
 _SLACK_NS = 2_000_000
