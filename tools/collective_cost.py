@@ -6,20 +6,24 @@ One process stands for rank 0 of two. It uses torch's `fake` process group, whos
 for a peer hides the cost. Its windows go with and without labels in the order A B B A, and are compared in pairs.
 
 calls: steps of nothing but all-reduces give the time that one label takes, under Megatron and under other trainers.
-busy, launch_bound: Megatron as TP2 gives the points added to a step, and the time added to a window's stalls.
+busy, launch_bound: Megatron as TP2 gives the points added to a step, and the time added to a window's stalls. A step's
+time is noisy, so the time inside its collectives' calls and flagprof's ending of it is given too, which is exact.
 """
 
 from __future__ import annotations
 
+import atexit
 import itertools
 import json
 import os
 import runpy
 import sys
-from collections.abc import Sequence
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from statistics import NormalDist, median, stdev
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from flagprof.config.selection import Window
 from workloads import CONFIG, FLAGPROF, Bench, run_checks
@@ -32,6 +36,8 @@ NOISY_WINDOWS = 32
 UNPAIRED = 2
 """The first windows start the profiler's libraries, and are left out."""
 _MEGATRON_LM = "pretrain_gpt"
+_INSIDE = "COLLECTIVE_COST_FILE"
+_TIMED_CALLS = ("all_reduce", "broadcast", "all_gather_into_tensor", "reduce_scatter_tensor")
 _MEDIANS_ERROR = 1.253
 """The standard error of a median over that of a mean, for normal noise."""
 
@@ -87,6 +93,13 @@ def step_times(bench: Bench, name: str) -> dict[int, float]:
     return {each["step"]: each["host_ns"] / 1e6 for each in map(json.loads, lines) if each["record"] == "step"}
 
 
+def time_inside_ms(bench: Bench, name: str, windows: int) -> list[float]:
+    """For each window, as `timed_windows` has it."""
+    by_step = json.loads((bench.out / f"{name}.json").read_text())
+    starts = [WINDOW.start + index * (WINDOW.every or 0) for index in range(windows)]
+    return [median(by_step[str(step)] / 1e6 for step in range(start + 1, start + WINDOW.length)) for start in starts]
+
+
 def labels_in_a_step(bench: Bench, name: str, window: int) -> float:
     from flagprof.model.collectives import COLLECTIVE_PREFIX
     from flagprof.store import digest
@@ -102,7 +115,7 @@ def measure(bench: Bench, name: str, profiler: str, role: str, *overrides: str) 
     command = [*FLAGPROF, "run", CONFIG, f"experiment.exp_dir={bench.out / name}", f"profiler={profiler}"]
     command += [f"{key}={value}" for key, value in settings.items()]
     command += ["profile_watch=true", f"experiment.task.entrypoint={Path(__file__).resolve()}", *overrides]
-    bench.logged(name, command, {"COLLECTIVE_COST": role})
+    bench.logged(name, command, {"COLLECTIVE_COST": role, _INSIDE: str(bench.out / f"{name}.json")})
     with_labels, without = labels_in_a_step(bench, name, 0), labels_in_a_step(bench, name, 1)
     bench.expect(with_labels > 0 == without, f"{name}: {with_labels:.0f} labels a step, and {without:.0f} without")
     return timed_windows(bench, name)
@@ -132,7 +145,9 @@ def compare_steps(bench: Bench, workload: str, window_count: int, *overrides: st
         )
         points = paired([each.step_ms for each in windows], 100 / untraced_ms)
         stall = paired([each.stall_ms for each in windows])
-        bench.expect(points.median <= 2, f"{name}: labels add {points} points, against a limit of 2")
+        inside = paired(time_inside_ms(bench, name, len(windows)), 100 / untraced_ms)
+        bench.expect(inside.median <= 2, f"{name}: labels take {inside} points in the calls, against a limit of 2")
+        bench.expect(points.median - points.margin <= 2, f"{name}: the whole step differs by {points} points")
         bench.expect(stall.median <= 50, f"{name}: labels add {stall} ms to the stalls, against a limit of 50")
 
 
@@ -177,7 +192,35 @@ def _train_on_all_reduces(source: str) -> None:
                 torch.distributed.all_reduce(tensor)
 
 
+def _time_the_calls() -> None:
+    """Add up each step's time inside the collectives and inside its ending, and write that as the process exits."""
+    import torch
+
+    from flagprof.capture.recorder import Recorder
+    from flagprof.capture.steps import OpenStep
+
+    recorder = Recorder.attached()
+    assert recorder
+    inside_ns: Counter[int | None] = Counter()
+
+    def timed(function: Callable[..., Any]) -> Callable[..., Any]:
+        def call(*args: Any, **kwargs: Any) -> Any:
+            step = recorder._step.number
+            started_ns = time.perf_counter_ns()
+            result = function(*args, **kwargs)
+            inside_ns[step] += time.perf_counter_ns() - started_ns
+            return result
+
+        return call
+
+    for name in _TIMED_CALLS:
+        setattr(torch.distributed, name, timed(getattr(torch.distributed, name)))
+    OpenStep.end = timed(OpenStep.end)  # type: ignore[method-assign]
+    atexit.register(lambda: Path(os.environ[_INSIDE]).write_text(json.dumps(inside_ns)))
+
+
 def _train_megatron() -> None:
+    _time_the_calls()
     os.environ["WORLD_SIZE"] = "2"
     sys.path[0] = os.environ["MEGATRON_LM"]
     runpy.run_path(os.path.join(sys.path[0], "pretrain_gpt.py"), run_name="__main__")

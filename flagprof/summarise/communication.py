@@ -8,16 +8,14 @@ import numpy as np
 
 from flagprof.config.selection import PHASE_PREFIX
 from flagprof.model.categories import COMMUNICATION, COPIES, OTHER, Rules
-from flagprof.model.collectives import MICROBATCH_PATTERN, WAIT_NAME
+from flagprof.model.collectives import MICROBATCH_PATTERN
 from flagprof.model.events import NONE, Events, Integers, Trace, ends, joined
 from flagprof.model.exchanges import Exchange, Schedule, Timing, Traffic
 from flagprof.model.groups import Place, kind_of
 from flagprof.model.intervals import IntervalSet
 from flagprof.model.summary import Rank, Step, Unit
 from flagprof.model.timeline import Mark, Timeline
-from flagprof.summarise.exchanges import Work, find_work, in_categories
-
-_WAIT = re.compile(f"^{WAIT_NAME}$")
+from flagprof.summarise.exchanges import WAIT, Work, find_work, in_categories
 
 
 def add_communication(rank: Rank, timeline: Timeline, categories: Rules) -> None:
@@ -119,7 +117,7 @@ def _held_up(
     blocked_ns = np.where(is_between_passes[owner], unhidden_ns, exposed_ns)
 
     trace = timeline.trace
-    waits = trace.ranges[trace.named(trace.ranges, _WAIT)]
+    waits = trace.ranges[trace.named(trace.ranges, WAIT)]
     if len(waits):
         is_awaited = np.array([each.messages[0].ends_when_awaited for each in work])[owner]
         exposed_ns[is_awaited] = IntervalSet.of(waits).between(starts[is_awaited], stops[is_awaited])

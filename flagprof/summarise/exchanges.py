@@ -9,13 +9,26 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from flagprof.model.categories import COMMUNICATION, Rules, categorise
-from flagprof.model.collectives import COLLECTIVE_PREFIX, Group, Message, Operation, operation_named, parse_label
-from flagprof.model.events import NONE, Events, Mask, Trace
+from flagprof.model.collectives import (
+    COLLECTIVE_PREFIX,
+    WAIT_NAME,
+    Group,
+    Message,
+    Operation,
+    operation_named,
+    parse_label,
+)
+from flagprof.model.events import NONE, PLACED_BY_TIME, Events, Mask, Trace
+from flagprof.model.intervals import IntervalSet
 from flagprof.model.links import enclosing
 from flagprof.model.timeline import Timeline
 
 HOST_WORK = re.compile(r"^(?:gloo|mpi):")
 """The ranges in which a library that needs no GPU moves the data."""
+WAIT = re.compile(f"^{WAIT_NAME}$")
+_ON_HOST_AS = {Operation.REDUCE_SCATTER: Operation.ALL_REDUCE}
+"""gloo may do the one by the other."""
+_PLACED_BY_TIME = re.compile(re.escape(PLACED_BY_TIME))
 _LABEL = re.compile("^" + COLLECTIVE_PREFIX)
 _TORCH_CALL = re.compile(r"^[a-z]{1,3}ccl:")
 
@@ -41,6 +54,8 @@ class _Call:
 def find_work(timeline: Timeline, rules: Rules) -> list[Work]:
     """All communication of the process that marks the steps, in the order of its calls."""
     trace = timeline.trace
+    if trace.info.world_size == 1:
+        return []
     calls = _calls(trace, _own(timeline, trace.ranges) & trace.named(trace.ranges, _LABEL))
     on_host = [call for call in calls if call.message.group.works_on_host]
     on_device = [call for call in calls if not call.message.group.works_on_host]
@@ -87,6 +102,10 @@ def _device_work(timeline: Timeline, calls: list[_Call], rules: Rules) -> list[W
     rows = rows[np.lexsort((trace.kernels["start_ns"][rows], timeline.kernel_launch_ns[rows]))]
     launches = trace.calls[timeline.kernel_call[rows]]
     operations = _operations(trace, trace.kernels[rows], launches)
+    if (
+        calls and trace.named(launches, _PLACED_BY_TIME).any()
+    ):  # A kernel's own start does not tell which call it is of.
+        return [Work([call.message], call.start_ns) for call in calls] + _device_work(timeline, [], rules)
     # A stand-in for a launch has no thread, and then only the order in time is known.
     by_thread = not {call.lane for call in calls}.isdisjoint(launches["lane"].tolist())
 
@@ -167,26 +186,37 @@ def _operations(trace: Trace, kernels: Events, launches: Events) -> list[Operati
 
 
 def _host_work(timeline: Timeline, calls: list[_Call]) -> list[Work]:
-    """A call has the next of the library's ranges for that operation. Where there are none, it has its own time."""
+    """A call has the next of the library's ranges for that operation."""
     trace = timeline.trace
     ranges = trace.ranges[_own(timeline, trace.ranges) & trace.named(trace.ranges, HOST_WORK)]
     if not len(ranges):
-        return [Work([call.message], call.start_ns, (call.start_ns, call.end_ns)) for call in calls]
+        return _timed_by_their_waits(trace, calls)
     ranges = np.sort(ranges, order="start_ns", kind="stable")
     waiting: defaultdict[Operation, deque[_Call]] = defaultdict(deque)
     for call in calls:
-        waiting[call.message.operation].append(call)
+        waiting[_ON_HOST_AS.get(call.message.operation, call.message.operation)].append(call)
     work = []
     for name, start_ns, duration_ns in ranges[["name", "start_ns", "duration_ns"]].tolist():
-        end_ns = start_ns + duration_ns
+        span = start_ns, start_ns + duration_ns
         operation = operation_named(trace.strings[name]) or Operation.UNKNOWN
-        queue = waiting[operation]
+        queue = waiting[_ON_HOST_AS.get(operation, operation)]
         if queue and queue[0].start_ns <= start_ns:
             call = queue.popleft()
-            work.append(Work([call.message], call.start_ns, (start_ns, end_ns)))
-        else:
-            work.append(Work([Message(operation)], start_ns, (start_ns, end_ns)))
+            work.append(Work([call.message], call.start_ns, span))
+        elif not calls:  # Among labelled calls, work without a label is that of a group of one rank.
+            work.append(Work([Message(operation)], start_ns, span))
     return work + [Work([call.message], call.start_ns) for left in waiting.values() for call in left]
+
+
+def _timed_by_their_waits(trace: Trace, calls: list[_Call]) -> list[Work]:
+    """A label that ends with a wait has lasted as long as the work. Any other covers only the call."""
+    waits = IntervalSet.of(trace.ranges[trace.named(trace.ranges, WAIT)])
+    starts = np.array([call.start_ns for call in calls], np.int64)
+    stops = np.array([call.end_ns for call in calls], np.int64)
+    return [
+        Work([call.message], call.start_ns, (call.start_ns, call.end_ns) if waited_ns else None)
+        for call, waited_ns in zip(calls, waits.between(starts, stops), strict=True)
+    ]
 
 
 def _only_group(trace: Trace) -> Group | None:

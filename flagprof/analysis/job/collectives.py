@@ -168,7 +168,7 @@ def _what_is_lacking(job: Job, calls: list[Call]) -> list[str]:
             f"{ungrouped} of {len(messages)} collectives name no group, size or peer. {job.how_to_record()}"
         )
     if untimed := sum(call.timing is None for call in calls):
-        warnings.append(f"{untimed} call(s) have no kernel in the trace, so their time is not counted.")
+        warnings.append(f"{untimed} call(s) could not be paired with their work in the trace, so they have no time.")
     lossy = {
         step.step
         for number, rank in job.ranks.items()

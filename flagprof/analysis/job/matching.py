@@ -219,9 +219,12 @@ def _shorten_by_round_trips(matching: Matching) -> None:
     for (sender, receiver), messages in one_way_ns.items():
         if back := one_way_ns.get((receiver, sender)):
             quickest_back_ns = min(back.values())
+            # Clocks also drift, which can make a round trip seem to take no time. The least wait then stands for it.
+            least_ns = min(call.blocked_ns for message in (*messages, *back) for call in message)
             for (send, recv), there_ns in messages.items():
-                if 0 < there_ns + quickest_back_ns < min(_duration_ns(send), _duration_ns(recv)):
-                    send.transfer_ns = recv.transfer_ns = there_ns + quickest_back_ns
+                round_trip_ns = there_ns + quickest_back_ns
+                if round_trip_ns < min(_duration_ns(send), _duration_ns(recv)):
+                    send.transfer_ns = recv.transfer_ns = round_trip_ns if round_trip_ns > 0 else least_ns
                     send.awaited = None
                     recv.awaited = send
 

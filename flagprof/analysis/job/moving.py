@@ -14,6 +14,8 @@ from flagprof.analysis.job.standings import Cause, Comparison, Evidence, Pauses,
 
 _LEAST_SHARE_IN_ONE_GAP = 1 / 3
 """A pause is a long stretch of nothing, where noise is many short ones."""
+_MOVING_WORK_FACTOR = 2
+"""By noise alone some rank computes longest in each step, so that must cost this many times as much to count."""
 _UNSEEN_PAUSE_FACTOR = 2
 """With no GPU there are no gaps to go by, so a pause must be this many times as long to count."""
 
@@ -78,7 +80,7 @@ class _Movement:
         excess_ns = self._excess(lambda times: times.compute_ns)
         worst_ns = float(excess_ns.max(axis=0).mean())
         is_late = excess_ns > lateness.least_late_ns(self._wall_ns)
-        if not lateness.is_late(worst_ns, self._wall_ns) or not _moves(excess_ns, is_late):
+        if not lateness.is_late(worst_ns / _MOVING_WORK_FACTOR, self._wall_ns) or not _moves(excess_ns, is_late):
             return None
         return UnevenWork(self._ranks[is_late.any(axis=1)].tolist(), worst_ns, Evidence.MOVES)
 

@@ -15,6 +15,7 @@ from flagprof.capture.collectives.hooks import Arguments, Closing, Hooks, Openin
 from flagprof.capture.collectives.shortcuts import METHODS, MethodOpening, Shortcuts
 from flagprof.capture.journal import Journal
 from flagprof.capture.patching import hide_frame, hide_from_compiler
+from flagprof.model.collectives import WAIT_NAME
 
 _DOING = "labelling collectives"
 
@@ -23,7 +24,7 @@ class Labels:
     """Any thread may call a collective. Outside a window the calls do not pass through here, and nothing ever raises.
 
     A backend such as gloo works on the host, so its time passes while the caller waits for the result. There the
-    label of a blocking call, a send or a receive stays open until that wait has ended.
+    label of a blocking call, a send or a receive stays open until that wait has ended, and the wait has a range too.
     """
 
     def __init__(self, backend: Backend, journal: Journal) -> None:
@@ -152,16 +153,29 @@ class Labels:
         real_wait = work_type.wait
 
         def wait(work: Any, *args: Any, **kwargs: Any) -> Any:
+            waiting = self._mark_wait() if work in self._open else None
             try:
                 return real_wait(work, *args, **kwargs)
             except BaseException as error:
                 hide_frame(error)
                 raise
             finally:
+                self._close(waiting)
                 self._close(work)
 
         self._real_wait = vars(work_type)["wait"]
         work_type.wait = hide_from_compiler(wait)
+
+    def _mark_wait(self) -> object:
+        """Returns the token that closes the range."""
+        token = object()
+        with self._lock:
+            try:
+                if self._in_step:
+                    self._open[token] = self._backend.open_range(WAIT_NAME)
+            except Exception as error:
+                self._note(error)
+        return token
 
     def _note(self, error: Exception) -> None:
         """Keep it for the step's end. Its traceback would hold on to the call's tensors."""
