@@ -101,12 +101,13 @@ def time_inside_ms(bench: Bench, name: str, windows: int) -> list[float]:
 
 
 def labels_in_a_step(bench: Bench, name: str, window: int) -> float:
-    from flagprof.model.collectives import COLLECTIVE_PREFIX
+    from flagprof.model.collectives import COLLECTIVE_PREFIX, parse_series
     from flagprof.store import digest
 
     start = WINDOW.start + window * (WINDOW.every or 0)
     trace = digest.read(max((bench.out / name / "profile").glob(f"*/*/rank0-step{start}.parquet")))
-    return sum(trace.strings[index].startswith(COLLECTIVE_PREFIX) for index in trace.ranges["name"]) / WINDOW.length
+    names = [trace.strings[index] for index in trace.ranges["name"]]
+    return sum(name.startswith(COLLECTIVE_PREFIX) + len(parse_series(name)) for name in names) / WINDOW.length
 
 
 def measure(bench: Bench, name: str, profiler: str, role: str, *overrides: str) -> list[Timed]:

@@ -5,6 +5,7 @@
 
 TP2 x PP2 x DP2 and PP4 each run under torch and under cupti, with default settings, and once with operators.
 - The calls and bytes of each kind of group and operation equal those that torch itself records with operators.
+- Every collective is matched with its other members.
 - One rank sleeps before each layer in the second of three windows. It is named there, and nobody in the other two.
 - In a PP4 job whose last stage has four times the layers, that stage is named.
 
@@ -153,12 +154,20 @@ def check_bytes(bench: Bench, name: str, reference: str) -> None:
     bench.expect(are_known and not differing, f"{claim}{f', except {differing}' if differing else ''}")
 
 
+def check_matching(bench: Bench, name: str) -> None:
+    if answer := ask(bench, "collectives", name):
+        unmatched = [row["kind"] for row in answer["collectives"] if row["is_bound"] or row["wait_ns"] is None]
+        faults = [*unmatched, *answer["warnings"], *answer["slow_links"]]
+        bench.expect(not faults, f"{name}: {len(faults)} unmatched collectives or slow links {faults or ''}")
+
+
 def check_blame(bench: Bench, name: str, job: Job, window: range) -> None:
     answer = ask(bench, "ranks", name, window)
     if answer:
         planted = [job.plant.rank] if job.plant and window == PLANTED else []
         named = [each["rank"] for each in answer["stragglers"]]
-        stage = answer.get("slow_stage")
+        named += [other for other in ("uneven_work", "pauses", "unrecorded_source") if answer[other]]
+        stage = answer["slow_stage"]
         bench.expect(
             (named, stage) == (planted, job.slow_stage),
             f"{name}, steps {window.start}-{window.stop - 1}: stragglers {named} and slow stage {stage}, "
@@ -181,6 +190,7 @@ def check(bench: Bench, jobs: dict[str, Job]) -> None:
         bench.expect(len(whole) == job.ranks, f"{name}: {len(whole)} of {job.ranks} ranks have every step, complete")
         if job.same_bytes_as:
             check_bytes(bench, name, job.same_bytes_as)
+        check_matching(bench, name)
         for window in job.windows:
             check_blame(bench, name, job, window)
 

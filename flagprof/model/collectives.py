@@ -17,6 +17,8 @@ from urllib.parse import quote, unquote
 from flagprof.enums import StrEnum
 
 COLLECTIVE_PREFIX = "collective:"
+SERIES_PREFIX = "collectives:"
+"""Begins the name of a range that stands for the calls since the last such range: their labels, then their order."""
 WAIT_NAME = "waiting for a collective"
 """The range in which a thread waits for work on the host. That work's own range lasts until the wait's end."""
 MICROBATCH_NAME = "microbatch:{microbatch} chunk:{chunk}"
@@ -130,6 +132,21 @@ def parse_label(name: str) -> Message | None:
         received_bytes=_parse_count(fields.get("received")),
         sequence=_parse_count(fields.get("sequence")),
     )
+
+
+def series_label(labels: list[str]) -> str:
+    """As in `collectives:LABEL;LABEL;0,1,0,1`."""
+    numbers = {text: str(number) for number, text in enumerate(dict.fromkeys(labels))}
+    return SERIES_PREFIX + ";".join([*numbers, ",".join(numbers[text] for text in labels)])
+
+
+def parse_series(name: str) -> list[Message]:
+    """Empty for a name that is no series, or that has been cut short before its order."""
+    *labels, order = name.removeprefix(SERIES_PREFIX).split(";")
+    messages = {str(number): parse_label(text) for number, text in enumerate(labels)}
+    series = [messages.get(number) for number in order.split(",")]
+    known = [message for message in series if message]
+    return known if name.startswith(SERIES_PREFIX) and len(known) == len(series) else []
 
 
 @functools.lru_cache(maxsize=1024)

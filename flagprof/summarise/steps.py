@@ -12,7 +12,7 @@ from flagprof.model.timeline import Mark, Timeline
 from flagprof.summarise.attribution import launched_by_operator, loading_times, phases_by_step
 from flagprof.summarise.breakdown import Breakdown
 from flagprof.summarise.categories import KernelKinds
-from flagprof.summarise.communication import add_communication
+from flagprof.summarise.collectives.exchanges import add_communication
 from flagprof.summarise.completeness import Audit
 from flagprof.summarise.gaps import longest_gaps
 from flagprof.summarise.impossible import ImpossibleTimes

@@ -262,13 +262,12 @@ NCCL_STEP = [
     ("all_gather", 40, 1),
     ("all_reduce", 64, 1),
 ]
-NCCL_FROM_CPP = [("all_reduce", 12, 1), ("all_reduce", 64, 1)]
 
 
 @pytest.mark.parametrize(
     "flags",
-    [[], [CUPTI], [CUPTI, "--profile-slow-step=1000"], ["--as-megatron"]],
-    ids=["torch", "cupti", "cupti's ring", "as under Megatron"],
+    [[], [CUPTI], [CUPTI, "--profile-slow-step=1000"]],
+    ids=["torch", "cupti", "cupti's ring"],
 )
 def test_each_label_holds_the_launch_of_its_nccl_kernel(flags):
     """The all-reduce that step 4 records into a graph launches nothing, and has no label."""
@@ -283,6 +282,22 @@ def test_each_label_holds_the_launch_of_its_nccl_kernel(flags):
         is_inside = (launches_ns >= row["start_ns"]) & (launches_ns < row["start_ns"] + row["duration_ns"])
         found.append((message.operation, message.bytes, is_inside.sum()))
         assert (message.group.ranks, message.group.backend) == ((0, 1), "nccl")
-    unlabelled = NCCL_FROM_CPP if "--as-megatron" in flags else []
-    assert found == [call for call in NCCL_STEP if call not in unlabelled] * 3
+    assert found == NCCL_STEP * 3
     assert len(launches_ns) == 5 * 3
+
+
+@pytest.mark.parametrize("flags", [[], [CUPTI], [CUPTI, "--profile-slow-step=1000"]], ids=["torch", "cupti", "ring"])
+def test_each_call_of_a_series_gets_its_nccl_kernel(flags):
+    """As under Megatron, which makes its collectives in Python. The one in a graph is in no series."""
+    words = [*window(3, 6, *flags), "--profile-ranks=all", "--as-megatron"]
+    result = torchrun(TESTS / "scripts" / "nccl_ranks.py", *words)
+    assert result.returncode == 0, result.stderr
+    answer = ask("collectives", "profile", "--step", "3-5")
+    found = {(row["operation"], row["calls"], row["bytes"], row["is_bound"]) for row in answer["collectives"]}
+    assert found == {
+        ("all_reduce", 1, 4, False),
+        ("send", 1, 8, False),
+        ("recv", 1, 8, False),
+        ("all_gather", 1, 40, False),
+    }
+    assert answer["warnings"] == []

@@ -8,8 +8,20 @@ import pytest
 
 from flagprof.load.loader import load
 from flagprof.load.options import LoadOptions
-from flagprof.model.collectives import MICROBATCH_PATTERN
-from support import LOOP, SCRIPTS, at, labels, only_rank, ranges_named, timelines, torchrun, window, wrapped
+from flagprof.model.collectives import MICROBATCH_PATTERN, SERIES_PREFIX, parse_series
+from support import (
+    IMPORT_TORCH,
+    LOOP,
+    SCRIPTS,
+    at,
+    labels,
+    only_rank,
+    ranges_named,
+    timelines,
+    torchrun,
+    window,
+    wrapped,
+)
 
 WITHOUT_WRAPPER = {"PYTHON_EXEC": sys.executable}
 
@@ -151,3 +163,32 @@ def test_a_hand_written_pipeline_marks_its_own_microbatches(is_on):
         (timeline,) = timelines()
         assert marked_passes(timeline) == [["forward", 3, 1], ["backward", 0, 0]]
         assert len(ranges_named(timeline, "phase:backward")) == 2
+
+
+SERIES = """
+from loop_parts import as_megatrons_step
+from torch.testing._internal.distributed.fake_pg import FakeStore
+
+dist = torch.distributed
+dist.init_process_group("fake", store=FakeStore(), rank=0, world_size=2)
+for step in range(4):
+    with as_megatrons_step(step):
+        for _ in range(35):
+            dist.all_reduce(torch.ones(3))
+            dist.all_gather_into_tensor(torch.ones(10), torch.ones(5))
+        dist.broadcast(torch.ones(1), 0)
+    dist.all_reduce(torch.ones(7))
+"""
+
+
+def test_megatrons_frequent_calls_are_listed_in_series():
+    """torch's `fake` backend stands for one that works on a device. What is called between steps is in no series."""
+    Path("train.py").write_text(IMPORT_TORCH + SERIES)
+    result = wrapped("train.py", *window(1, 3))
+    assert result.returncode == 0, result.stderr
+    (timeline,) = timelines()
+    series = [parse_series(name) for name, _ in ranges_named(timeline, SERIES_PREFIX)]
+    assert [len(each) for each in series] == [0, 64, 6] * 2
+    calls = [(message.operation, message.bytes) for each in series for message in each]
+    assert calls == [("all_reduce", 12), ("all_gather", 40)] * 70
+    assert [message.operation for message, _ in labels(timeline)] == ["broadcast"] * 2

@@ -24,18 +24,22 @@ def compiled(value):
 
 
 dist.init_process_group("nccl")
-model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(4, 4, bias=False).cuda())
+as_megatron = "--as-megatron" in sys.argv  # It makes no collective from C++, as DDP and a compiled graph do.
+model = torch.nn.Linear(4, 4, bias=False).cuda()
+if not as_megatron:
+    model = torch.nn.parallel.DistributedDataParallel(model)
 optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
 torch._dynamo.config.error_on_recompile = True
 replayed = floats(1)
 for step in range(7):
-    with as_megatrons_step(step) if "--as-megatron" in sys.argv else contextlib.nullcontext():
+    with as_megatrons_step(step) if as_megatron else contextlib.nullcontext():
         summed = floats(1)
         dist.all_reduce(summed)
         batch = [dist.P2POp(dist.isend, floats(2), 1 - RANK), dist.P2POp(dist.irecv, floats(2), 1 - RANK)]
         for work in dist.batch_isend_irecv(batch):
             work.wait()
-        assert (summed.item(), compiled(floats(3)).tolist()) == (2, [4, 4, 4])
+        assert summed.item() == 2
+        assert as_megatron or compiled(floats(3)).tolist() == [4, 4, 4]
         dist.all_gather_into_tensor(floats(10), floats(5), async_op=True).wait()
         model(floats(4)).sum().backward()
         if step == 4:

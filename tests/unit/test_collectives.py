@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import flagprof
-from flagprof.model.collectives import Group, Message, Operation, label, parse_label
+from flagprof.model.collectives import Group, Message, Operation, label, parse_label, parse_series, series_label
 from simulation import ACTIVATION_BYTES, GRADIENT_BYTES, QUIET, Job
 from support import DATA, assert_refused
 from synthetic import Kineto, steady
@@ -212,6 +212,53 @@ def test_a_call_without_a_kernel_takes_no_other_calls_kernel(cli):
 
     found = rows(cli, job_of(call))
     assert (found["world", "broadcast"]["time_ns"], found["other", "all_reduce"]["time_ns"]) == (None, 100_000)
+
+
+SMALL, LARGE = (label(Message(Operation.ALL_REDUCE, Group("0", None, (0, 1), 2), size)) for size in (4, 4000))
+
+
+def series_job(kernels):
+    """Three all-reduces, listed in one series, and the kernels that were launched for them and beside them."""
+
+    def call(trace, rank, start):
+        trace.kernel("ncclDevKernel_AllReduce", start - 8, dur=1)  # As for logging.
+        trace.event("user_annotation", series_label([]), start, 1)
+        for index, name in enumerate(kernels):
+            trace.kernel(name, start + 10 + index, ts=start + 1000 * (index + 1) + 50 * rank, dur=100 - 50 * rank)
+        trace.event("user_annotation", series_label([SMALL, LARGE, SMALL]), start + 100, 1)
+
+    return job_of(call)
+
+
+@pytest.mark.parametrize(
+    "kernels",
+    [
+        ["ncclDevKernel_AllReduce"] * 3,
+        ["ncclDevKernel_Generic"] * 3,
+        ["ncclDevKernel_AllReduce", "deep_ep::dispatch", "ncclDevKernel_SendRecv", *["ncclDevKernel_AllReduce"] * 2],
+    ],
+)
+def test_the_calls_of_a_series_get_their_kernels_in_order(cli, kernels):
+    found = cli("collectives", series_job(kernels), "--rank", 0, "--json").json["collectives"]
+    (row,) = (row for row in found if row["group_size"])
+    assert (row["calls"], row["bytes"], row["wait_ns"], row["transfer_ns"]) == (3, 4008, 150_000, 150_000)
+
+
+@pytest.mark.parametrize("count", [2, 4])
+def test_a_series_that_does_not_fit_its_kernels_keeps_its_bytes_and_has_no_time(cli, count):
+    result = cli("collectives", series_job(["ncclDevKernel_AllReduce"] * count), "--json")
+    (row,) = (row for row in result.json["collectives"] if row["group_size"])
+    assert (row["calls"], row["bytes"], row["time_ns"], row["wait_ns"]) == (3, 4008, None, None)
+    assert "could not be paired" in result.stderr
+
+
+def test_a_series_whose_name_was_cut_short_has_no_wrong_call():
+    name = series_label([SMALL, LARGE, SMALL])
+    whole = parse_series(name)
+    assert [message.bytes for message in whole] == [4, 4000, 4]
+    for length in range(len(name)):
+        cut = parse_series(name[:length])
+        assert cut == whole[: len(cut)]
 
 
 def test_a_trace_without_steps_gives_its_totals(cli):

@@ -12,6 +12,7 @@ from typing import Any
 from flagprof.capture.backends.base import Backend
 from flagprof.capture.collectives.calls import SIGNATURES, Describer
 from flagprof.capture.collectives.hooks import Arguments, Closing, Hooks, Opening
+from flagprof.capture.collectives.series import Series
 from flagprof.capture.collectives.shortcuts import METHODS, MethodOpening, Shortcuts
 from flagprof.capture.journal import Journal
 from flagprof.capture.patching import hide_frame, hide_from_compiler
@@ -33,6 +34,7 @@ class Labels:
         self.are_called_from_python = False
         """The trainer makes no collective from C++, so its most frequent ones can be caught where that costs less."""
         self._interceptors: list[Hooks | Shortcuts] = []
+        self._series: Series | None = None
         self._has_tried = False
         self._in_step = False
         self._lock = threading.RLock()  # A signal's handler may end the step on the thread that holds it.
@@ -53,9 +55,13 @@ class Labels:
 
     def enable(self) -> None:
         self._in_step = True
+        if self._series:
+            self._series.begin()
 
     def disable(self) -> None:
         with self._lock:
+            if self._series:
+                self._series.flush()
             self._in_step = False
             for key in reversed(list(self._open)):
                 self._close(key)
@@ -70,6 +76,8 @@ class Labels:
 
     def stand_down(self) -> None:
         """No step is being traced."""
+        if self._series:
+            self._series.forget()
         for interceptor in self._interceptors:
             with self._journal.tolerating(_DOING):
                 interceptor.turn_off()
@@ -78,7 +86,8 @@ class Labels:
         self._describer = Describer()
         operators = list(SIGNATURES)
         if self.are_called_from_python:
-            self._interceptors.append(Shortcuts(self._method_opening))
+            self._series = Series(self._describer, lambda name: self._close(self._open_range(name)))
+            self._interceptors.append(Shortcuts(self._method_opening, self._series))
             operators = [name for name in operators if name not in METHODS]
         self._interceptors.append(Hooks(operators, self._operator_opening))
 
@@ -122,11 +131,7 @@ class Labels:
         if call is None:
             return None
         close = self._close_after_wait if call.works_on_host and is_waited_for(args) else self._close
-        token = object()
-        with self._lock:
-            if self._in_step:
-                self._open[token] = self._backend.open_range(call.label)
-        return functools.partial(close, token)
+        return functools.partial(close, self._open_range(call.label))
 
     def _close(self, key: object, result: object = None) -> None:
         with self._lock:
@@ -153,7 +158,7 @@ class Labels:
         real_wait = work_type.wait
 
         def wait(work: Any, *args: Any, **kwargs: Any) -> Any:
-            waiting = self._mark_wait() if work in self._open else None
+            waiting = self._open_range(WAIT_NAME) if work in self._open else None
             try:
                 return real_wait(work, *args, **kwargs)
             except BaseException as error:
@@ -166,13 +171,13 @@ class Labels:
         self._real_wait = vars(work_type)["wait"]
         work_type.wait = hide_from_compiler(wait)
 
-    def _mark_wait(self) -> object:
+    def _open_range(self, name: str) -> object:
         """Returns the token that closes the range."""
         token = object()
         with self._lock:
             try:
                 if self._in_step:
-                    self._open[token] = self._backend.open_range(WAIT_NAME)
+                    self._open[token] = self._backend.open_range(name)
             except Exception as error:
                 self._note(error)
         return token

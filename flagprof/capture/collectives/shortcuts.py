@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from flagprof.capture.collectives.hooks import Arguments, Closing
+from flagprof.capture.collectives.series import OPERATORS, Series
 from flagprof.capture.patching import hide_frame, hide_from_compiler
 
 METHODS = {
@@ -25,20 +26,22 @@ MethodOpening = Callable[[Any, Arguments], "Closing | None"]
 
 
 class Shortcuts:
-    """Runs `opening(operator)` around each call of those methods, while it is on."""
+    """While it is on, each call of those methods joins the series, or has `opening(operator)` run around it."""
 
-    def __init__(self, opening: Callable[[str], MethodOpening]) -> None:
+    def __init__(self, opening: Callable[[str], MethodOpening], series: Series) -> None:
         self._owner = sys.modules["torch.distributed"].ProcessGroup
-        self._openings = {method: opening(operator) for operator, methods in METHODS.items() for method in methods}
+        self._opening = opening
+        self._series = series
         self._replaced: dict[str, tuple[Any, Any]] = {}
         """For each method, torch's own and ours."""
 
     def turn_on(self) -> None:
-        for name, opening in self._openings.items():
-            if name in vars(self._owner) and name not in self._replaced:
-                ours = _surrounded(getattr(self._owner, name), opening)
-                self._replaced[name] = vars(self._owner)[name], ours
-                setattr(self._owner, name, ours)
+        for operator, names in METHODS.items():
+            for name in names:
+                if name in vars(self._owner) and name not in self._replaced:
+                    ours = _surrounded(getattr(self._owner, name), operator, self._opening(operator), self._series)
+                    self._replaced[name] = vars(self._owner)[name], ours
+                    setattr(self._owner, name, ours)
 
     def turn_off(self) -> None:
         """A method stays ours where someone else has wrapped it since."""
@@ -48,9 +51,12 @@ class Shortcuts:
                 del self._replaced[name]
 
 
-def _surrounded(real: Callable[..., Any], opening: MethodOpening) -> Callable[..., Any]:
+def _surrounded(real: Callable[..., Any], operator: str, opening: MethodOpening, series: Series) -> Callable[..., Any]:
+    may_join_a_series = operator in OPERATORS
+
     def method(group: Any, /, *args: Any, **kwargs: Any) -> Any:
-        closing = opening(group, args)
+        label = series.label_of(operator, group, args) if may_join_a_series else None
+        closing = None if label else opening(group, args)
         work = None
         try:
             work = real(group, *args, **kwargs)
@@ -60,6 +66,8 @@ def _surrounded(real: Callable[..., Any], opening: MethodOpening) -> Callable[..
         finally:
             if closing:
                 closing(work)
+        if label:
+            series.add(label)
         return work
 
     return hide_from_compiler(method)

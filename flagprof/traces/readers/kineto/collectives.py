@@ -9,7 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from flagprof.model.collectives import COLLECTIVE_PREFIX, Group, Message, Operation, label, operation_named, parse_label
+from flagprof.model.collectives import (
+    COLLECTIVE_PREFIX,
+    SERIES_PREFIX,
+    Group,
+    Message,
+    Operation,
+    label,
+    operation_named,
+    parse_label,
+)
 from flagprof.model.events import NONE, Events, Trace, joined
 from flagprof.model.links import enclosing
 from flagprof.traces.readers.kineto.schema import Args
@@ -19,6 +28,7 @@ RECORDS = "collective records"
 """The reader's own table, whose rows are named by their labels."""
 
 _LABEL = re.compile("^" + COLLECTIVE_PREFIX)
+_SERIES = re.compile("^" + SERIES_PREFIX)
 _NO_DESCRIPTION = "undefined"
 _COUNTED_BY_OUTPUT = (Operation.ALL_GATHER, Operation.GATHER)
 _WITHOUT_ROOT = (Operation.ALL_REDUCE, Operation.ALL_GATHER, Operation.REDUCE_SCATTER, Operation.BARRIER)
@@ -80,15 +90,14 @@ def groups_in(distributed_info: dict[str, Any]) -> list[Group]:
 
 
 def add_records(trace: Trace, records: Events) -> None:
-    """Make each record a range. It takes the place of a label that flagprof put around the same call."""
+    """Make each record a range. They take the place of flagprof's labels for the same calls."""
     if not len(records):
         return
     _complete_members(trace, records)
     labels = np.flatnonzero(trace.named(trace.ranges, _LABEL))
     around = enclosing(records, trace.ranges[labels])
     replaced = labels[around[around != NONE]]
-    # A label that was added after the window has next to no length, and lies inside the record.
-    replaced = np.append(replaced, labels[enclosing(trace.ranges[labels], records) != NONE])
+    replaced = np.append(replaced, np.flatnonzero(trace.named(trace.ranges, _SERIES)))
     trace.ranges = joined([np.delete(trace.ranges, replaced), records])
 
 

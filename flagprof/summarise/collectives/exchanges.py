@@ -15,7 +15,8 @@ from flagprof.model.groups import Place, kind_of
 from flagprof.model.intervals import IntervalSet
 from flagprof.model.summary import Rank, Step, Unit
 from flagprof.model.timeline import Mark, Timeline
-from flagprof.summarise.exchanges import WAIT, Work, find_work, in_categories
+from flagprof.summarise.collectives.find import find_work
+from flagprof.summarise.collectives.work import WAIT, Work, in_categories
 
 
 def add_communication(rank: Rank, timeline: Timeline, categories: Rules) -> None:
