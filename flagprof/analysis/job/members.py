@@ -54,9 +54,9 @@ def _numbered(ranks: list[Rank], warnings: list[str]) -> list[tuple[int, Rank]]:
 
 def _busiest_devices(ranks: list[Rank], warnings: list[str]) -> list[Rank]:
     """A process is one member of a collective, so one of its devices stands for it."""
-    by_process: dict[tuple[str, int | None], list[Rank]] = {}
+    by_process: dict[tuple[str, int | None, int | None, int], list[Rank]] = {}
     for rank in ranks:
-        by_process.setdefault((rank.source.path, rank.source.process), []).append(rank)
+        by_process.setdefault((rank.source.path, rank.source.process, rank.rank, rank.attempt), []).append(rank)
     if len(by_process) < len(ranks):
         warnings.append("Some ranks ran kernels on several devices. Each one's busiest device stands for it.")
     return [max(devices, key=lambda rank: rank.kernel_ns or 0) for devices in by_process.values()]
