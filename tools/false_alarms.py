@@ -8,7 +8,8 @@ from typing import NamedTuple
 from flagprof.analysis.diff.compare import diff
 from flagprof.analysis.diff.metrics import MetricName, Thresholds
 from flagprof.model.groups import Kind, Place
-from flagprof.model.summary import Rank, Run, Source, Step
+from flagprof.model.step import Step
+from flagprof.model.summary import Rank, Run, Source
 
 RUNS = 3
 STEPS = 6

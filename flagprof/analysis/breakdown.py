@@ -8,7 +8,8 @@ from dataclasses import dataclass
 
 from flagprof.enums import StrEnum
 from flagprof.model.categories import Rules
-from flagprof.model.summary import Rank, Step, Unit
+from flagprof.model.step import Step
+from flagprof.model.summary import Rank, Unit
 
 
 class Basis(StrEnum):

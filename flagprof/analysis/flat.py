@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 from flagprof.errors import FlagprofError
 from flagprof.model.categories import COPIES, OTHER, Rules
 from flagprof.model.choices import Grouping
-from flagprof.model.summary import NO_OPERATOR, Copies, Rank, Unit
+from flagprof.model.step import Copies
+from flagprof.model.summary import NO_OPERATOR, Rank, Unit
 
 
 @dataclass

@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 from flagprof.config.selection import Ranks, compact
 from flagprof.enums import StrEnum
 from flagprof.errors import FlagprofError
-from flagprof.model.summary import Launched, Rank, Run, Usage
+from flagprof.model.step import Usage
+from flagprof.model.summary import Launched, Rank, Run
 
 
 class _Noun(StrEnum):

@@ -15,7 +15,8 @@ from flagprof.model.categories import UNNAMED_KERNELS
 from flagprof.model.groups import Place
 from flagprof.model.manifest import CaptureState, Manifest, Outcome
 from flagprof.model.records import CountsRecord, Record, StepRecord
-from flagprof.model.summary import STEPS_FROM_TRACE, Rank, Source, Step
+from flagprof.model.step import Step
+from flagprof.model.summary import STEPS_FROM_TRACE, Rank, Source
 from flagprof.model.timeline import Timeline
 from flagprof.model.verdicts import Caveat, CheckResult, Level
 from flagprof.store.folder import RankFolder

@@ -11,9 +11,9 @@ from flagprof.enums import StrEnum
 from flagprof.errors import FlagprofError
 from flagprof.model.categories import Rules, categorise
 from flagprof.model.events import Content
-from flagprof.model.exchanges import Exchange, Schedule, Traffic
 from flagprof.model.groups import Kind, Place
 from flagprof.model.manifest import Manifest
+from flagprof.model.step import Copies, Step, Usage, add_copies
 from flagprof.model.timeline import Timeline
 from flagprof.model.verdicts import Caveat, CheckResult, Completeness, Level
 
@@ -58,24 +58,6 @@ class EventSource(Protocol):
     def timelines(self, rank: Rank) -> Iterator[Timeline]: ...
 
 
-@dataclass
-class Usage:
-    """Calls and time for each name, as parallel lists. `name` indexes `Rank.names`."""
-
-    name: list[int] = field(default_factory=list)
-    calls: list[int] = field(default_factory=list)
-    time_ns: list[int] = field(default_factory=list)
-
-    def add(self, name: int, calls: int, time_ns: int) -> None:
-        self.name.append(name)
-        self.calls.append(calls)
-        self.time_ns.append(time_ns)
-
-    def rows(self) -> Iterator[tuple[int, int, int]]:
-        """Each name with its calls and its time."""
-        return zip(self.name, self.calls, self.time_ns, strict=True)
-
-
 @dataclass(frozen=True)
 class SummaryOptions:
     """How a trace is summarised."""
@@ -87,38 +69,6 @@ class SummaryOptions:
     """Whether to fill in `Rank.launched`, which takes time."""
 
 
-Copies = dict[str, tuple[int, int]]
-"""Calls and time for each kind of copy or fill. Where it stands as None, copies were not recorded."""
-
-
-def add_copies(first: Copies, second: Copies) -> Copies:
-    result = dict(first)
-    for name, (calls, time_ns) in second.items():
-        calls_before, time_before_ns = result.get(name, (0, 0))
-        result[name] = calls_before + calls, time_before_ns + time_ns
-    return result
-
-
-@dataclass
-class Gap:
-    """A time in which the GPU had nothing to do."""
-
-    offset_ns: int
-    """From the start of the step's wall time."""
-    duration_ns: int
-    host: str | None
-    """What the host was doing, where the trace shows it."""
-
-
-@dataclass
-class Phase:
-    """A part of a step, such as the forward pass, with the kernels that it launched."""
-
-    host_ns: int
-    kernels: int
-    kernel_ns: int
-
-
 @dataclass
 class Launched:
     """One kernel as launched by one operator with one set of shapes, all three as indexes into `Rank.names`."""
@@ -128,53 +78,6 @@ class Launched:
     kernel: int
     steps: dict[int, tuple[int, int]] = field(default_factory=dict)
     """Calls and time by step number, and by -1 for what was launched in no step."""
-
-
-@dataclass
-class Step:
-    """The counts are None for a step that was not captured, or whose trace was lost."""
-
-    step: int
-    host_ns: int
-    wall_ns: int | None = None
-    kernels: int | None = None
-    kernel_ns: int | None = None
-    operators: int | None = None
-    launches: int | None = None
-    untimed_kernels: int | None = None
-    caveats: list[Caveat] = field(default_factory=list)
-    usage: Usage = field(default_factory=Usage)
-    parts: dict[str, int] = field(default_factory=dict)
-    """The time of each category of kernel, of communication, copies and idling. They add up to `wall_ns`."""
-    phases: dict[str, Phase] = field(default_factory=dict)
-    gaps: list[Gap] = field(default_factory=list)
-    collective_ns: int | None = None
-    """The time in which a collective was under way, hidden or not."""
-    input_ns: int | None = None
-    """The time spent loading data since the step before ended."""
-    before_ns: int | None = None
-    """The time on the host since the step before ended, where that step was recorded too."""
-    between_ns: int | None = None
-    """The time since the wall time of the step before ended, where that step was captured too."""
-    computing_ns: int | None = None
-    """The time in `parts` that is computation. Set only under a user's categories, whose names do not tell."""
-    copies: Copies | None = None
-    exchanges: list[Exchange] | None = None
-    """Its communication in the order of the calls. None in a baseline, which keeps only `traffic`."""
-    traffic: dict[str, Traffic] | None = None
-    """By kind of group."""
-    blocked_ns: int | None = None
-    """The time in which communication held it up."""
-    schedule: Schedule | None = None
-
-    @property
-    def only_watched(self) -> bool:
-        """Whether it was timed, and never meant to be captured."""
-        return self.kernels is None and not self.caveats
-
-    @property
-    def completeness(self) -> Completeness:
-        return Completeness.UNKNOWN if self.only_watched else Completeness.of(self.caveats)
 
 
 @dataclass

@@ -16,7 +16,8 @@ if TYPE_CHECKING:
     from flagprof.analysis.job.collectives import Collectives
     from flagprof.analysis.job.ranks import Comparison
     from flagprof.model.manifest import Manifest
-    from flagprof.model.summary import Rank, Run, Step
+    from flagprof.model.step import Step
+    from flagprof.model.summary import Rank, Run
 
 SCHEMA = 1
 _SIGNIFICANT_DECIMALS = 9

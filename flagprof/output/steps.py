@@ -9,7 +9,8 @@ from flagprof.analysis.breakdown import JobBreakdown, of_ranks
 from flagprof.config.selection import compact
 from flagprof.model.categories import Rules
 from flagprof.model.manifest import Manifest
-from flagprof.model.summary import Rank, Run, Step, Unit
+from flagprof.model.step import Step
+from flagprof.model.summary import Rank, Run, Unit
 from flagprof.model.verdicts import Caveat, Completeness
 from flagprof.output.breakdown import show_gaps, show_job_breakdown, show_rank_breakdown
 from flagprof.output.text import NO_FIGURE, Page, Style, capitalised, counted, milliseconds, number

@@ -15,7 +15,8 @@ import pyarrow.parquet as pq
 from flagprof.analysis.excerpt import Excerpt, RankExtent
 from flagprof.model.choices import ExportTable
 from flagprof.model.events import NONE, Events, Integers
-from flagprof.model.summary import Rank, Unit, Usage
+from flagprof.model.step import Usage
+from flagprof.model.summary import Rank, Unit
 from flagprof.model.timeline import Timeline
 from flagprof.model.verdicts import Completeness
 

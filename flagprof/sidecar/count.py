@@ -16,7 +16,7 @@ from flagprof.store.publishing import publishing
 from flagprof.summarise.version import SUMMARY_VERSION
 
 if TYPE_CHECKING:
-    from flagprof.model.summary import Step
+    from flagprof.model.step import Step
 
 TIME_LIMIT_S = 3600
 

@@ -11,7 +11,8 @@ from msgspec import Struct
 
 from flagprof.errors import FlagprofError
 from flagprof.model.names import Names
-from flagprof.model.summary import Launched, Rank, Run, Usage
+from flagprof.model.step import Usage
+from flagprof.model.summary import Launched, Rank, Run
 from flagprof.store import summary as summary_format
 from flagprof.store.summary import RankV1
 

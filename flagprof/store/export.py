@@ -10,9 +10,11 @@ from msgspec import Struct
 
 from flagprof.errors import FlagprofError
 from flagprof.model.exported import ExportedRank
-from flagprof.model.summary import Rank, Source, Step, Unit
+from flagprof.model.step import Step
+from flagprof.model.summary import Rank, Source, Unit
 from flagprof.model.verdicts import Caveat, Level
-from flagprof.store.summary import LevelV1, stored_check_results, upgrade_check_results
+from flagprof.store.step import LevelV1
+from flagprof.store.summary import stored_check_results, upgrade_check_results
 from flagprof.store.trace_info import TotalV1, stored_totals, upgrade_totals
 from flagprof.version import __version__
 

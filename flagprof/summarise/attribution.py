@@ -10,7 +10,8 @@ from flagprof.config.selection import PHASE_PREFIX
 from flagprof.model.events import NONE, Events, Trace, events
 from flagprof.model.intervals import IntervalSet
 from flagprof.model.names import Names
-from flagprof.model.summary import NO_OPERATOR, Launched, Phase
+from flagprof.model.step import Phase
+from flagprof.model.summary import NO_OPERATOR, Launched
 from flagprof.model.timeline import Timeline
 from flagprof.summarise.categories import KernelKinds
 from flagprof.summarise.operators import innermost_operators

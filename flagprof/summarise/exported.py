@@ -14,7 +14,8 @@ import numpy as np
 from flagprof.config.selection import compact
 from flagprof.model.events import Events, Trace, events, joined
 from flagprof.model.exported import STEP_LANE, STEP_NAME, ExportedRank, ExportInfo
-from flagprof.model.summary import Rank, Step, SummaryOptions
+from flagprof.model.step import Step
+from flagprof.model.summary import Rank, SummaryOptions
 from flagprof.model.timeline import Mark
 from flagprof.model.verdicts import Caveat, CheckResult, Level
 from flagprof.summarise.completeness import WHOLE_FILE

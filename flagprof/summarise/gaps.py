@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from flagprof.model.events import Trace, ends
-from flagprof.model.summary import Gap
+from flagprof.model.step import Gap
 from flagprof.model.timeline import Timeline
 from flagprof.summarise.breakdown import Breakdown
 

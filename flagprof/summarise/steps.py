@@ -7,7 +7,8 @@ from flagprof.model.devices import on_device
 from flagprof.model.events import NONE, Trace
 from flagprof.model.intervals import self_times
 from flagprof.model.names import Names
-from flagprof.model.summary import STEPS_FROM_TRACE, Rank, Source, Step, SummaryOptions, Unit
+from flagprof.model.step import Step
+from flagprof.model.summary import STEPS_FROM_TRACE, Rank, Source, SummaryOptions, Unit
 from flagprof.model.timeline import Mark, Timeline
 from flagprof.summarise.attribution import launched_by_operator, loading_times, phases_by_step
 from flagprof.summarise.breakdown import Breakdown

@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from flagprof.model.events import Integers
-from flagprof.model.summary import Copies, Usage
+from flagprof.model.step import Copies, Usage
 from flagprof.model.timeline import Timeline
 
 

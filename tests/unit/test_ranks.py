@@ -7,7 +7,8 @@ import pytest
 
 from flagprof.analysis.job.ranks import compare_ranks
 from flagprof.analysis.job.standings import Cause
-from flagprof.model.summary import Rank, Run, Source, Step
+from flagprof.model.step import Step
+from flagprof.model.summary import Rank, Run, Source
 from support import assert_refused
 from synthetic import Kineto
 

@@ -5,7 +5,8 @@ import pytest
 
 from flagprof.analysis.diff.compare import Thresholds, diff
 from flagprof.model.groups import Place
-from flagprof.model.summary import Rank, Run, Source, Step, Usage
+from flagprof.model.step import Step, Usage
+from flagprof.model.summary import Rank, Run, Source
 from flagprof.model.verdicts import Caveat, Level
 from flagprof.output.report import bars, heat
 from flagprof.output.report.page import Plot, render

@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from flagprof.analysis.diff.names import CommonNames
 from flagprof.analysis.diff.pairing import Pairing, Sample, Side
 from flagprof.enums import StrEnum
-from flagprof.model.summary import Rank, Step, Unit
+from flagprof.model.step import Step
+from flagprof.model.summary import Rank, Unit
 
 _DIGITS = 6
 """Means are rounded to so many decimals, so that equal ones compare as equal however they were added up."""

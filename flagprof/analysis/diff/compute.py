@@ -5,7 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from flagprof.model.categories import COMMUNICATION, Rules, categorise
-from flagprof.model.summary import Rank, Step, Unit, Usage
+from flagprof.model.step import Step, Usage
+from flagprof.model.summary import Rank, Unit
 
 
 @dataclass(frozen=True)

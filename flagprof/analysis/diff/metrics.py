@@ -12,7 +12,8 @@ from flagprof.analysis.statistics import CONFIDENCE, Estimate, margin
 from flagprof.config.selection import compact
 from flagprof.enums import StrEnum
 from flagprof.errors import FlagprofError
-from flagprof.model.summary import Rank, Step, Unit
+from flagprof.model.step import Step
+from flagprof.model.summary import Rank, Unit
 
 _LARGEST_THRESHOLD = 1e18
 """What a threshold of `inf` comes to, as JSON has no infinity."""

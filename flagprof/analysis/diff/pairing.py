@@ -16,7 +16,8 @@ from flagprof.config.selection import compact
 from flagprof.enums import StrEnum
 from flagprof.errors import FlagprofError
 from flagprof.model.categories import Rules
-from flagprof.model.summary import Rank, Run, Source, Step, Unit
+from flagprof.model.step import Step
+from flagprof.model.summary import Rank, Run, Source, Unit
 
 
 class RankStep(NamedTuple):

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from flagprof.model.summary import Rank, Run, Step, Unit, Usage
+from flagprof.model.step import Step, Usage
+from flagprof.model.summary import Rank, Run, Unit
 
 _PREFIX = "__amd_rocclr_"
 LEFT_OUT = f"The {_PREFIX}* copy and fill kernels are left out, as not every profiler counts them as kernels."

@@ -12,7 +12,7 @@ from flagprof.analysis.job.shared_steps import SharedStep, whole_on_all
 from flagprof.analysis.job.standings import Cause, Comparison, Evidence, Standing, UnevenWork
 from flagprof.analysis.job.workload import sign_of_more_work
 from flagprof.config.selection import compact
-from flagprof.model.summary import Step
+from flagprof.model.step import Step
 
 
 @dataclass

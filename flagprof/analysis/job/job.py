@@ -12,7 +12,8 @@ from flagprof.analysis.job.matching import Channel, Matching, match
 from flagprof.analysis.job.members import Ranks
 from flagprof.analysis.job.shared_steps import shows_loss, whole_steps
 from flagprof.config.selection import compact
-from flagprof.model.summary import Rank, Step
+from flagprof.model.step import Step
+from flagprof.model.summary import Rank
 
 _MOST_MISMATCHES_NAMED = 5
 

@@ -8,7 +8,8 @@ from statistics import median_high
 from flagprof.analysis.job.members import Ranks
 from flagprof.model.categories import COMMUNICATION, categorise
 from flagprof.model.groups import Kind
-from flagprof.model.summary import Rank, Step
+from flagprof.model.step import Step
+from flagprof.model.summary import Rank
 
 _SHARE_THAT_MAY_DIFFER = 0.02
 """Of the kernels of two stages that count as the same."""

@@ -8,7 +8,7 @@ from flagprof.analysis.job.job import Job, steps_to_match
 from flagprof.analysis.job.standings import Pipeline
 from flagprof.model.collectives import Operation
 from flagprof.model.groups import CHUNKS, Kind, kind_of
-from flagprof.model.summary import Step
+from flagprof.model.step import Step
 
 
 def find_pipeline(job: Job, stage_count: int) -> Pipeline | None:

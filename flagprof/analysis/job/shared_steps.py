@@ -11,7 +11,8 @@ from functools import cached_property
 from statistics import median, median_high
 
 from flagprof.model.categories import IDLE, computing_ns
-from flagprof.model.summary import Rank, Step
+from flagprof.model.step import Step
+from flagprof.model.summary import Rank
 from flagprof.model.verdicts import Caveat, Level
 
 

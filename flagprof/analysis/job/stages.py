@@ -13,7 +13,8 @@ from flagprof.analysis.job.matching import Call
 from flagprof.analysis.job.shared_steps import Times, whole_on_all
 from flagprof.analysis.job.standings import Cause, Stage
 from flagprof.model.groups import Kind
-from flagprof.model.summary import Step, Unit
+from flagprof.model.step import Step
+from flagprof.model.summary import Unit
 
 _MANY_MORE_KERNELS = 2.0
 """Where the host sets the pace, a stage that launches this many times the others' kernels has more work."""

@@ -8,7 +8,8 @@ from collections.abc import Collection
 from flagprof.analysis.job.standings import Evidence
 from flagprof.model.categories import COMMUNICATION, categorise, computing_ns
 from flagprof.model.groups import Kind, kind_of
-from flagprof.model.summary import Rank, Step
+from flagprof.model.step import Step
+from flagprof.model.summary import Rank
 
 _ATTENTION = "attention"
 _MOST_OF_THE_EXCESS = 0.8

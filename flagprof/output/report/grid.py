@@ -9,7 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from flagprof.model.summary import Rank, Step
+from flagprof.model.step import Step
+from flagprof.model.summary import Rank
 
 Figures = NDArray[np.float64]
 """One row for each rank and one column for each step, with NaN where there is no figure."""

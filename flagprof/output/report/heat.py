@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from flagprof.model.summary import Rank, Step
+from flagprof.model.step import Step
+from flagprof.model.summary import Rank
 from flagprof.output.report.grid import Figures, Grid, groups, span, thinned
 from flagprof.output.report.side import Side
 from flagprof.output.text import milliseconds, number, shorten

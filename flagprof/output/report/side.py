@@ -12,7 +12,8 @@ from flagprof.analysis.job.ranks import compare_ranks
 from flagprof.analysis.job.standings import Comparison
 from flagprof.errors import FlagprofError
 from flagprof.model.categories import Rules, categorise
-from flagprof.model.summary import Run, Step, Unit
+from flagprof.model.step import Step
+from flagprof.model.summary import Run, Unit
 from flagprof.model.verdicts import Completeness
 from flagprof.output.report.grid import Grid
 

@@ -13,7 +13,8 @@ from flagprof.model.events import NONE, Events, Integers, Trace, ends, joined
 from flagprof.model.exchanges import Exchange, Schedule, Timing, Traffic
 from flagprof.model.groups import Place, kind_of
 from flagprof.model.intervals import IntervalSet
-from flagprof.model.summary import Rank, Step, Unit
+from flagprof.model.step import Step
+from flagprof.model.summary import Rank, Unit
 from flagprof.model.timeline import Mark, Timeline
 from flagprof.summarise.collectives.find import find_work
 from flagprof.summarise.collectives.work import WAIT, Work, in_categories
