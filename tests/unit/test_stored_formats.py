@@ -2,6 +2,7 @@
 
 `data/format1` was written by 26fa250, and its `answers.json` has the steps that 26fa250 read from each fixture.
 `data/digest2` is the digest of `format1/run` in version 2.
+`data/pipeline` is `scripts/pipeline.py` as two stages with two microbatches, with its digests alone.
 """
 
 import gzip
@@ -16,6 +17,7 @@ from flagprof.store.folder import RankFolder
 from support import DATA, assert_refused
 
 FORMAT1 = DATA / "format1"
+PIPELINE = DATA / "pipeline"
 ANSWERS = json.loads((FORMAT1 / "answers.json").read_text())
 RUN_DIRECTORIES = ["run", "cupti", "external", "watched", "watched_and_killed"]
 
@@ -76,6 +78,27 @@ def test_a_baseline_of_format_1_equals_its_run(cli, folder):
     result = cli("diff", FORMAT1 / "baseline.json", "run", "--json").json
     assert {metric["delta"] for metric in result["metrics"].values()} == {0}
     assert (result["metrics"]["kernels"]["base"], result["changes"], result["operators"]) == (11, [], [])
+
+
+def test_a_stored_pipeline_keeps_its_messages_and_its_schedule(cli):
+    rows = cli("collectives", PIPELINE / "run", "--json").json["collectives"]
+    assert {(row["kind"], row["operation"], row["calls"], row["bytes"]) for row in rows} == {
+        ("pipeline", "send", 2, 2048),
+        ("pipeline", "recv", 2, 2048),
+        ("world", "all_reduce", 1, 4),
+    }
+    answer = cli("ranks", PIPELINE / "run", "--json").json
+    assert answer["pipeline"]["microbatches"] == 2
+    assert [stage["bubble_share"] for stage in answer["stages"]] == pytest.approx([1 / 3] * 2, abs=0.01)
+
+
+def test_a_pipelines_baseline_keeps_its_stages_and_its_traffic(cli):
+    result = cli("diff", PIPELINE / "baseline.json", PIPELINE / "run", "--json").json
+    assert [(stage["ranks"], stage["verdict"]) for stage in result["stages"]] == [
+        ([0], "no_change"),
+        ([1], "no_change"),
+    ]
+    assert {row["kind"]: row["base"]["bytes"] for row in result["communication"]} == {"pipeline": 4096, "world": 4}
 
 
 @pytest.mark.parametrize("name", RUN_DIRECTORIES)
