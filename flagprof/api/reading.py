@@ -24,8 +24,11 @@ class EmptyRunError(FlagprofError):
     """A run has no counts. The warnings that were said as it was read give the cause."""
 
     def __init__(self, run: Run) -> None:
-        super().__init__(f"{run.path} holds no data. The warnings above give the cause.")
+        super().__init__(run)  # Unpickling passes `args` back to this method.
         self.run = run
+
+    def __str__(self) -> str:
+        return f"{self.run.path} holds no data. The warnings above give the cause."
 
     def with_causes(self) -> str:
         return " ".join([f"{self.run.path} holds no data.", *warnings(self.run)])
