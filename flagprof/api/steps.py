@@ -6,12 +6,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from flagprof.analysis.breakdown import JobBreakdown, of_job
+from flagprof.analysis.job import strangers
 from flagprof.analysis.job.layout import stages_of
 from flagprof.analysis.narrowing import narrow
 from flagprof.api import arguments
 from flagprof.api.arguments import AnyPath, Numbers
 from flagprof.api.public import public_function
-from flagprof.api.reading import Reader, require_data
+from flagprof.api.reading import Reader, require_data, warn
+from flagprof.config.selection import compact
 from flagprof.model.categories import Rules
 from flagprof.model.summary import Run
 from flagprof.output import json
@@ -44,8 +46,18 @@ def ask_steps(
     chosen = narrow(whole, ranks, None)
     if not chosen.has_watched_steps:
         require_data(chosen)
+    warn(_of_other_jobs(chosen))
     stages = stages_of(whole.ranks)  # The ranks that are left out may be what tells the others' stages.
     return StepsAnswer(chosen, of_job(chosen.ranks, stages, reader.rules), reader.rules)
+
+
+def _of_other_jobs(run: Run) -> list[str]:
+    """Traces that repeat a rank, or have none, are not shown as one job in the first place."""
+    numbered = {rank.rank: rank for rank in run.ranks if rank.rank is not None}
+    others = strangers.by_description(numbered) if len(numbered) == len(run.ranks) else set()
+    if not others:
+        return []
+    return [f"The job of rank(s) {compact(others)} has another size or layout. Give the folder of one job."]
 
 
 steps = public_function("steps", ask_steps)

@@ -13,7 +13,7 @@ from flagprof.load.options import LoadOptions
 from flagprof.load.runs import StoredRank, is_alive
 from flagprof.model.categories import UNNAMED_KERNELS
 from flagprof.model.groups import Place
-from flagprof.model.manifest import CaptureState, Manifest, Outcome
+from flagprof.model.manifest import Capture, CaptureState, Manifest, Outcome
 from flagprof.model.records import CountsRecord, Record, StepRecord
 from flagprof.model.step import Step
 from flagprof.model.summary import STEPS_FROM_TRACE, Rank, Source
@@ -61,6 +61,7 @@ def read_rank(stored: StoredRank, options: LoadOptions) -> tuple[Rank, list[Stor
     for step in rank.steps:
         step.caveats += common_caveats
     _add_watched_steps(rank, records)
+    _add_stalls(rank, manifest.captures, records)
     _add_counts_without_a_trace(rank, records)
     if rank.kernels is None and not manifest.captures and not manifest.plan.window.planned:
         rank.caveats.append(Caveat(Level.BLIND, "it is watched, and no step has been captured"))
@@ -198,6 +199,15 @@ def _add_watched_steps(rank: Rank, records: list[Record]) -> None:
         previous = timed.get(step.step - 1)
         if own and previous:
             step.before_ns = own.start_ns - previous.start_ns - previous.host_ns
+
+
+def _add_stalls(rank: Rank, captures: list[Capture], records: list[Record]) -> None:
+    """A capture's first step comes straight after the profiler's start, unless it had run before, into the ring."""
+    steps = {step.step: step for step in rank.steps}
+    stalls_ns = {capture.name: capture.start_stall_ns for capture in captures if not capture.steps_from_ring}
+    for record in records:
+        if isinstance(record, StepRecord) and record.capture in stalls_ns and record.step in steps:
+            steps[record.step].stall_ns = stalls_ns.pop(record.capture)
 
 
 def _add_counts_without_a_trace(rank: Rank, records: list[Record]) -> None:

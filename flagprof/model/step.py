@@ -83,6 +83,8 @@ class Step:
     """The time spent loading data since the step before ended."""
     before_ns: int | None = None
     """The time on the host since the step before ended, where that step was recorded too."""
+    stall_ns: int | None = None
+    """The time that the profiler took to start just before it, in a run directory."""
     between_ns: int | None = None
     """The time since the wall time of the step before ended, where that step was captured too."""
     computing_ns: int | None = None

@@ -27,6 +27,8 @@ _EVIDENCE = {
 }
 _PLURALS = {"rank": "ranks", "process": "processes", "device": "devices"}
 _MOST_HOSTS_NAMED = 3
+_MORE_KERNELS = 1.25
+"""A stage that launches this many times the others' kernels has more work, whatever the speed of its GPU."""
 
 
 def sentences(result: Comparison) -> list[str]:
@@ -69,16 +71,23 @@ def _slow_stage(result: Comparison) -> str:
     slow = next(stage for stage in result.stages if stage.stage == result.slow_stage)
     others = [stage for stage in result.stages if stage is not slow]
     usual_ns = median(stage.compute_ns for stage in others)
-    opening = f"Stage {slow.stage} has more work than the others"
-    if slow.compute_ns - usual_ns >= (slow.late_ns or 0) / 2:
-        return (
-            f"{opening}: it computes for {milliseconds(slow.compute_ns)} ms a step, "
-            f"and they for {milliseconds(usual_ns)} ms."
-        )
-    sentence = f"{opening}: they wait {milliseconds(slow.late_ns)} ms a step longer than it does"
-    if usual_kernels := median(stage.kernels for stage in others):
-        sentence += f", and it launches {slow.kernels / usual_kernels:.1f} times as many kernels"
-    return sentence + "."
+    usual_kernels = median(stage.kernels for stage in others)
+    computes_longer = slow.compute_ns - usual_ns >= (slow.late_ns or 0) / 2
+    if computes_longer:
+        own = f"it computes for {milliseconds(slow.compute_ns)} ms a step"
+        evidence = f"{own}, and they for {milliseconds(usual_ns)} ms"
+    else:
+        evidence = f"they wait {milliseconds(slow.late_ns)} ms a step longer than it does"
+        if usual_kernels:
+            evidence += f", and it launches {slow.kernels / usual_kernels:.1f} times as many kernels"
+
+    if not computes_longer and not usual_kernels:
+        doubt = "The time is outside its operators, so it may have more work or be held up on the host."
+    elif len(slow.ranks) == 1 and usual_kernels and slow.kernels < _MORE_KERNELS * usual_kernels:
+        doubt = f"Only rank {slow.ranks[0]} was recorded there, so it may have more work or a slower GPU."
+    else:
+        return f"Stage {slow.stage} has more work than the others: {evidence}."
+    return f"Stage {slow.stage} takes longer than the others: {evidence}. {doubt}"
 
 
 def _uneven_work(uneven: UnevenWork, noun: str) -> str:
@@ -103,9 +112,10 @@ def _pauses(pauses: Pauses, noun: str) -> str:
 def _unrecorded_source(source: UnrecordedSource) -> str:
     verb = "was" if len(source.ranks) == 1 else "were"
     return (
-        f"The waiting leads to {_named(source.ranks, 'rank')}, which {verb} not recorded: collectives there take "
-        f"{milliseconds(source.wait_ns)} ms a step longer for {_named(source.seen_from, 'rank')} than for the peers. "
-        f"Add {compact(source.ranks)} to profile_ranks."
+        f"The waiting leads to {_named(source.ranks, 'rank')}, which {verb} not recorded, or not whole: "
+        f"collectives there take {milliseconds(source.wait_ns)} ms a step longer for "
+        f"{_named(source.seen_from, 'rank')} than for the peers. "
+        f"Capture again with {compact(source.ranks)} in profile_ranks."
     )
 
 

@@ -47,8 +47,8 @@ def _why_bounds(result: Collectives) -> str:
     if not result.unrecorded_ranks:
         return "Figures with > or < are bounds: some calls could not be matched with all their members."
     return (
-        f"Figures with > or < are bounds: rank(s) {compact(result.unrecorded_ranks)} were not recorded, and a wait "
-        "for them looks like transfer. Add them to profile_ranks."
+        f"Figures with > or < are bounds: rank(s) {compact(result.unrecorded_ranks)} were not recorded, or not "
+        "whole, and a wait for them looks like transfer. Check that profile_ranks has them."
     )
 
 

@@ -29,6 +29,8 @@ def show_ranks(page: Page, result: Comparison, top: int) -> None:
     if any(standing.blame_share is not None for standing in result.ranks):
         explanation += " Blame is the share of all waiting that leads back to it."
     page.line(explanation, Style.DIM)
+    if any(standing.is_bound for standing in result.ranks):
+        page.line("Figures with > or < are bounds: a wait for a rank that is not here looks like transfer.", Style.DIM)
 
 
 def _style_of_answer(result: Comparison) -> Style:
@@ -84,6 +86,7 @@ def _show_standings(page: Page, standings: list[Standing], noun: str, top: int) 
 
 
 def _cells(standing: Standing) -> list[str]:
+    at_least, at_most = (">", "<") if standing.is_bound else ("", "")
     return [
         str(standing.rank),
         milliseconds(standing.late_ns),
@@ -91,8 +94,8 @@ def _cells(standing: Standing) -> list[str]:
         milliseconds(standing.wall_ns),
         milliseconds(standing.compute_ns),
         milliseconds(standing.input_ns),
-        milliseconds(standing.wait_ns),
-        milliseconds(standing.transfer_ns),
+        at_least + milliseconds(standing.wait_ns),
+        at_most + milliseconds(standing.transfer_ns),
         _percent(standing.blame_share, decimals=0),
         standing.group,
     ]

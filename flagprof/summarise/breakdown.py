@@ -7,13 +7,15 @@ import re
 import numpy as np
 
 from flagprof.model.categories import COMMUNICATION, COPIES, IDLE, OTHER, Rules
-from flagprof.model.events import NONE, Integers, Strings, Trace, ends, joined
+from flagprof.model.events import NONE, Events, Integers, Strings, Trace, ends, joined
 from flagprof.model.intervals import IntervalSet, first_claims, self_times
 from flagprof.model.summary import Unit
 from flagprof.model.timeline import Timeline
 from flagprof.summarise.categories import KernelKinds
+from flagprof.summarise.collectives.work import WAIT
 
 _HOST_COLLECTIVE = re.compile(r"^(?:gloo|mpi):")
+_HOST_MESSAGE = re.compile(r"^(?:gloo|mpi):(?:send|recv)")
 _OPAQUE_GRAPHS = "graphs"
 
 _Times = dict[str, Integers]
@@ -32,7 +34,7 @@ class Breakdown:
         self._kinds = kinds
         self._rules = rules
         self._categories = Strings({COMMUNICATION: 0, COPIES: 1})
-        self._collectives = self.trace.ranges[self.trace.named(self.trace.ranges, _HOST_COLLECTIVE)]
+        self._collectives = _on_host(self.trace)
 
         times = self._gpu_times() if unit is Unit.KERNELS else self._host_times()
         accounted_ns = np.sum(list(times.values()), axis=0, dtype=np.int64)
@@ -106,7 +108,21 @@ class Breakdown:
             waited_ns = self._timeline.per_step(step[own], waiting_ns[own])[:-1]
             times[OTHER] = times[OTHER] - waited_ns
             times[COMMUNICATION] = times.get(COMMUNICATION, 0) + waited_ns
+        working = operators[is_inside]
+        working_or_waiting_ns = self._in_each_step(IntervalSet.of(joined([working, self._collectives])))
+        waited_outside_ns = working_or_waiting_ns - self._in_each_step(IntervalSet.of(working))
+        times[COMMUNICATION] = times.get(COMMUNICATION, 0) + waited_outside_ns
         return times
+
+
+def _on_host(trace: Trace) -> Events:
+    """gloo's range of a send or a receive lasts until the caller asks for it. So a marked wait stands in its place."""
+    is_collective = trace.named(trace.ranges, _HOST_COLLECTIVE)
+    is_wait = trace.named(trace.ranges, WAIT)
+    if is_wait.any():
+        is_collective &= ~trace.named(trace.ranges, _HOST_MESSAGE)
+    result: Events = trace.ranges[is_collective | is_wait]
+    return result
 
 
 def _of_stepping_process(timeline: Timeline) -> Trace:

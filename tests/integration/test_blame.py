@@ -1,5 +1,7 @@
 """Who holds a job up: in real Megatron and production traces, in real gloo pipelines, and over many simulated jobs."""
 
+from statistics import median
+
 import pytest
 import trials
 
@@ -78,10 +80,30 @@ def test_a_gloo_pipelines_bubble_is_the_formulas(stages, microbatches, chunks, m
     assert result["pipeline"]["ideal_bubble_share"] == pytest.approx(formula)
     assert [stage["bubble_share"] for stage in result["stages"]] == [pytest.approx(formula, abs=0.03)] * stages
     assert trials.findings(result) == set()
+    for rank in ask("steps", "profile", "--breakdown")["ranks"]:
+        waiting = [
+            part["time_ns"] / step["wall_ns"]
+            for step in rank["steps"]
+            for part in step["breakdown"]
+            if part["part"] == "communication"
+        ]
+        assert median(waiting) == pytest.approx(formula, abs=0.05)
 
 
 def test_a_gloo_pipelines_slow_rank_is_named():
     assert trials.findings(pipeline(4, "--schedule=1f1b", "--microbatches=2", "--slow=2")) == {("host", 2)}
+
+
+def test_work_beside_open_gloo_messages_is_neither_waiting_nor_transfer():
+    result = run(*TORCHRUN, "--nproc-per-node=3", *STANDALONE, SCRIPTS / "overlapped_messages.py")
+    assert result.returncode == 0, result.stderr
+    for job, culprit in (("ring", ("host", 1)), ("early_receives", ("stage", 1))):
+        healthy, slow = ask("ranks", job), ask("ranks", f"{job}_slow")
+        assert (healthy["stragglers"], healthy["slow_stage"]) == ([], None)
+        assert trials.findings(slow) - {("pauses", None)} == {culprit}
+        assert max(slow["ranks"], key=lambda each: each["blame_share"])["rank"] == 1
+        rows = ask("collectives", f"{job}_slow")["collectives"]
+        assert sum(row["transfer_ns"] for row in rows) < sum(row["wait_ns"] for row in rows) / 2
 
 
 def test_the_culprit_is_named_in_nearly_all_simulated_jobs():

@@ -1,11 +1,18 @@
 """`flagprof ranks` on simulated 3D jobs: each fault beside its healthy twin."""
 
+import json
+import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 from trials import findings
 
+from flagprof.analysis.job.ranks import compare_ranks
+from flagprof.load.loader import load
+from flagprof.load.options import LoadOptions
 from simulation import QUIET, Job
+from support import DATA
 from synthetic import Kineto
 
 
@@ -37,8 +44,8 @@ def test_a_pure_pipeline_names_a_rank_that_sleeps_at_any_stage(cli, rank):
 
 def test_a_slow_gpu_is_a_straggler_and_more_layers_are_a_slow_stage(cli):
     assert findings(ranks(cli, Job(1, 4, 1, slower={2: 1.5}))) == {("compute", 2)}
-    assert findings(ranks(cli, Job(1, 4, 1, layers={2: 3}))) == {("stage", 2)}
-    assert "Stage 2 has more work than the others: it computes for 18" in cli("ranks", "job").stdout
+    assert findings(ranks(cli, Job(1, 4, 1, layers={2: 4}))) == {("stage", 2)}
+    assert "Stage 2 has more work than the others: it computes for 24" in cli("ranks", "job").stdout
 
 
 def test_a_straggler_and_a_slow_stage_are_both_named(cli):
@@ -125,7 +132,68 @@ def test_waiting_that_leads_to_a_rank_that_was_not_recorded_says_so(cli):
     assert findings(ranks(cli, Job(), recorded)) == set()
     result = ranks(cli, Job(sleeps={5: 20_000}), recorded)
     assert (result["stragglers"], result["unrecorded_source"]["ranks"]) == ([], [5])
-    assert "Add 5 to profile_ranks." in cli("ranks", "job").stdout
+    assert "Capture again with 5 in profile_ranks." in cli("ranks", "job").stdout
+
+
+def test_a_rank_whose_partner_was_not_recorded_has_bounds_and_no_blame(cli):
+    job = Job(sleeps={5: 20_000})
+    assert not any(each["is_bound"] for each in ranks(cli, job)["ranks"])
+    Path("job/rank-5.json").unlink()
+    partner = cli("ranks", "job", "--json").json["ranks"][4]
+    assert (partner["rank"], partner["is_bound"], partner["blame_share"]) == (4, True, None)
+    assert "Figures with > or < are bounds" in cli("ranks", "job").stdout
+
+
+@pytest.mark.parametrize(("sleeps", "found"), [({5: 20_000}, {("host", 5)}), ({}, set())])
+def test_a_damaged_trace_does_not_cost_its_peers_their_answer(cli, sleeps, found):
+    Job(sleeps=sleeps).write()
+    damaged = Path("job/rank-6.json")
+    damaged.write_bytes(damaged.read_bytes()[:-200])
+    result = cli("ranks", "job", "--json").json
+    assert (findings(result), result["uncompared_ranks"], result["unseen_ranks"]) == (found, [6], 0)
+
+
+def test_an_end_stage_with_one_rank_is_not_said_to_have_more_work(cli):
+    assert findings(ranks(cli, Job(1, 4, 1, slower={0: 1.5}))) == {("stage", 0)}
+    assert "Only rank 0 was recorded there, so it may have more work or a slower GPU." in cli("ranks", "job").stdout
+
+
+@pytest.mark.parametrize(("dimensions", "is_known"), [(["dp", "tp"], True), (["dp", "tp", "cp"], False)])
+def test_the_axes_of_several_meshes_are_no_layout(cli, dimensions, is_known):
+    for rank in range(4):
+        across, along = [rank % 2, rank % 2 + 2], [rank // 2 * 2, rank // 2 * 2 + 1]
+        groups = [
+            {"pg_name": name, "pg_desc": f"mesh_{name}", "pg_size": 2, "ranks": across if name == "dp" else along}
+            for name in dimensions
+        ]
+        trace = Kineto(distributedInfo={"rank": rank, "world_size": 4, "pg_config": groups})
+        trace.step(0, 0, 1000)
+        trace.kernel("ncclDevKernel_AllReduce", 10, dur=100)
+        trace.write(f"job/{rank}.json")
+    layout = cli("ranks", "job", "--json").json["layout"]
+    assert layout == ({"tensor": 2, "pipeline": 1, "data": 2} if is_known else None)
+
+
+def test_steps_warns_of_a_rank_of_another_layout(cli):
+    Job(1, 4, 1).write()
+    assert cli("steps", "job").stderr == ""
+    Path(Job(2, 2, 1).write("other"), "rank-3.json").replace("job/rank-3.json")
+    assert "The job of rank(s) 3 has another size or layout" in cli("steps", "job").stderr
+
+
+@pytest.mark.parametrize("stall_is_recorded", [True, False])
+def test_a_profiler_that_is_slow_to_start_does_not_make_its_rank_late(stall_is_recorded):
+    """Rank 0 begins its first step 2 s after rank 1, which waits for it."""
+    shutil.copytree(DATA / "pipeline" / "run", "run")
+    if stall_is_recorded:
+        path = next(Path("run").glob("*/rank0-*/manifest.json"))
+        manifest = json.loads(path.read_text())
+        manifest["captures"][0]["start_stall_ns"] += 2 * 10**9
+        path.write_text(json.dumps(manifest))
+    run = load(Path("run"), LoadOptions())
+    run.ranks[1].steps[0].blocked_ns += 2 * 10**9
+    remarks = compare_ranks(run).remarks
+    assert [remark[:20] for remark in remarks] == ([] if stall_is_recorded else ["Rank 0 was late once"])
 
 
 def test_one_rank_of_each_stage_shows_the_bubble_and_the_slow_stage(cli):

@@ -7,6 +7,7 @@ from statistics import fmean
 
 from flagprof.analysis.job import lateness
 from flagprof.analysis.job.job import Job
+from flagprof.analysis.job.matching import Call
 from flagprof.analysis.job.members import Ranks
 from flagprof.analysis.job.shared_steps import SharedStep, whole_on_all
 from flagprof.analysis.job.standings import Cause, Comparison, Evidence, Standing, UnevenWork
@@ -68,15 +69,19 @@ class _Group:
             compute_ns=fmean([step.compute_ns for step in times]),
             input_ns=fmean(input_ns) if input_ns else None,
             stage=self._job.stages.get(arrivals.rank),
+            is_bound=wait_ns is not None and any(call.is_bound for call in self._calls(arrivals.rank)),
         )
+
+    def _calls(self, rank: int) -> list[Call]:
+        if not self._job.has_groups:
+            return []
+        return [call for step in self._steps for call in self._job.matchings[step.number].calls[rank]]
 
     def _wait_ns(self, rank: int) -> float | None:
         """Without groups, the peer with the least time in collectives stands for the transfer. A stage waits too."""
-        if self._job.has_groups:
-            matchings = [self._job.matchings[step.number] for step in self._steps]
-            calls = [call for matching in matchings for call in matching.calls[rank]]
-            if any(call.has_partner for call in calls):
-                return sum(call.blocked_wait_ns for call in calls) / len(self._steps)
+        calls = self._calls(rank)
+        if any(call.has_partner for call in calls):
+            return sum(call.blocked_wait_ns for call in calls) / len(self._steps)
         if self._job.stages or len(self._peers) < 2:
             return None
         return fmean(step.times[rank].collective_ns - step.transfer_ns for step in self._steps)

@@ -96,7 +96,7 @@ class _Totals:
         self.is_bound |= call.is_bound or call.transfer_ns is None
 
         # The messages of a batch move at the same time. They share its transfer, and one of them has its waiting.
-        transfer_ns = call.timing.duration_ns if call.transfer_ns is None else call.transfer_ns
+        transfer_ns = call.own_transfer_ns
         wait_ns = call.wait_ns if message is _waiting_message(call) else 0
         time_ns = wait_ns + transfer_ns / len(call.messages)
         self.wait_ns += wait_ns
@@ -105,7 +105,7 @@ class _Totals:
             self.exposed_ns += min(call.timing.exposed_ns, whole_ns) * time_ns / whole_ns
         if moved := bus_bytes(message):
             self.bus_bytes += moved
-            self.bus_time_ns += transfer_ns
+            self.bus_time_ns += call.timing.duration_ns if call.transfer_ns is None else call.transfer_ns
 
     def row(self, key: _Key, steps: int) -> Row:
         """`steps` is how many steps all of `ranks` have together."""

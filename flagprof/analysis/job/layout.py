@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
@@ -23,7 +24,7 @@ def stages_of(ranks: Sequence[Rank]) -> dict[int, int]:
 
 
 def layout_of(ranks: Sequence[Rank], stages: dict[int, int]) -> dict[str, int | None] | None:
-    """The size of each axis, or None where none is known. Context and expert are listed only where they are used."""
+    """The size of each axis, or None where that is not known. Context and expert are listed only if they are used."""
     sizes: dict[str, int] = {}
     for axis in AXES:
         if stated := Counter(rank.place.layout[axis] for rank in ranks if axis in rank.place.layout):
@@ -34,9 +35,12 @@ def layout_of(ranks: Sequence[Rank], stages: dict[int, int]) -> dict[str, int | 
                 sizes.setdefault(axis.value, max(coordinates) + 1)
         if stages:
             sizes.setdefault(Kind.PIPELINE.value, max(stages.values()) + 1)
-    if not sizes:
+    covered = math.prod(sizes.get(axis, 1) for axis in (*_MAIN_AXES, Kind.CONTEXT))  # Experts share these ranks.
+    world_size = world_size_of(ranks)
+    if not sizes or (world_size and covered and world_size % covered):  # The axes may be those of several meshes.
         return None
-    _add_what_follows(sizes, world_size_of(ranks))
+    if covered == world_size:
+        sizes = {axis.value: 1 for axis in _MAIN_AXES} | sizes
     layout: dict[str, int | None] = {axis.value: sizes.get(axis) for axis in _MAIN_AXES}
     return layout | {axis: size for axis, size in sizes.items() if size > 1}
 
@@ -47,16 +51,6 @@ def world_size_of(ranks: Iterable[Rank]) -> int | None:
 
 def has_all_ranks(ranks: Sequence[Rank]) -> bool:
     return world_size_of(ranks) == len({rank.rank for rank in ranks if rank.rank is not None})
-
-
-def _add_what_follows(sizes: dict[str, int], world_size: int | None) -> None:
-    """Where the known axes account for every rank, the others have one. Experts share the ranks of the other axes."""
-    covered = 1
-    for axis in (*_MAIN_AXES, Kind.CONTEXT):
-        covered *= sizes.get(axis, 1)
-    if covered == world_size:
-        for axis in _MAIN_AXES:
-            sizes.setdefault(axis.value, 1)
 
 
 def _stages_by_messages(ranks: dict[int, Rank]) -> dict[int, int]:

@@ -74,6 +74,13 @@ class Call:
         return self.timing.duration_ns - self.transfer_ns
 
     @property
+    def own_transfer_ns(self) -> int:
+        """What is not waiting. A message on the host takes only the time in which its caller waits for it."""
+        if self.messages[0].ends_when_awaited and self.blocked_ns:
+            return self.blocked_ns - self.wait_ns
+        return self.timing.duration_ns - self.wait_ns if self.timing else 0
+
+    @property
     def blocked_ns(self) -> int:
         return self.timing.blocked_ns if self.timing else 0
 
@@ -205,28 +212,58 @@ def _split(channel: Channel, sides: list[Side]) -> None:
 
 
 def _shorten_by_round_trips(matching: Matching) -> None:
-    """Messages on the host do not end together, so even the shorter side may be mostly waiting.
+    """Messages on the host do not end together, so even the shorter side may be mostly waiting, or other work.
 
-    From a send's start to its receive's end is a time on two clocks. Add that of the quickest message the other way,
-    and the clocks' offset cancels: what is left is no less than the transfer.
+    From one side's start to the other's end is a time on two clocks. Add that of the quickest trip the other way, and
+    the clocks' offset cancels: what is left is no less than the transfer.
     """
-    one_way_ns: defaultdict[tuple[int, int], dict[tuple[Call, Call], int]] = defaultdict(dict)
-    for matches in matching.matches.values():
-        for sides in matches:
-            if len(sides) == 2 and sides[0].message.ends_when_awaited:
-                send, recv = (side.call for side in sorted(sides, key=lambda side: side.needs_the_others))
-                one_way_ns[send.rank, recv.rank][send, recv] = _end_ns(recv) - _end_ns(send) + _duration_ns(send)
-    for (sender, receiver), messages in one_way_ns.items():
-        if back := one_way_ns.get((receiver, sender)):
-            quickest_back_ns = min(back.values())
-            # Clocks also drift, which can make a round trip seem to take no time. The least wait then stands for it.
-            least_ns = min(call.blocked_ns for message in (*messages, *back) for call in message)
-            for (send, recv), there_ns in messages.items():
-                round_trip_ns = there_ns + quickest_back_ns
-                if round_trip_ns < min(_duration_ns(send), _duration_ns(recv)):
-                    send.transfer_ns = recv.transfer_ns = round_trip_ns if round_trip_ns > 0 else least_ns
-                    send.awaited = None
-                    recv.awaited = send
+    messages = [
+        (sides[0].call, sides[1].call) if sides[1].needs_the_others else (sides[1].call, sides[0].call)
+        for matches in matching.matches.values()
+        for sides in matches
+        if len(sides) == 2 and sides[0].message.ends_when_awaited
+    ]
+    if not messages:
+        return
+    quickest_ns = _quickest_trips(matching, messages)
+    least_wait_ns = min(call.blocked_ns for message in messages for call in message)
+    for send, recv in messages:
+        for later, earlier in ((send, recv), (recv, send)):
+            back_ns = quickest_ns.get((earlier.rank, later.rank))
+            if back_ns is None:
+                continue
+            round_trip_ns = _trip_ns(later, earlier) + back_ns
+            if round_trip_ns <= 0:
+                if later is recv:  # The send was buffered, and ended before its receive began.
+                    continue
+                round_trip_ns = least_wait_ns  # The clocks have drifted.
+            if round_trip_ns < (later.transfer_ns or 0):
+                later.transfer_ns = earlier.transfer_ns = round_trip_ns
+                later.awaited = None
+                earlier.awaited = later
+
+
+def _quickest_trips(matching: Matching, messages: list[tuple[Call, Call]]) -> dict[tuple[int, int], int]:
+    """For ranks that exchange messages, the least time from one to the other, on their two clocks."""
+    trips_ns: defaultdict[tuple[int, int], list[int]] = defaultdict(list)
+    partners: defaultdict[int, set[int]] = defaultdict(set)
+    for send, recv in messages:
+        trips_ns[send.rank, recv.rank].append(_trip_ns(send, recv))
+        partners[send.rank].add(recv.rank)
+        partners[recv.rank].add(send.rank)
+    # A collective ends for all together, so it is a trip between any two members, in the time of its transfer.
+    for channel, matches in matching.matches.items():
+        for sides in () if channel.is_point_to_point else matches:
+            calls = {side.call.rank: side.call for side in sides if side.needs_the_others}
+            for rank, call in calls.items():
+                for partner in partners[rank] & calls.keys():
+                    trips_ns[rank, partner].append(_end_ns(calls[partner]) - _end_ns(call) + (call.transfer_ns or 0))
+    return {pair: min(times_ns) for pair, times_ns in trips_ns.items()}
+
+
+def _trip_ns(source: Call, target: Call) -> int:
+    """From the start of one to the end of the other."""
+    return _end_ns(target) - _end_ns(source) + _duration_ns(source)
 
 
 def _end_ns(call: Call) -> int:

@@ -87,7 +87,7 @@ class _Movement:
     def pauses(self) -> Pauses | None:
         if not self._is_possible:
             return None
-        late_ns = self._excess(lambda times: -times.collective_ns)
+        late_ns = self._excess(lambda times: -times.held_ns)
         is_pause = late_ns > lateness.least_late_ns(self._wall_ns)
         is_pause &= ~lateness.explains(self._excess(lambda times: times.compute_ns), late_ns)
         if all(times.gap_ns is not None for step in self._steps for times in step):

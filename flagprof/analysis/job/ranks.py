@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from statistics import fmean
 
 from flagprof.analysis.job import lateness
@@ -12,16 +13,21 @@ from flagprof.analysis.job.members import Ranks, latest_ranks, noun_for
 from flagprof.analysis.job.moving import add_what_moves
 from flagprof.analysis.job.peers import peer_groups
 from flagprof.analysis.job.schedule import find_pipeline
+from flagprof.analysis.job.shared_steps import whole_steps
 from flagprof.analysis.job.stages import Stages
 from flagprof.analysis.job.standings import Cause, Comparison
 from flagprof.analysis.job.unrecorded import find_unrecorded_source
 from flagprof.analysis.job.waiting import Sources
 from flagprof.analysis.job.watched import compare_watched, watched_ranks
+from flagprof.config.selection import compact
 from flagprof.errors import FlagprofError
 from flagprof.model.groups import Kind
 from flagprof.model.summary import Run
 
 __all__ = ["Comparison", "compare_ranks"]
+
+_FEWEST_STEPS = 2
+"""One step cannot tell a straggler from chance."""
 
 
 def compare_ranks(run: Run) -> Comparison:
@@ -51,22 +57,40 @@ def _compare_captured(job: Job, result: Comparison) -> None:
     result.left_out_ranks = job.strangers
     result.has_mismatches = any(matching.mismatches for matching in job.matchings.values())
     result.layout = layout_of(list(job.ranks.values()), job.stages)
+    result.unseen_ranks = max(0, (world_size_of(job.ranks.values()) or 0) - len(job.ranks))
+    recorded = set(job.ranks)
+    job = _without_damaged_ranks(job, result.warnings)
     groups = peer_groups(job.ranks, job.stages)
     for peers in groups:
         compare_peers(peers, job, result)
-    result.unseen_ranks = max(0, (world_size_of(job.ranks.values()) or 0) - len(job.ranks))
-    result.uncompared_ranks = sorted(job.ranks.keys() - {standing.rank for standing in result.ranks})
+    result.uncompared_ranks = sorted(recorded - {standing.rank for standing in result.ranks})
     add_what_moves(groups, bool(job.stages), result)
 
     sources = Sources()
     for matching in job.matchings.values():
         sources.add(matching, job.stages)
     for standing in result.ranks:
-        standing.blame_share = sources.share_of(standing.rank)
+        if not standing.is_bound:  # Or it would have the blame of the rank that it waited for unseen.
+            standing.blame_share = sources.share_of(standing.rank)
     if not result.names_a_cause:
         result.unrecorded_source = find_unrecorded_source(job, sources)
     if job.stages:
         _add_stages(job, result)
+
+
+def _without_damaged_ranks(job: Job, warnings: list[str]) -> Job:
+    """Peers are compared in the steps that all of them have, so one with too few would cost the others their answer."""
+    counts = {number: len(whole_steps(rank)) for number, rank in job.ranks.items()}
+    needed = min(_FEWEST_STEPS, max(counts.values()))
+    damaged = {number for number, count in counts.items() if count < needed}
+    if not damaged:
+        return job
+    warnings.append(f"Rank(s) {compact(damaged)} have too few steps that are whole, and are not compared.")
+    return replace(
+        job,
+        ranks={number: rank for number, rank in job.ranks.items() if number not in damaged},
+        stages={number: stage for number, stage in job.stages.items() if number not in damaged},
+    )
 
 
 def _add_stages(job: Job, result: Comparison) -> None:

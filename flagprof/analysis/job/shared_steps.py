@@ -30,6 +30,13 @@ class Times:
     """The longest time in which its GPU stood still. None where there is no GPU."""
     before_ns: int
     """The time since the step before, or 0 where that one was not captured."""
+    stall_ns: int
+    """The time that the profiler took to start just before it."""
+
+    @property
+    def held_ns(self) -> int:
+        """What lateness is judged by. A rank whose profiler is slow to start waits less, and is not to blame."""
+        return self.collective_ns + self.stall_ns
 
     @classmethod
     def of(cls, step: Step, in_pipeline: bool) -> Times | None:
@@ -46,8 +53,16 @@ class Times:
         if step.blocked_ns is not None and (in_pipeline or not collective_ns):
             collective_ns = step.blocked_ns
         gap_ns = max((gap.duration_ns for gap in step.gaps), default=0) if step.kernels else None
-        idle_ns = step.parts.get(IDLE, 0)
-        return cls(step.wall_ns, collective_ns, compute_ns, step.input_ns, idle_ns, gap_ns, step.between_ns or 0)
+        return cls(
+            wall_ns=step.wall_ns,
+            collective_ns=collective_ns,
+            compute_ns=compute_ns,
+            input_ns=step.input_ns,
+            idle_ns=step.parts.get(IDLE, 0),
+            gap_ns=gap_ns,
+            before_ns=step.between_ns or 0,
+            stall_ns=step.stall_ns or 0,
+        )
 
 
 class SharedStep:
@@ -58,10 +73,9 @@ class SharedStep:
         self.times = times
         """By rank."""
         self.wall_ns = median([rank.wall_ns for rank in times.values()])
-        collective_ns = [rank.collective_ns for rank in times.values()]
-        self.transfer_ns = min(collective_ns)
+        self.transfer_ns = min(rank.collective_ns for rank in times.values())
         """The last rank to arrive waits for no one, so its time in collectives is all transfer."""
-        self._on_time_collective_ns = median_high(collective_ns)
+        self._on_time_held_ns = median_high(rank.held_ns for rank in times.values())
         """The upper median is that of a rank that is on time, even where half the ranks are late."""
 
     @classmethod
@@ -77,7 +91,7 @@ class SharedStep:
 
     def late_ns(self, rank: int) -> int:
         """How much less a rank waited than one that was on time. It is negative where it waited longer."""
-        return self._on_time_collective_ns - self.times[rank].collective_ns
+        return self._on_time_held_ns - self.times[rank].held_ns
 
     def excess_compute_ns(self, rank: int) -> float:
         """How much longer a rank computed than those that were on time."""
@@ -93,7 +107,7 @@ class SharedStep:
     @cached_property
     def _on_time(self) -> list[Times]:
         """The half of the ranks that waited longest."""
-        by_wait = sorted(self.times.values(), key=lambda rank: rank.collective_ns)
+        by_wait = sorted(self.times.values(), key=lambda rank: rank.held_ns)
         return by_wait[len(by_wait) // 2 :]
 
     @cached_property

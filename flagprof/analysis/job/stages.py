@@ -33,8 +33,8 @@ class _Figures:
 
     @property
     def waiting_ns(self) -> int:
-        """The bubble, or all the time in collectives where that cannot be told apart."""
-        return self.times.collective_ns if self.bubble_ns is None else self.bubble_ns
+        """The bubble, or all the time in collectives where that cannot be told apart. See `Times.held_ns`."""
+        return self.times.held_ns if self.bubble_ns is None else self.bubble_ns + self.times.stall_ns
 
 
 class Stages:
@@ -149,6 +149,6 @@ def _bubble_in(call: Call, stages: dict[int, int]) -> int:
     """A message whose other end is not known counts whole, which makes the bubble an upper bound."""
     if call.kind is Kind.PIPELINE:
         return call.blocked_wait_ns + call.undecided_ns
-    if call.awaited and stages.get(call.awaited.rank) != stages[call.rank]:
+    if call.awaited and stages.get(call.awaited.rank) not in (None, stages[call.rank]):
         return call.blocked_wait_ns
     return 0

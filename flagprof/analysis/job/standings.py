@@ -60,6 +60,8 @@ class Standing:
     stage: int | None = None
     blame_share: float | None = None
     """The share of all ranks' waiting that leads back to it."""
+    is_bound: bool = False
+    """Its collectives lack a member, so the waiting is at least, and the transfer at most, as given."""
 
 
 @dataclass
