@@ -44,6 +44,8 @@ def test_a_pure_pipeline_names_a_rank_that_sleeps_at_any_stage(cli, rank):
 
 def test_a_slow_gpu_is_a_straggler_and_more_layers_are_a_slow_stage(cli):
     assert findings(ranks(cli, Job(1, 4, 1, slower={2: 1.5}))) == {("compute", 2)}
+    assert findings(ranks(cli, Job(1, 4, 1, layers={2: 3}))) == {("stage", 2)}
+    assert "Stage 2 takes longer than the others: it computes for 18" in cli("ranks", "job").stdout
     assert findings(ranks(cli, Job(1, 4, 1, layers={2: 4}))) == {("stage", 2)}
     assert "Stage 2 has more work than the others: it computes for 24" in cli("ranks", "job").stdout
 
@@ -179,6 +181,14 @@ def test_steps_warns_of_a_rank_of_another_layout(cli):
     assert cli("steps", "job").stderr == ""
     Path(Job(2, 2, 1).write("other"), "rank-3.json").replace("job/rank-3.json")
     assert "The job of rank(s) 3 has another size or layout" in cli("steps", "job").stderr
+
+
+def test_diff_warns_of_collectives_that_do_not_match_up(cli):
+    Job(1, 4, 1).write("base")
+    Job(1, 4, 1).write("new")
+    assert "do not match up" not in cli("diff", "base", "new").stderr
+    Path(Job(1, 4, 1, microbatches=6).write("other"), "rank-3.json").replace("new/rank-3.json")
+    assert "new: some collectives do not match up" in cli("diff", "base", "new").stderr
 
 
 @pytest.mark.parametrize("stall_is_recorded", [True, False])
