@@ -12,10 +12,9 @@ from flagprof.model.intervals import IntervalSet, first_claims, self_times
 from flagprof.model.summary import Unit
 from flagprof.model.timeline import Timeline
 from flagprof.summarise.categories import KernelKinds
-from flagprof.summarise.collectives.work import WAIT
+from flagprof.summarise.collectives.work import HOST_WORK, WAIT
 
-_HOST_COLLECTIVE = re.compile(r"^(?:gloo|mpi):")
-_HOST_MESSAGE = re.compile(r"^(?:gloo|mpi):(?:send|recv)")
+_HOST_MESSAGE = re.compile(HOST_WORK.pattern + "(?:send|recv)")
 _OPAQUE_GRAPHS = "graphs"
 
 _Times = dict[str, Integers]
@@ -117,7 +116,7 @@ class Breakdown:
 
 def _on_host(trace: Trace) -> Events:
     """gloo's range of a send or a receive lasts until the caller asks for it. So a marked wait stands in its place."""
-    is_collective = trace.named(trace.ranges, _HOST_COLLECTIVE)
+    is_collective = trace.named(trace.ranges, HOST_WORK)
     is_wait = trace.named(trace.ranges, WAIT)
     if is_wait.any():
         is_collective &= ~trace.named(trace.ranges, _HOST_MESSAGE)

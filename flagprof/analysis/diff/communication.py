@@ -139,7 +139,7 @@ def _job_of(run: Run, result: Communication) -> Job:
         result.warnings.append(
             f"{run.path}: rank(s) {compact(job.strangers)} seem to be of another job. Give the folder of one job."
         )
-    elif any(matching.mismatches for matching in job.matchings.values()):
+    elif job.has_mismatches:
         result.warnings.append(f"{run.path}: some collectives do not match up. `flagprof collectives` says which.")
     return job
 

@@ -54,7 +54,8 @@ class _Group:
     def standing(self, arrivals: _Arrivals) -> Standing:
         times = [step.times[arrivals.rank] for step in self._steps]
         input_ns = [step.input_ns for step in times if step.input_ns is not None]
-        wait_ns = self._wait_ns(arrivals.rank)
+        calls = self._calls(arrivals.rank)
+        wait_ns = self._wait_ns(arrivals.rank, calls)
         transfer_ns = None if wait_ns is None else fmean([step.collective_ns for step in times]) - wait_ns
         return Standing(
             rank=arrivals.rank,
@@ -69,7 +70,7 @@ class _Group:
             compute_ns=fmean([step.compute_ns for step in times]),
             input_ns=fmean(input_ns) if input_ns else None,
             stage=self._job.stages.get(arrivals.rank),
-            is_bound=wait_ns is not None and any(call.is_bound for call in self._calls(arrivals.rank)),
+            is_bound=wait_ns is not None and any(call.is_bound for call in calls),
         )
 
     def _calls(self, rank: int) -> list[Call]:
@@ -77,9 +78,8 @@ class _Group:
             return []
         return [call for step in self._steps for call in self._job.matchings[step.number].calls[rank]]
 
-    def _wait_ns(self, rank: int) -> float | None:
+    def _wait_ns(self, rank: int, calls: list[Call]) -> float | None:
         """Without groups, the peer with the least time in collectives stands for the transfer. A stage waits too."""
-        calls = self._calls(rank)
         if any(call.has_partner for call in calls):
             return sum(call.blocked_wait_ns for call in calls) / len(self._steps)
         if self._job.stages or len(self._peers) < 2:

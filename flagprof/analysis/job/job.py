@@ -47,6 +47,10 @@ class Job:
         """Whether any collective says who took part in it."""
         return any(matching.matches or matching.mismatches for matching in self.matchings.values())
 
+    @property
+    def has_mismatches(self) -> bool:
+        return any(matching.mismatches for matching in self.matchings.values())
+
     def how_to_record(self) -> str:
         """What to do about collectives that name no group."""
         if all(step.exchanges is None for rank in self.ranks.values() for step in rank.steps) and not self.matchings:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from dataclasses import dataclass, field
+from itertools import chain
 
 from flagprof.config.selection import compact
 from flagprof.model.collectives import Group, Message, Operation
@@ -252,12 +253,12 @@ def _quickest_trips(matching: Matching, messages: list[tuple[Call, Call]]) -> di
         partners[send.rank].add(recv.rank)
         partners[recv.rank].add(send.rank)
     # A collective ends for all together, so it is a trip between any two members, in the time of its transfer.
-    for channel, matches in matching.matches.items():
-        for sides in () if channel.is_point_to_point else matches:
-            calls = {side.call.rank: side.call for side in sides if side.needs_the_others}
-            for rank, call in calls.items():
-                for partner in partners[rank] & calls.keys():
-                    trips_ns[rank, partner].append(_end_ns(calls[partner]) - _end_ns(call) + (call.transfer_ns or 0))
+    of_groups = [matches for channel, matches in matching.matches.items() if not channel.is_point_to_point]
+    for sides in chain.from_iterable(of_groups):
+        calls = {side.call.rank: side.call for side in sides if side.needs_the_others}
+        for rank, call in calls.items():
+            for partner in partners[rank] & calls.keys():
+                trips_ns[rank, partner].append(_end_ns(calls[partner]) - _end_ns(call) + (call.transfer_ns or 0))
     return {pair: min(times_ns) for pair, times_ns in trips_ns.items()}
 
 

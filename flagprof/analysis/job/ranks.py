@@ -55,7 +55,7 @@ def compare_ranks(run: Run) -> Comparison:
 def _compare_captured(job: Job, result: Comparison) -> None:
     result.warnings += job.warnings
     result.left_out_ranks = job.strangers
-    result.has_mismatches = any(matching.mismatches for matching in job.matchings.values())
+    result.has_mismatches = job.has_mismatches
     result.layout = layout_of(list(job.ranks.values()), job.stages)
     result.unseen_ranks = max(0, (world_size_of(job.ranks.values()) or 0) - len(job.ranks))
     recorded = set(job.ranks)

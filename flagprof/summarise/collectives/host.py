@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections import defaultdict, deque
 
 import numpy as np
@@ -15,9 +14,8 @@ from flagprof.model.collectives import (
 from flagprof.model.events import Trace
 from flagprof.model.intervals import IntervalSet
 from flagprof.model.timeline import Timeline
-from flagprof.summarise.collectives.work import WAIT, Call, Work, own_rows
+from flagprof.summarise.collectives.work import HOST_WORK, WAIT, Call, Work, own_rows
 
-_HOST_WORK = re.compile(r"^(?:gloo|mpi):")
 _ON_HOST_AS = {Operation.REDUCE_SCATTER: Operation.ALL_REDUCE}
 """gloo may do the one by the other."""
 
@@ -25,7 +23,7 @@ _ON_HOST_AS = {Operation.REDUCE_SCATTER: Operation.ALL_REDUCE}
 def host_work(timeline: Timeline, calls: list[Call]) -> list[Work]:
     """A call has the next of the library's ranges for that operation."""
     trace = timeline.trace
-    ranges = trace.ranges[own_rows(timeline, trace.ranges) & trace.named(trace.ranges, _HOST_WORK)]
+    ranges = trace.ranges[own_rows(timeline, trace.ranges) & trace.named(trace.ranges, HOST_WORK)]
     if not len(ranges):
         return _timed_by_their_waits(trace, calls)
     ranges = np.sort(ranges, order="start_ns", kind="stable")

@@ -16,6 +16,7 @@ from flagprof.model.events import Events, Mask, Trace
 from flagprof.model.timeline import Timeline
 
 WAIT = re.compile(f"^{WAIT_NAME}$")
+HOST_WORK = re.compile(r"^(?:gloo|mpi):")
 
 
 @dataclass
