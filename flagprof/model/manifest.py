@@ -130,6 +130,8 @@ class Manifest:
     """False from the wrapper's start, or the trainer's exec, until the callback is inside the trainer's process."""
     unwritten_records: int = 0
     """How many records never reached `steps.jsonl`."""
+    flops_per_step: float | None = None
+    """The whole job's model FLOPs in one captured step, by the trainer's own count. None where that is not known."""
 
     @property
     def longest_stop_stall_ns(self) -> int | None:

@@ -69,6 +69,7 @@ class ManifestV1(_RequiredManifestV1, total=False):
     step_time_ns: StepTimesV1
     attached: bool
     unwritten_records: int
+    flops_per_step: float | None
 
 
 def to_stored(manifest: Manifest) -> ManifestV1:
@@ -100,6 +101,7 @@ def to_stored(manifest: Manifest) -> ManifestV1:
         step_time_ns=_stored_step_times(manifest.step_times),
         attached=manifest.attached,
         unwritten_records=manifest.unwritten_records,
+        flops_per_step=manifest.flops_per_step,
     )
 
 
@@ -131,6 +133,7 @@ def upgrade(stored: ManifestV1) -> Manifest:
         step_times=_upgrade_step_times(stored.get("step_time_ns", {})),
         attached=stored.get("attached", True),
         unwritten_records=stored.get("unwritten_records", 0),
+        flops_per_step=stored.get("flops_per_step"),
     )
 
 
