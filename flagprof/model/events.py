@@ -40,6 +40,18 @@ EVENT = np.dtype(
 _DEFAULTS = {"link": NONE, "graph": NONE, "detail": NONE, "device": NONE}
 TABLES = ("kernels", "copies", "calls", "ranges", "operators")
 
+Syncs = NDArray[Any]
+"""A structured array of SYNC."""
+SYNC = np.dtype(
+    [
+        ("process", "i4"),
+        ("link", "i8"),  # That of the waiting call in `calls`.
+        ("stream", "i8"),  # The stream that waits, or that the host waits for, as `lane` in `kernels`. Else NONE.
+        ("event_stream", "i8"),  # The stream on which the awaited event was recorded. Else NONE.
+        ("event_link", "i8"),  # The link of the call that recorded that event. Else NONE.
+    ]
+)
+
 OPAQUE_GRAPH = "[graph replay]"
 """In `copies`: a replay that was recorded as one row, with no kernels."""
 PLACED_BY_RANGE = "[launch placed by range]"
@@ -51,6 +63,14 @@ def events(count: int = 0, **columns: Any) -> Events:
     """A table of `count` rows. Each column that is given is one value for all rows, or one for each."""
     table = np.zeros(count, EVENT)
     for name, values in (_DEFAULTS | columns).items():
+        table[name] = values
+    return table
+
+
+def syncs(count: int = 0, **columns: Any) -> Syncs:
+    """A table of `count` synchronisation records. The columns that are not given are NONE."""
+    table = np.full(count, NONE, SYNC)
+    for name, values in columns.items():
         table[name] = values
     return table
 
@@ -155,6 +175,8 @@ class Trace:
     """Runtime and driver calls, launches among them."""
     ranges: Events = field(default_factory=events)
     operators: Events = field(default_factory=events)
+    syncs: Syncs = field(default_factory=syncs)
+    """What the calls that wait were waiting for. Most tracers record that only when asked."""
 
     def named(self, table: Events, pattern: re.Pattern[str]) -> Mask:
         """Which rows have a name in which the pattern is found."""
@@ -186,7 +208,7 @@ class Trace:
         """The events of one process."""
         tables = {name: table[table["process"] == process] for name, table in self.tables.items()}
         info = dataclasses.replace(self.info, rank=self.info.process_ranks.get(process, self.info.rank))
-        return Trace(info, self.strings, **tables)
+        return Trace(info, self.strings, **tables, syncs=self.syncs[self.syncs["process"] == process])
 
     @property
     def tables(self) -> dict[str, Events]:
