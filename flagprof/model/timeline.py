@@ -97,7 +97,8 @@ class Timeline:
             during = (ranges["start_ns"] < mark.end_ns) & (range_ends > mark.start_ns)
             keep["ranges"] |= during & (ranges["process"] == mark.process)
         tables = {name: table[keep[name]] for name, table in self.trace.tables.items()}
-        return Timeline(Trace(replace(self.trace.info, totals=[]), self.trace.strings, **tables), marks)
+        syncs = self.trace.syncs[link(self.trace.syncs, tables["calls"]) != NONE]
+        return Timeline(Trace(replace(self.trace.info, totals=[]), self.trace.strings, **tables, syncs=syncs), marks)
 
     def walls(self) -> tuple[Integers, Integers]:
         """Each step's start and end with the GPU's lag counted in."""

@@ -2,6 +2,8 @@
 
 Every event is a row. Its `table` column is an index into the footer's list of tables. Version 1 has no version, no
 such list and no summary that can be dated.
+
+A side table, such as `syncs`, is listed only if it has rows. Its fields that no event has are further columns.
 """
 
 from __future__ import annotations
@@ -16,7 +18,7 @@ import msgspec
 import numpy as np
 
 from flagprof.errors import FlagprofError
-from flagprof.model.events import NONE, TABLES, Events, Info, Trace, events, joined
+from flagprof.model.events import NONE, SYNC, TABLES, Events, Info, Mask, Trace, events, joined
 from flagprof.model.summary import Rank
 from flagprof.store import summary as summary_format
 from flagprof.store import trace_info
@@ -30,6 +32,8 @@ VERSION = 2
 
 _COLUMNS_V1 = ("start_ns", "duration_ns", "name", "process", "lane", "link", "graph", "detail", "device")
 _TABLES_V1 = ("kernels", "copies", "calls", "ranges", "operators")
+_SIDE_TABLES = {"syncs": SYNC}
+_SIDE_COLUMNS = {"syncs": ("process", "link", "stream", "event_stream", "event_link")}
 # Nothing can be counted without these. Any other may be absent.
 _REQUIRED_COLUMNS = {"table", "start_ns", "duration_ns", "name", "link"}
 _REQUIRED_TABLES = {"kernels", "calls", "ranges"}
@@ -54,13 +58,21 @@ def write(path: Path, trace: Trace, summary: Rank, summary_version: int) -> None
     import pyarrow as pa
     import pyarrow.parquet as pq
 
+    side_tables = {name: getattr(trace, name) for name in _SIDE_TABLES if len(getattr(trace, name))}
     parts = [trace.tables[name] for name in _TABLES_V1]
+    first_row = sum(map(len, parts))
+    parts += [events(len(side_table)) for side_table in side_tables.values()]
     rows = joined(parts)
     columns = {name: np.ascontiguousarray(rows[name]) for name in _COLUMNS_V1}
+    for name, side_table in side_tables.items():
+        for field in _SIDE_COLUMNS[name]:
+            column = columns.setdefault(field, np.full(len(rows), NONE, np.int64))
+            column[first_row : first_row + len(side_table)] = side_table[field]
+        first_row += len(side_table)
     columns["table"] = np.repeat(np.arange(len(parts), dtype=np.int8), [len(part) for part in parts])
     footer = {
         "flagprof_digest": VERSION,
-        "tables": _TABLES_V1,
+        "tables": [*_TABLES_V1, *side_tables],
         "info": trace_info.to_stored(trace.info),
         "strings": trace.strings,
         "summary": summary_format.to_stored(summary),
@@ -100,6 +112,8 @@ def read(path: Path) -> Trace:
         info = _info(footer)
         strings = msgspec.json.decode(footer[b"strings"], type=list[str])
         tables = {name: rows[table_of_row == index] for index, name in enumerate(table_names) if name in TABLES}
+        for name in _SIDE_TABLES.keys() & table_names:
+            tables[name] = _read_side_table(parquet, name, table_of_row == table_names.index(name))
         trace = Trace(info, strings, **tables)
         if not trace.has_all_names():
             raise ValueError("its events have names that its strings lack")
@@ -138,6 +152,14 @@ def _read_rows(parquet: pq.ParquetFile) -> tuple[Events, Events]:
     table = parquet.read([*known, "table"], use_threads=False)
     columns = dict.fromkeys(_COLUMNS_V1, NONE) | {name: table[name].to_numpy() for name in known}
     return events(table.num_rows, **columns), table["table"].to_numpy()
+
+
+def _read_side_table(parquet: pq.ParquetFile, name: str, is_own_row: Mask) -> Events:
+    stored = parquet.read(list(_SIDE_COLUMNS[name]), use_threads=False)
+    table = np.full(is_own_row.sum(), NONE, _SIDE_TABLES[name])
+    for field in _SIDE_COLUMNS[name]:
+        table[field] = stored[field].to_numpy()[is_own_row]
+    return table
 
 
 @contextlib.contextmanager

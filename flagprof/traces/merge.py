@@ -8,7 +8,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from flagprof.model.events import NONE, TABLES, Events, Info, Strings, Trace, joined
+from flagprof.model.events import NONE, TABLES, Events, Info, Integers, Strings, Trace, joined
 from flagprof.traces.rows import MAX_NS
 
 
@@ -17,22 +17,33 @@ def merge(traces: list[Trace]) -> Trace:
         return traces[0]
     strings = Strings()
     parts: dict[str, list[Events]] = {name: [] for name in TABLES}
+    syncs = []
     first_link = 0
     for trace in sorted(traces, key=_start_ns):
         # NONE is -1, so as an index it picks the last entry, and stays NONE.
         new_indexes = np.array([*(strings[text] for text in trace.strings), NONE], np.int32)
-        links = np.concatenate([table["link"] for table in trace.tables.values()])
+        with_links = [*trace.tables.values(), trace.syncs]
+        links = np.concatenate([trace.syncs["event_link"], *(table["link"] for table in with_links)])
         links = np.unique(links[links != NONE])
         for name, original in trace.tables.items():
             table = original.copy()
             table["name"] = new_indexes[table["name"]]
             table["detail"] = new_indexes[table["detail"]]
-            # Each window of one process counts its ids from 1 again. The new ones keep their order.
-            is_linked = table["link"] != NONE
-            table["link"][is_linked] = first_link + np.searchsorted(links, table["link"][is_linked])
+            _renumber(table["link"], links, first_link)
             parts[name].append(table)
+        own_syncs = trace.syncs.copy()
+        _renumber(own_syncs["link"], links, first_link)
+        _renumber(own_syncs["event_link"], links, first_link)
+        syncs.append(own_syncs)
         first_link += len(links)
-    return Trace(_merged_info(traces), list(strings), **{name: joined(tables) for name, tables in parts.items()})
+    tables = {name: joined(own_parts) for name, own_parts in parts.items()}
+    return Trace(_merged_info(traces), list(strings), **tables, syncs=np.concatenate(syncs))
+
+
+def _renumber(column: Integers, links: Integers, first_link: int) -> None:
+    """Each window of one process counts its ids from 1 again. The new ones keep their order."""
+    is_linked = column != NONE
+    column[is_linked] = first_link + np.searchsorted(links, column[is_linked])
 
 
 def _start_ns(trace: Trace) -> int:

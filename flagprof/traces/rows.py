@@ -24,6 +24,14 @@ _DEVICE_NUMBER = re.compile(r"(?:^|\D)([0-9]{1,9})$")
 _FIRST_MADE_UP_DEVICE = 10**9
 _LONGEST_FROM_ZERO_NS = 10**10
 """GPU work that starts at 0 and ends later than this has lost its start."""
+_NO_CUPTI_ID = 2**32 - 1
+
+
+def known_id(value: object) -> int:
+    """CUPTI's id for a stream, an event or a call, or NONE. It writes none as -1, with or without a sign."""
+    if isinstance(value, int) and 0 <= value < _NO_CUPTI_ID:
+        return value
+    return NONE
 
 
 class Processes(dict[tuple[Hashable, object], int]):

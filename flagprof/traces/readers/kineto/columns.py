@@ -18,7 +18,7 @@ import numpy as np
 from flagprof.model.events import NONE, Content, Events, Integers, Strings, events
 from flagprof.model.exported import STEP_LANE
 from flagprof.store import export as export_format
-from flagprof.traces.readers.kineto import collectives
+from flagprof.traces.readers.kineto import collectives, syncs
 from flagprof.traces.readers.kineto.categories import Census, table_of
 from flagprof.traces.readers.kineto.schema import ABSENT, Event
 from flagprof.traces.rows import GPU_TABLES, MAX_NS, Devices
@@ -85,6 +85,8 @@ class TableBuilder:
             tables: dict[str, Events] = {table: self._rows(table, found) for table, found in by_table.items()}
             if collectives.RECORD_NAME in self.strings and Content.OPERATORS in tables:
                 tables[collectives.RECORDS] = self._records(by_table[Content.OPERATORS], tables[Content.OPERATORS])
+            if waits := by_category.get(syncs.CATEGORY):
+                tables[syncs.RECORDS] = syncs.rows(waits, _nanoseconds([event.ts or 0 for event in waits]))
             return tables
         except (ArithmeticError, TypeError) as error:
             raise ValueError(error) from None

@@ -32,10 +32,10 @@ TOOL = Tool("nsys", _stem, trace_names=re.compile(r"report[.\d]*\.sqlite$", re.I
 VENDOR = Vendor(TOOL, own_names=re.compile(r"\.sqlite$"), refusal=_refusal)
 
 _DATABASE = LazyReader(f"{__name__}.database")
-DATABASE = Format("nsys_sqlite", 3, _DATABASE.recognises, _DATABASE.read, _DATABASE.members, tool=TOOL, choice=0)
+DATABASE = Format("nsys_sqlite", 4, _DATABASE.recognises, _DATABASE.read, _DATABASE.members, tool=TOOL, choice=0)
 
 # A raw `.qdstrm` has this format too. By its name, it comes after the report that was made from it.
 _REPORT = LazyReader(f"{__name__}.report")
 REPORT = Format(
-    "nsys_report", 3, _REPORT.recognises, _REPORT.read, tool=TOOL, choice=1, read_with_program=_REPORT.read_with_program
+    "nsys_report", 4, _REPORT.recognises, _REPORT.read, tool=TOOL, choice=1, read_with_program=_REPORT.read_with_program
 )

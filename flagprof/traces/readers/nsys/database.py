@@ -15,6 +15,7 @@ from flagprof.traces.problems import no_data
 from flagprof.traces.readers.nsys.diagnostics import read_diagnostics
 from flagprof.traces.readers.nsys.nccl import NCCL_PREFIX, NcclRanges
 from flagprof.traces.readers.nsys.payloads import Payloads
+from flagprof.traces.readers.nsys.syncs import read_syncs
 from flagprof.traces.rows import MAX_NS, Rows
 
 _CUPTI = "CUPTI_ACTIVITY_KIND_"
@@ -57,10 +58,12 @@ def read(path: Path, shown_as: Path | None = None) -> Trace:
         _read_ranges(database, rows, strings)
         kernel_device = _read_kernels(database, rows, strings)
         copy_device = _read_copies(database, rows)
+        syncs = read_syncs(database, lambda global_id: _process_and_thread(rows, global_id)[0])
         read_diagnostics(database, info)
         _describe(database, info, copy_device if kernel_device is None else kernel_device)
         (session_start_ns,) = next(database.rows("TARGET_INFO_SESSION_START_TIME", "", "utcEpochNs"), (0,))
     trace = rows.trace()
+    trace.syncs = syncs
     if trace.is_empty:
         raise _why_empty(shown_as or path, info)
     if len(trace.calls) or trace.has_gpu_work:
