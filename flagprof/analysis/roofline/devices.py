@@ -118,22 +118,31 @@ _FASTEST_MEMORY: dict[tuple[str, float], str] = {
 """For a GPU whose name is as vague as "MI300": by architecture and compute units, the model with the fastest memory."""
 
 
-def named(name: str) -> Roofs:
-    for known, device in _DEVICES.items():
+def model_called(name: str, instead: str) -> str:
+    """The table's spelling of the user's `--device`. `instead` names the flags to give for a GPU that it lacks."""
+    for known in _DEVICES:
         if known.lower() == name.lower():
-            return _roofs(f"the maker's dense peaks for the {known}", device.tflops, device.hbm_gbps)
-    known_names = ", ".join(_DEVICES)
-    raise FlagprofError(
-        f"--device {name} is not in the table. Choose from {known_names}, or give --peak-tflops and --peak-gbps."
-    )
+            return known
+    raise FlagprofError(f"--device {name} is not in the table. Choose from {', '.join(_DEVICES)}, or give {instead}.")
+
+
+def model_of(machine: Machine) -> str | None:
+    """The table's name for a whole GPU, going by the name that its driver reports."""
+    if not machine.name or machine.partitioned or "MIG" in machine.name:
+        return None
+    return next((name for name, device in _DEVICES.items() if re.search(device.pattern, machine.name)), None)
+
+
+def named(name: str) -> Roofs:
+    model = model_called(name, instead="--peak-tflops and --peak-gbps")
+    device = _DEVICES[model]
+    return _roofs(f"the maker's dense peaks for the {model}", device.tflops, device.hbm_gbps)
 
 
 def recognised(machine: Machine) -> Roofs:
     """Empty for a GPU that is not known. A slice of a GPU does not get the whole one's roofs."""
-    if machine.name and not machine.partitioned and "MIG" not in machine.name:
-        for name, device in _DEVICES.items():
-            if re.search(device.pattern, machine.name):
-                return named(name)
+    if model := model_of(machine):
+        return named(model)
     if machine.arch not in _FLOPS_PER_CYCLE or not (machine.arch and machine.compute_units and machine.clock_mhz):
         return Roofs()
     source = f"the peaks of {machine.compute_units:g} {machine.arch} CUs at {machine.clock_mhz:g} MHz"

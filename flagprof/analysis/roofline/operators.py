@@ -13,6 +13,9 @@ from flagprof.model.summary import Rank
 Shape = tuple[int, ...]
 """Empty for an input that is no tensor, or whose sizes make no sense."""
 
+MATRIX_CATEGORIES = ("gemm", "attention", "linear_attention", "convolution")
+"""Those of the kernels that do a model's FLOPs."""
+
 _NO_STEP = -1
 _SIZE_LIMIT = 1 << 40
 _MOST_AXES = 7
@@ -29,6 +32,8 @@ class Calls:
     kernels: Counter[str] = field(default_factory=Counter)
     """How often each was launched."""
     time_ns: int = 0
+    matrix_ns: int = 0
+    """The part of that time which is in kernels of `MATRIX_CATEGORIES`."""
 
     @property
     def values(self) -> list[str]:
@@ -68,6 +73,8 @@ def gather(ranks: Iterable[Rank]) -> list[Calls]:
             for count, time_ns in usages:
                 calls.kernels[rank.names[launched.kernel]] += count
                 calls.time_ns += time_ns
+                if rank.category(launched.kernel) in MATRIX_CATEGORIES:
+                    calls.matrix_ns += time_ns
     return list(found.values())
 
 

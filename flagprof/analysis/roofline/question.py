@@ -32,8 +32,8 @@ class RooflineQuestion:
     peak_gbps: float | None = None
 
     def __post_init__(self) -> None:
-        _check_peak("--peak-tflops", self.peak_tflops)
-        _check_peak("--peak-gbps", self.peak_gbps)
+        check_peak("--peak-tflops", self.peak_tflops)
+        check_peak("--peak-gbps", self.peak_gbps)
         if self.roofs_file and self.device:
             raise FlagprofError("--roofs and --device each give all the roofs. Leave one out.")
 
@@ -62,6 +62,6 @@ class RooflineQuestion:
         raise FlagprofError(f"{flag} needs counters, and {path} holds none. Choose with --kernel or --step.")
 
 
-def _check_peak(flag: str, value: float | None) -> None:
+def check_peak(flag: str, value: float | None) -> None:
     if value is not None and not _LOWEST_PEAK <= value <= _HIGHEST_PEAK:
         raise FlagprofError(f"{flag} {value:g} is no GPU's peak. Give a positive number in that unit.")

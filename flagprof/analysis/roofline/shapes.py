@@ -44,11 +44,17 @@ _INPUTS_BEFORE_FACTORS = {
 }
 """The matrix products. Some take a bias first."""
 _GEMM_HELPER = re.compile(r"splitKreduce|PostGSU|^Cijk_[A-Z]+(?:_|$)|epilogue::impl|scal_kernel")
-_TF32_KERNEL = re.compile(r"tf32|s1688|s168\d*gemm|nvjet\w*_sss_")
+TF32_KERNEL = re.compile(r"tf32|s1688|s168\d*gemm|nvjet\w*_sss_")
 
 
 def points(ranks: Iterable[Rank], causal: bool = False) -> list[Point]:
     """One for each operator and set of inputs that can be modelled, the longest first."""
+    found = [point for _, point in modelled(ranks, causal)]
+    return sorted(found, key=lambda point: point.duration_ns or 0, reverse=True)
+
+
+def modelled(ranks: Iterable[Rank], causal: bool = False) -> list[tuple[Calls, Point]]:
+    """The calls that can be modelled, each with its point."""
     all_calls = gather(ranks)
     convolutions = Convolutions(all_calls)
     found = []
@@ -60,8 +66,8 @@ def points(ranks: Iterable[Rank], causal: bool = False) -> list[Point]:
         number_type = _number_type(calls)
         count = _count(calls)
         if cost and number_type and count:
-            found.append(_point(calls, cost, number_type, count))
-    return sorted(found, key=lambda point: point.duration_ns or 0, reverse=True)
+            found.append((calls, _point(calls, cost, number_type, count)))
+    return found
 
 
 def _cost(calls: Calls, convolutions: Convolutions, causal: bool) -> Cost | None:
@@ -106,7 +112,7 @@ def _is_product_kernel(name: str) -> bool:
 def _number_type(calls: Calls) -> _NumberType | None:
     """That of the first floating-point input."""
     found = next((_NUMBER_TYPES[name] for name in calls.types if name in _NUMBER_TYPES), None)
-    if found and found.arithmetic is Arithmetic.MATRIX_FP32 and any(map(_TF32_KERNEL.search, calls.kernels)):
+    if found and found.arithmetic is Arithmetic.MATRIX_FP32 and any(map(TF32_KERNEL.search, calls.kernels)):
         return found._replace(arithmetic=Arithmetic.MATRIX_TF32)
     return found
 
