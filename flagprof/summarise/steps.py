@@ -10,9 +10,11 @@ from flagprof.model.names import Names
 from flagprof.model.step import Step
 from flagprof.model.summary import STEPS_FROM_TRACE, Rank, Source, SummaryOptions, Unit
 from flagprof.model.timeline import Mark, Timeline
+from flagprof.model.whole import WholeTimeline
 from flagprof.summarise.attribution import launched_by_operator, loading_times, phases_by_step
 from flagprof.summarise.breakdown import Breakdown
 from flagprof.summarise.categories import KernelKinds
+from flagprof.summarise.charges import add_charges
 from flagprof.summarise.collectives.exchanges import add_communication
 from flagprof.summarise.completeness import Audit
 from flagprof.summarise.gaps import longest_gaps
@@ -20,7 +22,6 @@ from flagprof.summarise.impossible import ImpossibleTimes
 from flagprof.summarise.marks import find_marks
 from flagprof.summarise.sources import of_process, sources_in
 from flagprof.summarise.usage import copies_by_step, usage_by_step
-from flagprof.summarise.whole import WholeTimeline
 
 
 def summarise(trace: Trace, path: str, options: SummaryOptions, named_rank: int | None = None) -> list[Rank]:
@@ -61,6 +62,8 @@ def summarise_steps(
     _add_phases(rank.steps, timeline)
     _add_usage(rank, timeline, kinds, options.operators)
     _add_copies(rank, timeline)
+    if options.operators:
+        add_charges(rank, timeline, options.categories)
     add_communication(rank, timeline, options.categories)
     if not marks:
         _add_whole(rank, timeline.trace, kinds, options.categories)
