@@ -22,6 +22,8 @@ class Bench:
     def __init__(self, megatron: Path, out: Path) -> None:
         self.out = out.resolve()
         self.env = os.environ | {"MEGATRON_LM": str(megatron.resolve())}
+        self.patience_s: float | None = None
+        """How long a run may take before it is told to end."""
         self._failures = 0
         self.out.mkdir(parents=True, exist_ok=True)
 
@@ -32,9 +34,9 @@ class Bench:
         args = parser.parse_args()
         return args, cls(args.megatron, args.out or Path(tempfile.mkdtemp(prefix="flagprof-")))
 
-    def train(self, name: str, *overrides: str) -> str:
+    def train(self, name: str, *overrides: str, config: str = CONFIG) -> str:
         """Train under `flagprof run`, and return the log."""
-        return self.logged(name, [*FLAGPROF, "run", CONFIG, f"experiment.exp_dir={self.out / name}", *overrides], {})
+        return self.logged(name, [*FLAGPROF, "run", config, f"experiment.exp_dir={self.out / name}", *overrides], {})
 
     def train_without_flagprof(self, name: str, overrides: list[str], flags: list[str]) -> str:
         (node,) = self._json("run", CONFIG, "--dry-run", "--profile=false", *overrides)["nodes"]
@@ -64,8 +66,12 @@ class Bench:
 
     def logged(self, name: str, command: list[str], env: dict[str, str]) -> str:
         path = self.out / f"{name}.log"
-        with open(path, "wb") as log:
-            status = subprocess.run(command, env=self.env | env, stdout=log, stderr=log).returncode
+        with open(path, "wb") as log, subprocess.Popen(command, env=self.env | env, stdout=log, stderr=log) as process:
+            try:
+                status = process.wait(self.patience_s)
+            except subprocess.TimeoutExpired:
+                process.terminate()  # It passes this on to its ranks, which a kill would leave running.
+                status = process.wait()
         text = path.read_text(errors="replace")
         if status:
             sys.exit(f"{text[-3000:]}\nThe run {name} failed with status {status}. Its log is {path}")
