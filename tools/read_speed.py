@@ -1,11 +1,14 @@
 """How fast traces are read, as whole processes, beside HolisticTraceAnalysis.
 
-    python tools/read_speed.py FOLDER [--hta PYTHON] [--only peer|large|ranks]
+    python tools/read_speed.py FOLDER [--hta PYTHON] [--only peer|explain|large|ranks]
 
-FOLDER holds one gzipped torch.profiler trace, as rank-0.json.gz. PYTHON has HolisticTraceAnalysis installed.
-peer:  `steps --no-cache`, HolisticTraceAnalysis and `gzip -t` in turn, and a cached `diff`.
-large: the same trace ten times over, as one file.
-ranks: `steps` and `ranks` over a run directory of 1,024 ranks, each holding that trace's digest.
+FOLDER holds one gzipped torch.profiler trace, as rank-0.json.gz. PYTHON has HolisticTraceAnalysis installed, with
+`pandas<3`: the critical path of its release 0.5.0 fails under pandas 3.
+peer:    `steps --no-cache`, HolisticTraceAnalysis and `gzip -t` in turn, and a cached `diff`.
+explain: `explain --no-cache` of every step, beside HolisticTraceAnalysis's load and critical path. That takes one range
+         of steps at a time, so it is timed for the second step alone, and for all of them one after the other.
+large:   the same trace ten times over, as one file.
+ranks:   `steps` and `ranks` over a run directory of 1,024 ranks, each holding that trace's digest.
 """
 
 from __future__ import annotations
@@ -27,6 +30,12 @@ FLAGPROF = [sys.executable, "-m", "flagprof"]
 HTA = """import sys
 from hta.trace_analysis import TraceAnalysis
 TraceAnalysis(trace_dir=sys.argv[1]).get_temporal_breakdown(visualize=False)"""
+HTA_CRITICAL_PATH = """import sys
+from hta.trace_analysis import TraceAnalysis
+analysis = TraceAnalysis(trace_dir=sys.argv[1], include_last_profiler_step=True)
+for instance in sys.argv[2:]:
+    _, found = analysis.critical_path_analysis(rank=0, annotation="ProfilerStep", instance_id=int(instance))
+    assert found"""
 RUNS = 5
 
 
@@ -57,7 +66,20 @@ def compare(commands: dict[str, list[str]]) -> None:
         peak_mib = median(run.peak_mib for run in runs)
         first_seconds = first_seconds or seconds
         ratio = seconds / first_seconds
-        print(f"{name:28} {seconds:6.2f} s {peak_mib:6.0f} MiB   {ratio:5.1f} times the first", flush=True)
+        print(f"{name:36} {seconds:6.2f} s {peak_mib:6.0f} MiB   {ratio:5.1f} times the first", flush=True)
+
+
+def compare_explain(fresh: dict[str, list[str]], trace: Path, hta: str | None) -> None:
+    listed = subprocess.run([*FLAGPROF, "steps", "--json", str(trace)], capture_output=True, check=True)
+    steps = len(json.loads(listed.stdout)["ranks"][0]["steps"])
+    if steps < 2:
+        sys.exit(f"{trace} has fewer than two steps")
+    commands = {f"explain --no-cache, {steps} steps": [*FLAGPROF, "explain", "--no-cache", str(trace)]}
+    if hta:
+        critical_path = [hta, "-c", HTA_CRITICAL_PATH, str(trace.parent)]
+        commands["HolisticTraceAnalysis, 1 step"] = [*critical_path, "1"]  # Its manual advises against the first.
+        commands[f"HolisticTraceAnalysis, {steps} steps"] = [*critical_path, *map(str, range(steps))]
+    compare(fresh | commands)
 
 
 def shifted(events: bytes, copy: int) -> bytes:
@@ -128,7 +150,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--hta")
-    parser.add_argument("--only", choices=["peer", "large", "ranks"])
+    parser.add_argument("--only", choices=["peer", "explain", "large", "ranks"])
     args = parser.parse_args()
     trace = (args.folder / "rank-0.json.gz").resolve()
     fresh = {"steps --no-cache": [*FLAGPROF, "steps", "--no-cache", str(trace)]}
@@ -139,6 +161,8 @@ def main() -> None:
             measure(cached)
             peer = {"HolisticTraceAnalysis": [args.hta, "-c", HTA, str(trace.parent)]} if args.hta else {}
             compare(fresh | peer | {"gzip -t": ["gzip", "-t", str(trace)], "diff, cached": cached})
+        if args.only in (None, "explain"):
+            compare_explain(fresh, trace, args.hta)
         if args.only in (None, "large"):
             prepared("large", trace, f"{work}/large.json.gz", 10)
             compare(fresh | {"ten times the size": [*FLAGPROF, "steps", "--no-cache", f"{work}/large.json.gz"]})
