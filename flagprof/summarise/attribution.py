@@ -9,12 +9,12 @@ import numpy as np
 from flagprof.config.selection import PHASE_PREFIX
 from flagprof.model.events import NONE, Events, Trace, events
 from flagprof.model.intervals import IntervalSet
+from flagprof.model.kernel_kinds import KernelKinds
 from flagprof.model.names import Names
+from flagprof.model.operators import innermost_operators
 from flagprof.model.step import Phase
 from flagprof.model.summary import NO_OPERATOR, Launched
 from flagprof.model.timeline import Timeline
-from flagprof.summarise.categories import KernelKinds
-from flagprof.summarise.operators import innermost_operators
 
 # Each phase, with the name that PyTorch gives its ranges. A later phase wins inside an earlier one, since Megatron
 # loads its batch inside the forward step.

@@ -9,9 +9,9 @@ import numpy as np
 from flagprof.model.categories import COMMUNICATION, COPIES, IDLE, OTHER, Rules
 from flagprof.model.events import NONE, Events, Integers, Strings, Trace, ends, joined
 from flagprof.model.intervals import IntervalSet, first_claims, self_times
+from flagprof.model.kernel_kinds import KernelKinds
 from flagprof.model.summary import Unit
 from flagprof.model.timeline import Timeline
-from flagprof.summarise.categories import KernelKinds
 from flagprof.summarise.collectives.work import HOST_WORK, WAIT
 
 _HOST_MESSAGE = re.compile(HOST_WORK.pattern + "(?:send|recv)")

@@ -6,6 +6,7 @@ from flagprof.model.categories import COMMUNICATION, Rules, computing_ns
 from flagprof.model.devices import on_device
 from flagprof.model.events import NONE, Trace
 from flagprof.model.intervals import self_times
+from flagprof.model.kernel_kinds import KernelKinds
 from flagprof.model.names import Names
 from flagprof.model.step import Step
 from flagprof.model.summary import STEPS_FROM_TRACE, Rank, Source, SummaryOptions, Unit
@@ -13,7 +14,6 @@ from flagprof.model.timeline import Mark, Timeline
 from flagprof.model.whole import WholeTimeline
 from flagprof.summarise.attribution import launched_by_operator, loading_times, phases_by_step
 from flagprof.summarise.breakdown import Breakdown
-from flagprof.summarise.categories import KernelKinds
 from flagprof.summarise.charges import add_charges
 from flagprof.summarise.collectives.exchanges import add_communication
 from flagprof.summarise.completeness import Audit

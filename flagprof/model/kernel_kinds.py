@@ -6,8 +6,8 @@ import numpy as np
 
 from flagprof.model.categories import Rules, categorise, category_by_operator
 from flagprof.model.events import NONE, Integers, Strings
+from flagprof.model.operators import innermost_operators
 from flagprof.model.timeline import Timeline
-from flagprof.summarise.operators import innermost_operators
 
 
 class KernelKinds:
