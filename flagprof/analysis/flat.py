@@ -7,6 +7,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from flagprof.analysis.owned import Owned, by_owner
 from flagprof.errors import FlagprofError
 from flagprof.model.categories import COPIES, OTHER, Rules
 from flagprof.model.choices import Grouping
@@ -24,12 +25,15 @@ class Row:
     calls_per_step: float | None
     """None where there are no steps."""
     time_ns_per_step: float | None
-    category: str
-    """Where operators give a kernel several categories, the one with most of its time."""
+    category: str | None
+    """Where operators give a kernel several categories, the one with most of its time. None for a module or range."""
     kernel: str | None = None
     """By operator: the kernel that it launched, and its inputs' shapes and dtypes where they were recorded."""
     shapes: Any = None
     dtypes: Any = None
+    forward_ns: int | None = None
+    """By module or range: the parts of `time_ns` outside the backward pass and in it, where the trace shows that."""
+    backward_ns: int | None = None
 
 
 @dataclass
@@ -103,12 +107,21 @@ def flat_profile(ranks: list[Rank], by: Grouping = Grouping.KERNEL, rules: Rules
     ranks = [rank for rank in counted if rank.unit is unit]
     steps = sum(len(rank.counted_steps) for rank in ranks)
 
-    if by is Grouping.CATEGORY:
+    owned: dict[str, Owned] = {}
+    if by in (Grouping.MODULE, Grouping.RANGE):
+        owned = by_owner(ranks, by)
+        sums = _sum_by_owner(owned)
+    elif by is Grouping.CATEGORY:
         sums = _sum_by_category(ranks, rules)
     elif by is Grouping.OPERATOR and unit is Unit.KERNELS:
         sums = _sum_by_operator(ranks, rules)
     else:
         sums = _sum_by_name(ranks, rules)
+    rows = _rows(sums, steps, default_category=None if owned else OTHER)
+    if owned:
+        for row in rows:
+            row.forward_ns = owned[row.name].forward_ns
+            row.backward_ns = owned[row.name].backward_ns
     return FlatProfile(
         unit=unit,
         by=by,
@@ -116,7 +129,7 @@ def flat_profile(ranks: list[Rank], by: Grouping = Grouping.KERNEL, rules: Rules
         calls=sum(total.calls for total in sums.values()),
         time_ns=sum(total.time_ns for total in sums.values()),
         unassigned_calls=sum(total.unassigned.calls for total in sums.values()),
-        rows=_rows(sums, steps),
+        rows=rows,
         copies=_copy_rows(ranks, steps),
     )
 
@@ -140,6 +153,14 @@ def _sum_by_category(ranks: list[Rank], rules: Rules) -> _Sums:
         for index, total in _sum_by_index(rank).items():
             category = rank.category(index, rules)
             sums[_Key(category)].add(total, category)
+    return sums
+
+
+def _sum_by_owner(owned: dict[str, Owned]) -> _Sums:
+    sums: _Sums = defaultdict(_Sum)
+    for name, each in owned.items():
+        sums[_Key(name)].in_steps.add(each.in_steps.calls, each.in_steps.time_ns)
+        sums[_Key(name)].unassigned.add(each.unassigned.calls, each.unassigned.time_ns)
     return sums
 
 
@@ -205,7 +226,7 @@ def _copy_rows(ranks: list[Rank], steps: int) -> list[Row] | None:
     return _rows(sums, steps, default_category=COPIES)
 
 
-def _rows(sums: _Sums, steps: int, default_category: str = OTHER) -> list[Row]:
+def _rows(sums: _Sums, steps: int, default_category: str | None) -> list[Row]:
     """One row for each sum, the longest first."""
     all_ns = sum(total.time_ns for total in sums.values())
     rows = []

@@ -77,6 +77,8 @@ def _with_steps(rank: Rank, wanted: set[int]) -> Rank:
         steps=[step for step in rank.steps if step.step in wanted],
         unassigned=Usage(),
         unassigned_copies=None if rank.unassigned_copies is None else {},
+        unassigned_modules=None if rank.unassigned_modules is None else {},
+        unassigned_ranges=None if rank.unassigned_ranges is None else {},
         launched=[_launched_in(each, wanted) for each in rank.launched],
         caveats=[],
     )

@@ -37,7 +37,7 @@ def ask_kernels(
     scheduler: str | None = None,
     no_cache: bool = False,
 ) -> KernelsAnswer:
-    """The flat profile, by `kernel`, `category` or `operator`."""
+    """The flat profile, by `kernel`, `category`, `operator`, `module` or `range`."""
     grouping = arguments.choice("by", by, Grouping)
     ranks = arguments.selection("rank", rank)
     steps = arguments.selection("step", step)
@@ -46,7 +46,7 @@ def ask_kernels(
         no_cache=no_cache,
         categories=categories,
         scheduler=scheduler,
-        operators=grouping is Grouping.OPERATOR,
+        operators=grouping not in (Grouping.KERNEL, Grouping.CATEGORY),
     )
     whole = reader.run(arguments.path("path", path), arguments.optional_text("run", run))
     chosen = narrow(whole, ranks, steps)

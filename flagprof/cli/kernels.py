@@ -27,7 +27,11 @@ def kernels(
     context: typer.Context,
     path: TracePath,
     by: Annotated[
-        Grouping, typer.Option(help="operator gives each operator's kernels, with shapes and dtypes.")
+        Grouping,
+        typer.Option(
+            help="operator gives each operator's kernels, with shapes and dtypes. "
+            "module and range charge each backward kernel to where its forward ran."
+        ),
     ] = Grouping.KERNEL,
     rank: OnlyRanks = None,
     step: OnlySteps = None,

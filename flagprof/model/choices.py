@@ -9,6 +9,8 @@ class Grouping(StrEnum):
     KERNEL = "kernel"
     CATEGORY = "category"
     OPERATOR = "operator"
+    MODULE = "module"
+    RANGE = "range"
 
 
 class MemoryLevel(StrEnum):

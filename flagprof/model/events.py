@@ -51,6 +51,18 @@ SYNC = np.dtype(
         ("event_link", "i8"),  # The link of the call that recorded that event. Else NONE.
     ]
 )
+Backwards = NDArray[Any]
+"""A structured array of BACKWARD. Each row is one of autograd's backward functions, as it ran on the host."""
+BACKWARD = np.dtype(
+    [
+        ("start_ns", "i8"),
+        ("duration_ns", "i8"),
+        ("process", "i4"),
+        ("lane", "i8"),
+        ("forward_lane", "i8"),  # The thread of the forward operator that made it.
+        ("forward_ns", "i8"),  # That operator's start. NONE where the trace does not hold it.
+    ]
+)
 
 OPAQUE_GRAPH = "[graph replay]"
 """In `copies`: a replay that was recorded as one row, with no kernels."""
@@ -177,6 +189,7 @@ class Trace:
     operators: Events = field(default_factory=events)
     syncs: Syncs = field(default_factory=syncs)
     """What the calls that wait were waiting for. Most tracers record that only when asked."""
+    backwards: Backwards = field(default_factory=lambda: np.zeros(0, BACKWARD))
 
     def named(self, table: Events, pattern: re.Pattern[str]) -> Mask:
         """Which rows have a name in which the pattern is found."""
@@ -208,7 +221,9 @@ class Trace:
         """The events of one process."""
         tables = {name: table[table["process"] == process] for name, table in self.tables.items()}
         info = dataclasses.replace(self.info, rank=self.info.process_ranks.get(process, self.info.rank))
-        return Trace(info, self.strings, **tables, syncs=self.syncs[self.syncs["process"] == process])
+        syncs = self.syncs[self.syncs["process"] == process]
+        backwards = self.backwards[self.backwards["process"] == process]
+        return Trace(info, self.strings, **tables, syncs=syncs, backwards=backwards)
 
     @property
     def tables(self) -> dict[str, Events]:

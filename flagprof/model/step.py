@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from flagprof.model.charges import Charges
 from flagprof.model.exchanges import Exchange, Schedule, Traffic
 from flagprof.model.verdicts import Caveat, Completeness
 
@@ -97,6 +98,11 @@ class Step:
     blocked_ns: int | None = None
     """The time in which communication held it up."""
     schedule: Schedule | None = None
+    modules: Charges | None = None
+    ranges: Charges | None = None
+    """By the innermost of the user's ranges. None in a baseline."""
+    idle: dict[str, int] | None = None
+    """The time of the part `idle` by cause. It adds up to that part. None where the host was not recorded."""
 
     @property
     def only_watched(self) -> bool:

@@ -10,6 +10,7 @@ from typing import Protocol
 from flagprof.enums import StrEnum
 from flagprof.errors import FlagprofError
 from flagprof.model.categories import Rules, categorise
+from flagprof.model.charges import Charges, summed
 from flagprof.model.events import Content
 from flagprof.model.groups import Kind, Place
 from flagprof.model.manifest import Manifest
@@ -66,7 +67,7 @@ class SummaryOptions:
     categories: Rules = ()
     """The user's own, which come before the built-in ones."""
     operators: bool = True
-    """Whether to fill in `Rank.launched`, which takes time."""
+    """Whether to fill in `Rank.launched` and the charges to modules and ranges, which takes time."""
 
 
 @dataclass
@@ -124,6 +125,8 @@ class Rank:
     place: Place = field(default_factory=Place)
     whole: Step | None = None
     """In a trace with no steps: all of it as one step, which has its breakdown and its communication, but no counts."""
+    unassigned_modules: Charges | None = None
+    unassigned_ranges: Charges | None = None
     events: EventSource | None = field(default=None, compare=False, repr=False)
 
     def timelines(self) -> Iterator[Timeline]:
@@ -196,6 +199,8 @@ class Rank:
             self.contents = part.contents.union(self.contents or ())
         if part.unassigned_copies is not None:
             self.unassigned_copies = add_copies(self.unassigned_copies or {}, part.unassigned_copies)
+        self.unassigned_modules = summed([self.unassigned_modules, part.unassigned_modules])
+        self.unassigned_ranges = summed([self.unassigned_ranges, part.unassigned_ranges])
         for check in part.checks:
             self.note_check(check, part.result_of(check))
         self.caveats += part.caveats

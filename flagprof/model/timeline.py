@@ -97,8 +97,10 @@ class Timeline:
             during = (ranges["start_ns"] < mark.end_ns) & (range_ends > mark.start_ns)
             keep["ranges"] |= during & (ranges["process"] == mark.process)
         tables = {name: table[keep[name]] for name, table in self.trace.tables.items()}
-        syncs = self.trace.syncs[link(self.trace.syncs, tables["calls"]) != NONE]
-        return Timeline(Trace(replace(self.trace.info, totals=[]), self.trace.strings, **tables, syncs=syncs), marks)
+        tables["syncs"] = self.trace.syncs[link(self.trace.syncs, tables["calls"]) != NONE]
+        backwards = self.trace.backwards
+        tables["backwards"] = backwards[np.isin(self.step_at(backwards["start_ns"], backwards["process"]), chosen)]
+        return Timeline(Trace(replace(self.trace.info, totals=[]), self.trace.strings, **tables), marks)
 
     def walls(self) -> tuple[Integers, Integers]:
         """Each step's start and end with the GPU's lag counted in."""

@@ -11,7 +11,7 @@ from flagprof.analysis.diff.context import Difference
 from flagprof.analysis.diff.metrics import Metric, MetricName
 from flagprof.analysis.diff.verdicts import SideName, Verdict
 from flagprof.model.summary import Unit
-from flagprof.output import diff_job
+from flagprof.output import diff_job, diff_modules
 from flagprof.output.text import NO_FIGURE, Page, Style, Table, counted, first, milliseconds, number
 
 _LABELS = {
@@ -68,9 +68,12 @@ def show_diff(page: Page, result: Diff, top: int) -> None:
 
 def answer(result: Diff) -> list[str]:
     """The lines that every output opens with. The first follows the verdict, and is the cause where there is one."""
-    if result.cause is None:
-        return [_main_changes(result)]
-    return [diff_job.cause_text(result.cause, result.unit), _main_changes(result)]
+    lines = [_main_changes(result)]
+    if result.cause:
+        lines.insert(0, diff_job.cause_text(result.cause, result.unit))
+    if by_module := diff_modules.sentence(result):
+        lines.append(by_module)
+    return lines
 
 
 def _main_changes(result: Diff) -> str:
@@ -181,6 +184,9 @@ def sections(result: Diff, top: int, shared: bool) -> list[Section]:
         found.append(Section("By stage", diff_job.stage_table(result.stages, result.unit), is_prominent=True))
     if result.communication:
         found.append(Section("Communication by kind of group", diff_job.communication_table(result.communication)))
+    if modules := diff_modules.changed(result):
+        title = _with_count("Modules changed beyond their noise", len(modules), top)
+        found.append(Section(title, diff_modules.table(first(modules, top)), is_prominent=True))
     caveat = ", with the time in collectives" if result.work_metric is MetricName.COMPUTE_NS else ""
     changes_by_title = {f"Phases{caveat}": result.phases, f"Kernels by operator{caveat}": result.operators}
     if result.same_vendor:
@@ -227,10 +233,11 @@ def _by_kind_of_change(changes: list[Change], unit: Unit) -> dict[str, list[Chan
     }
 
 
+def _with_count(title: str, rows: int, top: int) -> str:
+    return f"{title} (the largest {top} of {rows})" if 0 < top < rows else title
+
+
 def _section_of_changes(title: str, changes: list[Change], top: int) -> Section:
-    shown = first(changes, top)
-    if len(shown) < len(changes):
-        title += f" (the largest {top} of {len(changes)})"
     rows = [
         [
             f"{number(change.base_calls)} -> {number(change.new_calls)}",
@@ -238,6 +245,6 @@ def _section_of_changes(title: str, changes: list[Change], top: int) -> Section:
             milliseconds(change.delta_ns, "+"),
             change.name,
         ]
-        for change in shown
+        for change in first(changes, top)
     ]
-    return Section(title, Table(["calls", "ms", "change ms", "name"], rows))
+    return Section(_with_count(title, len(changes), top), Table(["calls", "ms", "change ms", "name"], rows))

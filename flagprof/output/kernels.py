@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 from flagprof.analysis.flat import FlatProfile, Row
+from flagprof.model.choices import Grouping
 from flagprof.model.summary import Run, Unit
 from flagprof.output.text import Page, Style, counted, first, milliseconds, number, shorten
 
 _KIND_OF_TIME = {Unit.KERNELS: "kernel time", Unit.OPERATORS: "self time, as there is no GPU activity"}
 _LONGEST_KERNEL_BESIDE_OPERATOR = 50
+_OUTSIDE_BACKWARD = {Grouping.MODULE: "forward ms", Grouping.RANGE: "other ms"}
+"""A range may also hold work of neither pass, such as the optimizer's."""
+_FIGURES = ["share", "total ms", "calls", "ms a step", "calls a step"]
 
 
 def show_kernels(page: Page, run: Run, profile: FlatProfile, top: int) -> None:
@@ -15,7 +19,10 @@ def show_kernels(page: Page, run: Run, profile: FlatProfile, top: int) -> None:
     if profile.steps:
         calls += f" over {counted(profile.steps, 'step')} of all ranks"
     page.line(f"{calls}, {milliseconds(profile.time_ns)} ms of {_KIND_OF_TIME[profile.unit]}: {run.completeness}")
-    _show_rows(page, profile.rows, top)
+    if profile.by in _OUTSIDE_BACKWARD:
+        _show_owners(page, profile, top)
+    else:
+        _show_rows(page, profile.rows, top)
     if profile.steps and profile.unassigned_calls:
         page.line(f"  {profile.unassigned_calls} are in no step. They count in the totals only.", Style.DIM)
     if profile.copies:
@@ -31,23 +38,35 @@ def _show_copies(page: Page, copies: list[Row], top: int) -> None:
 
 
 def _show_rows(page: Page, rows: list[Row], top: int) -> None:
-    shown = first(rows, top)
-    hidden = rows[len(shown) :]
     heading = "operator, inputs and kernel" if any(row.kernel for row in rows) else "name"
-    page.table(["share", "total ms", "calls", "ms a step", "calls a step", "category", heading], map(_cells, shown))
+    cells = [[*_figures(row), row.category or "", _name(row)] for row in first(rows, top)]
+    page.table([*_FIGURES, "category", heading], cells)
+    _show_hidden(page, rows[len(cells) :])
+
+
+def _show_owners(page: Page, profile: FlatProfile, top: int) -> None:
+    cells = [
+        [*_figures(row), milliseconds(row.forward_ns), milliseconds(row.backward_ns), row.name]
+        for row in first(profile.rows, top)
+    ]
+    page.table([*_FIGURES, _OUTSIDE_BACKWARD[profile.by], "backward ms", profile.by], cells)
+    _show_hidden(page, profile.rows[len(cells) :])
+    if all(row.backward_ns is None for row in profile.rows):
+        page.line("  The backward pass is told apart by operators: pytorch_profiler_collect_shapes=true.", Style.DIM)
+
+
+def _show_hidden(page: Page, hidden: list[Row]) -> None:
     if hidden:
         page.line(f"  {len(hidden)} more take {sum(row.share for row in hidden):.1%}. --top 0 shows all.", Style.DIM)
 
 
-def _cells(row: Row) -> list[str]:
+def _figures(row: Row) -> list[str]:
     return [
         f"{row.share:.1%}",
         milliseconds(row.time_ns),
         str(row.calls),
         milliseconds(row.time_ns_per_step),
         number(row.calls_per_step),
-        row.category,
-        _name(row),
     ]
 
 

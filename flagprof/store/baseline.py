@@ -97,7 +97,10 @@ def _trimmed(rank: Rank) -> Rank:
         return replace(usage, name=indexes)
 
     launched = _merged_by_operator(rank, names)
-    steps = [replace(step, usage=renamed(step.usage), gaps=[], copies=None, exchanges=None) for step in rank.steps]
+    steps = [
+        replace(step, usage=renamed(step.usage), gaps=[], copies=None, exchanges=None, ranges=None)
+        for step in rank.steps
+    ]
     unassigned = renamed(rank.unassigned)
     label = f"rank {rank.rank}" if rank.manifest else os.path.basename(rank.source.path)
     return replace(
@@ -108,6 +111,7 @@ def _trimmed(rank: Rank) -> Rank:
         steps=steps,
         unassigned=unassigned,
         unassigned_copies=None,
+        unassigned_ranges=None,
         launched=launched,
         names=names.texts,
         operator_categories=names.operator_categories,

@@ -18,7 +18,7 @@ import msgspec
 import numpy as np
 
 from flagprof.errors import FlagprofError
-from flagprof.model.events import NONE, SYNC, TABLES, Events, Info, Mask, Trace, events, joined
+from flagprof.model.events import BACKWARD, NONE, SYNC, TABLES, Events, Info, Mask, Trace, events, joined
 from flagprof.model.summary import Rank
 from flagprof.store import summary as summary_format
 from flagprof.store import trace_info
@@ -32,8 +32,11 @@ VERSION = 2
 
 _COLUMNS_V1 = ("start_ns", "duration_ns", "name", "process", "lane", "link", "graph", "detail", "device")
 _TABLES_V1 = ("kernels", "copies", "calls", "ranges", "operators")
-_SIDE_TABLES = {"syncs": SYNC}
-_SIDE_COLUMNS = {"syncs": ("process", "link", "stream", "event_stream", "event_link")}
+_SIDE_TABLES = {"syncs": SYNC, "backwards": BACKWARD}
+_SIDE_COLUMNS = {
+    "syncs": ("process", "link", "stream", "event_stream", "event_link"),
+    "backwards": ("start_ns", "duration_ns", "process", "lane", "forward_lane", "forward_ns"),
+}
 # Nothing can be counted without these. Any other may be absent.
 _REQUIRED_COLUMNS = {"table", "start_ns", "duration_ns", "name", "link"}
 _REQUIRED_TABLES = {"kernels", "calls", "ranges"}

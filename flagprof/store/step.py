@@ -7,6 +7,7 @@ from typing import Annotated
 import msgspec
 from msgspec import UNSET, Struct, UnsetType
 
+from flagprof.model.charges import Charge, Charges
 from flagprof.model.events import Strings
 from flagprof.model.exchanges import Schedule
 from flagprof.model.step import Gap, Phase, Step, Usage
@@ -41,6 +42,13 @@ class GapV1(Struct, frozen=True):
     host: str | None = None
 
 
+class ChargeV1(Struct, frozen=True, array_like=True):
+    calls: int
+    time_ns: int
+    backward_ns: int | None
+    collective_ns: int
+
+
 class StepV1(Struct, frozen=True, kw_only=True):
     step: int
     host_ns: int
@@ -66,6 +74,9 @@ class StepV1(Struct, frozen=True, kw_only=True):
     traffic: dict[str, TrafficV1] | None = None
     blocked_ns: int | None = None
     schedule: ScheduleV1 | None = None
+    modules: dict[str, ChargeV1] | None = None
+    ranges: dict[str, ChargeV1] | None = None
+    idle: dict[str, int] | None = None
 
 
 def stored_step(step: Step, labels: Strings) -> StepV1:
@@ -93,6 +104,9 @@ def stored_step(step: Step, labels: Strings) -> StepV1:
         traffic=exchange_format.stored_traffic(step.traffic),
         blocked_ns=step.blocked_ns,
         schedule=ScheduleV1(step.schedule.forwards, step.schedule.chunks) if step.schedule else None,
+        modules=stored_charges(step.modules),
+        ranges=stored_charges(step.ranges),
+        idle=step.idle,
     )
 
 
@@ -121,6 +135,9 @@ def upgrade_step(stored: StepV1, labels: list[str]) -> Step:
         traffic=exchange_format.upgrade_traffic(stored.traffic),
         blocked_ns=stored.blocked_ns,
         schedule=Schedule(stored.schedule.forwards, stored.schedule.chunks) if stored.schedule else None,
+        modules=upgrade_charges(stored.modules),
+        ranges=upgrade_charges(stored.ranges),
+        idle=stored.idle,
     )
 
 
@@ -130,6 +147,22 @@ def stored_usage(usage: Usage) -> UsageV1:
 
 def upgrade_usage(stored: UsageV1) -> Usage:
     return Usage(stored.name, stored.calls, stored.time_ns)
+
+
+def stored_charges(charges: Charges | None) -> dict[str, ChargeV1] | None:
+    if charges is None:
+        return None
+    return {
+        name: ChargeV1(each.calls, each.time_ns, each.backward_ns, each.collective_ns) for name, each in charges.items()
+    }
+
+
+def upgrade_charges(stored: dict[str, ChargeV1] | None) -> Charges | None:
+    if stored is None:
+        return None
+    return {
+        name: Charge(each.calls, each.time_ns, each.backward_ns, each.collective_ns) for name, each in stored.items()
+    }
 
 
 def stored_caveats(caveats: list[Caveat]) -> list[CaveatV1]:

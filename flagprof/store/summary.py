@@ -15,14 +15,17 @@ from flagprof.model.verdicts import CheckResult
 from flagprof.store.step import (
     CallsAndTimeV1,
     CaveatV1,
+    ChargeV1,
     StepV1,
     UsageV1,
     none_if_unset,
     stored_caveats,
+    stored_charges,
     stored_step,
     stored_usage,
     unset_if_none,
     upgrade_caveats,
+    upgrade_charges,
     upgrade_step,
     upgrade_usage,
 )
@@ -76,6 +79,8 @@ class RankV1(Struct, frozen=True, kw_only=True):
     whole: StepV1 | None = None
     labels: list[str] = []
     """The messages of the steps' exchanges."""
+    unassigned_modules: dict[str, ChargeV1] | None = None
+    unassigned_ranges: dict[str, ChargeV1] | None = None
 
 
 def to_stored(rank: Rank) -> RankV1:
@@ -116,6 +121,8 @@ def to_stored(rank: Rank) -> RankV1:
         layout=rank.place.layout,
         whole=whole,
         labels=list(labels),
+        unassigned_modules=stored_charges(rank.unassigned_modules),
+        unassigned_ranges=stored_charges(rank.unassigned_ranges),
     )
 
 
@@ -156,6 +163,8 @@ def upgrade(stored: RankV1) -> Rank:
         contents=contents,
         place=Place(stored.coordinates, stored.layout),
         whole=upgrade_step(stored.whole, stored.labels) if stored.whole else None,
+        unassigned_modules=upgrade_charges(stored.unassigned_modules),
+        unassigned_ranges=upgrade_charges(stored.unassigned_ranges),
     )
 
 

@@ -37,7 +37,8 @@ def merge(traces: list[Trace]) -> Trace:
         syncs.append(own_syncs)
         first_link += len(links)
     tables = {name: joined(own_parts) for name, own_parts in parts.items()}
-    return Trace(_merged_info(traces), list(strings), **tables, syncs=np.concatenate(syncs))
+    backwards = np.concatenate([trace.backwards for trace in traces])
+    return Trace(_merged_info(traces), list(strings), **tables, syncs=np.concatenate(syncs), backwards=backwards)
 
 
 def _renumber(column: Integers, links: Integers, first_link: int) -> None:

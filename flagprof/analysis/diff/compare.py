@@ -10,6 +10,7 @@ from flagprof.analysis.diff.changes import Change, Part
 from flagprof.analysis.diff.communication import Communication, KindChange
 from flagprof.analysis.diff.context import Difference, Fact
 from flagprof.analysis.diff.metrics import Measurement, Metric, MetricName, Metrics, Thresholds, measure
+from flagprof.analysis.diff.modules import ModuleChange, by_module
 from flagprof.analysis.diff.pairing import Pairing, pair
 from flagprof.analysis.diff.stages import StageChange
 from flagprof.analysis.diff.verdicts import SideName, Verdict
@@ -46,6 +47,8 @@ class Diff:
     stages: list[StageChange]
     """Empty unless the compared ranks are of several stages."""
     communication: list[KindChange]
+    modules: list[ModuleChange] | None
+    """None unless both sides have modules."""
     phases: list[Change]
     operators: list[Change]
     """The kernels, summed by the operator that launched them."""
@@ -90,7 +93,9 @@ def diff(base: list[Run], new: list[Run], thresholds: Thresholds, categories: Ru
 
     phases: list[Change] = []
     by_name: list[Change] = []
+    modules = None
     if not doubts.only_one_used_a_gpu(pairing):
+        modules = by_module(pairing, unit, thresholds, judgement.can_tell, notes)
         phases = changes.of_phases(pairing)
         by_name = changes.of_usage(pairing, same_profiler=base_rank.format == new_rank.format)
     return Diff(
@@ -107,6 +112,7 @@ def diff(base: list[Run], new: list[Run], thresholds: Thresholds, categories: Ru
         breakdown=breakdown,
         stages=stages.by_stage(pairing, judgement.measurement.stages),
         communication=by_kind.kinds,
+        modules=modules,
         phases=phases,
         operators=changes.of_operators(pairing),
         changes=by_name,

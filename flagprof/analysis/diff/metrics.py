@@ -227,21 +227,40 @@ def _changed(verdicts: Collection[tuple[int, Verdict]]) -> dict[Verdict, list[in
 
 def _compare(name: MetricName, pairing: Pairing, thresholds: Thresholds, confidence: float) -> Metric:
     figure_of = pairing.collectives.compute_ns if name is MetricName.COMPUTE_NS else _FIGURE_OF_STEP[name]
+    metric = compare_figure(figure_of, pairing, confidence)
+    if metric.base is None or metric.delta is None:
+        return metric
+    if metric.interval is None and (name.is_count or metric.base == metric.new == 0):
+        metric.interval = (metric.delta, metric.delta)  # With one step a side, a count is taken to repeat.
+    metric.smallest_effect = thresholds.smallest_effect(name, metric.base)
+    metric.verdict = judge(metric.delta, metric.noise, metric.smallest_effect)
+    return metric
+
+
+def compare_figure(figure_of: _Figure, pairing: Pairing, confidence: float) -> Metric:
+    """Its means and their interval, which are not yet judged."""
     base_runs = _estimate_runs(figure_of, pairing.base)
     new_runs = _estimate_runs(figure_of, pairing.new)
     if base_runs is None or new_runs is None:
         return Metric(base=None, new=None, delta=None, verdict=Verdict.INCONCLUSIVE)
-    base_mean = math.fsum(run.mean for run in base_runs) / len(base_runs)
-    new_mean = math.fsum(run.mean for run in new_runs) / len(new_runs)
+    base_mean = _mean(base_runs)
+    new_mean = _mean(new_runs)
     delta = new_mean - base_mean
     half_width = margin(base_runs, new_runs, confidence)
-    if half_width is None and (name.is_count or base_mean == new_mean == 0):
-        half_width = 0.0  # With one step a side, a count is taken to repeat.
-    smallest = thresholds.smallest_effect(name, base_mean)
-    metric = Metric(base_mean, new_mean, delta, judge(delta, half_width, smallest), smallest_effect=smallest)
+    metric = Metric(base_mean, new_mean, delta, Verdict.INCONCLUSIVE)
     if half_width is not None:
         metric.interval = (delta - half_width, delta + half_width)
     return metric
+
+
+def mean_of(figure_of: _Figure, side: Side) -> float | None:
+    """The mean for a step, or None where any step lacks the figure."""
+    runs = _estimate_runs(figure_of, side)
+    return None if runs is None else _mean(runs)
+
+
+def _mean(runs: list[Estimate]) -> float:
+    return math.fsum(run.mean for run in runs) / len(runs)
 
 
 def _estimate_runs(figure_of: _Figure, side: Side) -> list[Estimate] | None:

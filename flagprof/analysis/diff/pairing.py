@@ -16,6 +16,7 @@ from flagprof.config.selection import compact
 from flagprof.enums import StrEnum
 from flagprof.errors import FlagprofError
 from flagprof.model.categories import Rules
+from flagprof.model.charges import summed
 from flagprof.model.step import Step
 from flagprof.model.summary import Rank, Run, Source, Unit
 
@@ -235,6 +236,7 @@ def _recording_as_one_step(rank: Rank) -> Step:
     for usage in (rank.unassigned, *(step.usage for step in rank.steps)):
         for index, calls, time_ns in usage.rows():
             whole.usage.add(index, calls, time_ns)
+    whole.modules = summed([rank.unassigned_modules, *(step.modules for step in rank.steps)])
     if rank.unit is Unit.OPERATORS:
         whole.operators = sum(whole.usage.calls)
     return whole

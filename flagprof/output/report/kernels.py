@@ -12,6 +12,7 @@ from flagprof.analysis.diff.changes import Change
 from flagprof.analysis.diff.compare import Diff
 from flagprof.analysis.flat import Row
 from flagprof.errors import printable
+from flagprof.model.categories import OTHER
 from flagprof.output.report.side import Side
 from flagprof.output.text import milliseconds, number, shorten
 
@@ -77,7 +78,7 @@ def _line_of_row(row: Row) -> Line:
         Figure(call_ns, f"{call_ns / 1000:,.1f}"),
         Figure(row.share, f"{row.share:.1%}"),
     ]
-    return Line(row.name, row.category, figures)
+    return Line(row.name, row.category or OTHER, figures)
 
 
 def _of_changes(result: Diff, sides: list[Side]) -> KernelTable:

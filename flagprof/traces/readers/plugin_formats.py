@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from flagprof import plugins
 from flagprof.errors import FlagprofError, say
-from flagprof.model.events import EVENT, SYNC, Clock, Info, Trace
+from flagprof.model.events import BACKWARD, EVENT, SYNC, Clock, Info, Trace
 from flagprof.traces.readers.declaration import Format, Tool
 
 Result = TypeVar("Result")
@@ -104,8 +104,9 @@ def _require_trace(result: object) -> Trace:
     for name, table in result.tables.items():
         if getattr(table, "dtype", None) != EVENT:
             raise TypeError(f"its Trace's {name} were not made with events()")
-    if getattr(result.syncs, "dtype", None) != SYNC:
-        raise TypeError("its Trace's syncs are no table of synchronisation records; leave them out")
+    for name, dtype in (("syncs", SYNC), ("backwards", BACKWARD)):
+        if getattr(getattr(result, name), "dtype", None) != dtype:
+            raise TypeError(f"its Trace's {name} have the wrong columns; leave them out")
     if not result.has_all_names():
         raise ValueError("its Trace's events have names that its strings lack; take list(strings) last")
     result.info.clock = Clock(result.info.clock)

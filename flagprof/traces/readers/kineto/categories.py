@@ -5,11 +5,14 @@ from __future__ import annotations
 import functools
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
+from flagprof.model.charges import TORCH_MODULE_PREFIX
 from flagprof.model.events import Content, Trace
 from flagprof.traces.readers.kineto.schema import Event
+
+PYTHON_CALL = "python_function"
 
 _CATEGORIES = {
     Content.KERNELS: r"kernel",
@@ -31,6 +34,11 @@ def table_of(category: str | None) -> Content | None:
         if re.fullmatch(pattern, category or "", re.I):
             return table
     return None
+
+
+def modules_among(python_calls: Iterable[Event[Any]]) -> list[Event[Any]]:
+    """The calls of modules, which are ranges. All other calls of a Python stack are left out."""
+    return [event for event in python_calls if event.name.startswith(TORCH_MODULE_PREFIX)]
 
 
 class Census:

@@ -18,8 +18,8 @@ import numpy as np
 from flagprof.model.events import NONE, Content, Events, Integers, Strings, events
 from flagprof.model.exported import STEP_LANE
 from flagprof.store import export as export_format
-from flagprof.traces.readers.kineto import collectives, syncs
-from flagprof.traces.readers.kineto.categories import Census, table_of
+from flagprof.traces.readers.kineto import autograd, collectives, syncs
+from flagprof.traces.readers.kineto.categories import PYTHON_CALL, Census, modules_among, table_of
 from flagprof.traces.readers.kineto.schema import ABSENT, Event
 from flagprof.traces.rows import GPU_TABLES, MAX_NS, Devices
 
@@ -78,6 +78,8 @@ class TableBuilder:
             self.census.note(category, table, found)
             if table:
                 by_table.setdefault(table, []).extend(found)
+        if modules := modules_among(by_category.get(PYTHON_CALL, ())):
+            by_table.setdefault(Content.RANGES, []).extend(modules)
         other_spans = [event for event in batch if event.ph in _OTHER_SPAN_PHASES]
         for event in other_spans:
             self.census.note(event.cat, None, [event])
@@ -85,6 +87,8 @@ class TableBuilder:
             tables: dict[str, Events] = {table: self._rows(table, found) for table, found in by_table.items()}
             if collectives.RECORD_NAME in self.strings and Content.OPERATORS in tables:
                 tables[collectives.RECORDS] = self._records(by_table[Content.OPERATORS], tables[Content.OPERATORS])
+            if Content.OPERATORS in tables:
+                tables[autograd.RECORDS] = autograd.numbered(by_table[Content.OPERATORS], tables[Content.OPERATORS])
             if waits := by_category.get(syncs.CATEGORY):
                 tables[syncs.RECORDS] = syncs.rows(waits, _nanoseconds([event.ts or 0 for event in waits]))
             return tables

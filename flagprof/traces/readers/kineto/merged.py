@@ -18,14 +18,14 @@ from flagprof.traces.rows import Processes
 _PID_IN_TEXT = re.compile(r"(?:^|\D)([0-9]{1,9})$")
 
 
-def separate(trace: Trace, records: Events, builder: OriginBuilder) -> None:
+def separate(trace: Trace, records: list[Events], builder: OriginBuilder) -> None:
     """Turn the origin of each row and each record into its process. Failing that, the file is one process, in doubt."""
     file = _MergedFile(trace, builder)
     owners = file.owners_of_work() if len(file.processes) > 1 else None
     if owners is not None:
         file.assign(owners, records)
         return
-    for table in (*trace.tables.values(), records):
+    for table in (*trace.tables.values(), *records):
         table["process"] = 0
     if len(file.processes) > 1:
         trace.info.is_mixed = True
@@ -89,13 +89,13 @@ class _MergedFile:
                 return owners
         return None
 
-    def assign(self, owners: Integers, records: Events) -> None:
+    def assign(self, owners: Integers, records: list[Events]) -> None:
         trace = self._trace
         first_process = next(iter(self.processes))
         of_origin = self._by_origin(self._process_by_track)
         for fallback in (self._by_origin(self._by_label()), self._by_neighbour(), first_process):
             of_origin = np.where(of_origin == NONE, fallback, of_origin)
-        for table in (trace.calls, trace.ranges, trace.operators, records):
+        for table in (trace.calls, trace.ranges, trace.operators, *records):
             table["process"] = of_origin[table["process"]]
         trace.kernels["process"] = owners[: len(trace.kernels)]
         trace.copies["process"] = owners[len(trace.kernels) :]

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from flagprof.model.events import Content, Events
 from flagprof.traces.readers.kineto import collectives
-from flagprof.traces.readers.kineto.categories import table_of
+from flagprof.traces.readers.kineto.categories import PYTHON_CALL, modules_among, table_of
 from flagprof.traces.readers.kineto.columns import TableBuilder
 from flagprof.traces.readers.kineto.schema import Event
 
@@ -81,6 +81,9 @@ class OriginBuilder(TableBuilder):
                 origins.append(Origin(track, host_runs[-1] if host_runs else None))
         numbers = [self.origins.setdefault(origin, len(self.origins)) for origin in origins]
         self._origin_by_event = dict(zip(map(id, spans), numbers, strict=True))
+        for event in modules_among(event for event in batch if event.cat == PYTHON_CALL):
+            origin = Origin(_track_of(event), host_runs[-1] if host_runs else None)
+            self._origin_by_event[id(event)] = self.origins.setdefault(origin, len(self.origins))
         tables = super()._tables(batch)
         # A batch that fails is read again, so its runs count only now.
         self.host_runs[-1:] = host_runs

@@ -13,7 +13,7 @@ from flagprof.store import export as export_format
 from flagprof.traces.io.json_events import EventStream, first_character
 from flagprof.traces.io.stream import Stream
 from flagprof.traces.problems import NoDataError, OtherOutputError, no_data, without_repeats
-from flagprof.traces.readers.kineto import collectives, merged, syncs
+from flagprof.traces.readers.kineto import autograd, collectives, merged, syncs
 from flagprof.traces.readers.kineto.categories import Census
 from flagprof.traces.readers.kineto.columns import ExportTableBuilder, TableBuilder
 from flagprof.traces.readers.kineto.origins import OriginBuilder
@@ -95,14 +95,18 @@ def _read_events(path: Path, info: Info, builder: TableBuilder) -> tuple[Trace, 
     trace = Trace(info, list(builder.strings), **tables)
     _describe(info, stream.metadata)
     records = joined(batch.get(collectives.RECORDS, events()) for batch in batches)
+    numbered = joined(batch.pop(autograd.RECORDS, events()) for batch in batches)
     if isinstance(builder, OriginBuilder):
-        merged.separate(trace, records, builder)
+        merged.separate(trace, [records, numbered], builder)
     if not info.is_mixed:
         waits = [batch[syncs.RECORDS] for batch in batches if syncs.RECORDS in batch]
         trace.syncs = syncs.joined(waits, trace.calls, is_merged=bool(info.merged_processes))
     collectives.add_records(trace, records)
     _note_reported_drops(info, stream.metadata)
-    _settle_times(trace, _base_time_ns(stream.metadata))
+    base_ns = _base_time_ns(stream.metadata)
+    _settle_times(trace, base_ns)
+    numbered["start_ns"] += base_ns
+    trace.backwards = autograd.backwards(numbered[numbered["duration_ns"] >= 0], trace)
     return trace, stream.metadata
 
 

@@ -32,6 +32,9 @@ class Args(msgspec.Struct, gc=False, frozen=True):
     destination: Any = msgspec.field(default=None, name="Dst Rank")
     sequence: Any = msgspec.field(default=None, name="Seq")
     group_rank: Any = msgspec.field(default=None, name="Rank")
+    # An operator that autograd saw has these.
+    sequence_number: Any = msgspec.field(default=None, name="Sequence number")
+    forward_thread: Any = msgspec.field(default=None, name="Fwd thread id")
     # The record of a wait for an event has these.
     event_stream: Any = msgspec.field(default=None, name="wait_on_stream")
     event_link: Any = msgspec.field(default=None, name="wait_on_cuda_event_record_corr_id")
