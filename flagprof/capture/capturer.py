@@ -6,9 +6,11 @@ import time
 from collections.abc import Sequence
 
 from flagprof.capture import gpu
+from flagprof.capture.annotations.annotator import Annotator
 from flagprof.capture.backends.base import Backend
 from flagprof.capture.counting import Counters
 from flagprof.capture.exits import ExitGuard, signals_held
+from flagprof.capture.flops import StepFlops
 from flagprof.capture.journal import Journal
 from flagprof.capture.memory import MemoryHistory
 from flagprof.capture.schedule import Schedule
@@ -25,6 +27,8 @@ class Capturer:
         self._schedule = schedule
         self.guard = guard
         self.counters = Counters(journal.disk, python)
+        self.flops = StepFlops(journal)
+        self.annotator = Annotator(backend, journal)
         self._memory: MemoryHistory | None = None
         self.open: Capture | None = None
         """The capture whose window is open."""
@@ -58,6 +62,7 @@ class Capturer:
         """Write finished steps as those of `capture`."""
         for record in records:
             self._journal.disk.add_record(record._replace(capture=capture.name))
+            self.flops.step_captured(record.step)
         self._journal.disk.flush()  # So that the record survives a crash in the next step.
 
     def stop(self, hurried: bool = False, final: bool = False) -> None:
@@ -67,6 +72,7 @@ class Capturer:
             return
         started_ns = time.perf_counter_ns()
         with signals_held():
+            self.annotator.stand_down()
             stopped = self._stop_backend(capture, hurried, final)
             self._save_memory_snapshot()
             stall_ns = time.perf_counter_ns() - started_ns

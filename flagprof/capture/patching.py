@@ -113,6 +113,17 @@ def hide_from_compiler(function: Callable[..., Any]) -> Callable[..., Any]:
     return function
 
 
+def leave_uncompiled(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Keep torch.compile from compiling a function, but not from compiling what the function calls."""
+    frames = sys.modules["torch"]._C._dynamo.eval_frame
+    if hasattr(frames, "set_code_exec_strategy"):
+        actions = frames._FrameAction
+        frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(actions.SKIP, actions.DEFAULT))
+    else:
+        frames.skip_code(function.__code__)
+    return function
+
+
 def hide_frame(error: BaseException) -> None:
     """Take the frame that has just caught `error` out of its traceback."""
     if error.__traceback__:

@@ -47,7 +47,7 @@ class Recorder:
         self._backend = make_backend(manifest, self.journal.disk, self._make_way)
         guard = self._backend.exit_guard(lambda signal: self._leave(hurried=True, signal=signal))
         self._capturer = Capturer(self._backend, self.journal, self._schedule, guard, python)
-        self._step = OpenStep(self._backend, self.journal)
+        self._step = OpenStep(self._backend, self.journal, self._capturer.annotator)
         self._ring = Ring(self._backend, self.journal)
         self._watch: Watch | None = None
         # Python sets `last_value` where an exception has ended the program.
@@ -119,7 +119,7 @@ class Recorder:
         elif not self._capturer.open:
             self._ring.records.clear()
             self._capturer.start(step, is_first)
-        self._step.begin(step, traced=self._capturer.is_tracing or self._ring.is_on)
+        self._step.begin(step, in_window=self._capturer.is_tracing, in_ring=self._ring.is_on)
 
     def end(self, numbers: int = 1) -> None:
         """`numbers` is by how much the trainer's count of steps has risen in this one."""
@@ -128,6 +128,7 @@ class Recorder:
         record = self._step.end()
         if record is None:
             return
+        self._capturer.flops.step_ended(record.step)
         capture = self._capturer.open
         has_new_times = self.journal.history.finished(record.step, record.host_ns, captured=capture is not None)
         is_slow = not capture and self._schedule.is_slow(record.step, record.host_ns)
@@ -146,6 +147,12 @@ class Recorder:
         if has_new_times:
             self.journal.save_soon()
         self._pass_on_counts()
+        self._capturer.annotator.pass_on_interruption()
+
+    def count_flops(self, flops: float) -> None:
+        """The trainer has worked out the whole job's model FLOPs in the step that has just ended."""
+        if self.live:
+            self._capturer.flops.counted(flops)
 
     def abandon(self) -> None:
         """Leave the open step unrecorded. Its kernels count as unassigned."""
@@ -191,7 +198,7 @@ class Recorder:
             self._watch = Watch(self.journal, self._schedule)
         with self.journal.tolerating("preparing the profiler"):
             self._backend.training_begins(self._capturer.counters.python)
-            if self.plan.slow_step:
+            if self.plan.slow_step and not self.plan.modules:  # In a ring, modules would slow every step of the job.
                 self._ring.start()
         self.journal.save()
 

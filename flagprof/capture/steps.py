@@ -5,10 +5,12 @@ from __future__ import annotations
 import time
 from typing import Any
 
+from flagprof.capture.annotations.annotator import Annotator
 from flagprof.capture.backends.base import Backend
 from flagprof.capture.collectives.labels import Labels
 from flagprof.capture.journal import Journal
 from flagprof.capture.phases import Phases
+from flagprof.model.annotations import STEP_PREFIX
 from flagprof.model.records import StepRecord
 
 _BOOT_CLOCK = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)
@@ -16,9 +18,10 @@ _BOOT_CLOCK = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)
 
 
 class OpenStep:
-    def __init__(self, backend: Backend, journal: Journal) -> None:
+    def __init__(self, backend: Backend, journal: Journal, annotator: Annotator) -> None:
         self._backend = backend
         self._journal = journal
+        self._annotator = annotator
         self.phases = Phases(backend)
         self.labels = Labels(backend, journal)
         self.number: int | None = None
@@ -27,15 +30,19 @@ class OpenStep:
         self._boot_ns = 0
         self._has_range = False
         self._range: Any = None
+        self._in_window = False
 
-    def begin(self, number: int, traced: bool) -> None:
-        if traced:
+    def begin(self, number: int, in_window: bool, in_ring: bool) -> None:
+        """The step is traced if it is in either."""
+        self._in_window = in_window
+        if in_window or in_ring:
             self.labels.prepare()
             with self._journal.tolerating("marking a step"):
-                self._range = self._backend.open_range(f"ProfilerStep#{number}")
+                self._range = self._backend.open_range(f"{STEP_PREFIX}{number}")
                 self._has_range = True
                 self.phases.enable()
                 self.labels.enable()
+                self._annotator.begin_step()
         else:
             self.labels.stand_down()
         self._start_ns = time.time_ns()
@@ -58,6 +65,9 @@ class OpenStep:
     def _close(self, record: StepRecord | None) -> None:
         self.number = None
         if self._has_range:
+            self._annotator.end_step()
+            if not self._in_window:
+                self._annotator.stand_down()
             self.labels.disable()
             self.phases.disable()
             with self._journal.tolerating("marking a step"):

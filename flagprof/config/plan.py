@@ -33,6 +33,7 @@ class Plan:
     slow_step: float | None = None
     tool: Tool | None = None
     """Set for a profiler that is a program of its own."""
+    modules: bool = False
 
     @property
     def repeats(self) -> bool:
@@ -94,6 +95,7 @@ def resolve(
         watch=watch,
         slow_step=config.profile_slow_step,
         tool=resolve_tool(profiler, vars(config) | given, env),
+        modules=config.profile_modules,
     )
 
 

@@ -29,6 +29,8 @@ class ProfileConfig:
     """Record every step of the job."""
     profile_slow_step: float | None = None
     """Capture when a step takes this many times the running median."""
+    profile_modules: bool = False
+    """Put a range around each module's forward and backward."""
 
     profiler: str | None = None
     """The backend. Unset means torch, unless one of the keys below chooses."""

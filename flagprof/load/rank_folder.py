@@ -113,7 +113,11 @@ def _new_rank(stored: StoredRank, step_source: str | None) -> Rank:
         versions=dict(manifest.versions),
         manifest=manifest,
         place=Place(dict(manifest.coordinates), dict(manifest.layout)),
-        settings={"shapes": manifest.plan.shapes, "callstack": manifest.plan.callstack},
+        settings={
+            "shapes": manifest.plan.shapes,
+            "callstack": manifest.plan.callstack,
+            "modules": manifest.plan.modules,
+        },
     )
 
 

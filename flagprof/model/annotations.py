@@ -1,5 +1,8 @@
 """The names of the ranges that say what the host is doing. The trainer uses this: standard library only."""
 
+STEP_PREFIX = "ProfilerStep#"
+"""Followed by the step's number."""
+
 COLLECTION_NAME = "garbage collection, generation {generation}"
 """The range of one of Python's garbage collections, on the thread that ran it."""
 COLLECTION_PATTERN = r"^garbage collection, generation \d$"

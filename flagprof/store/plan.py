@@ -48,6 +48,7 @@ class PlanV1(_RequiredPlanV1, total=False):
     watch: bool
     slow_step: float | None
     tool: ToolV1 | None
+    modules: bool
 
 
 def to_stored(plan: Plan) -> PlanV1:
@@ -62,6 +63,7 @@ def to_stored(plan: Plan) -> PlanV1:
         watch=plan.watch,
         slow_step=plan.slow_step,
         tool=_stored_tool(plan.tool) if plan.tool else None,
+        modules=plan.modules,
     )
 
 
@@ -79,6 +81,7 @@ def upgrade(stored: PlanV1) -> Plan:
         watch=stored.get("watch", False),
         slow_step=stored.get("slow_step"),
         tool=_upgrade_tool(tool) if tool else None,
+        modules=stored.get("modules", False),
     )
 
 

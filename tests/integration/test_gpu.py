@@ -1,5 +1,6 @@
 """What only a real NVIDIA GPU can show."""
 
+import gzip
 import json
 import pickle
 import re
@@ -8,8 +9,10 @@ from importlib.metadata import version
 from pathlib import Path
 
 import pytest
+from annotated import BLOCKING_CALLS, FULL_COLLECTION, LAYERS, holds, modules_around, sites_of_lines
 from packaging.version import Version
 
+from flagprof.model.annotations import SITE_PREFIX
 from support import (
     FLAGPROF,
     LOOP,
@@ -22,6 +25,7 @@ from support import (
     labels,
     manifests,
     only_rank,
+    ranges_named,
     run,
     start,
     timelines,
@@ -301,3 +305,50 @@ def test_each_call_of_a_series_gets_its_nccl_kernel(flags):
         ("all_gather", 1, 40, False),
     }
     assert answer["warnings"] == []
+
+
+def test_each_blocking_call_is_inside_a_range_that_names_its_line():
+    result = wrapped(BLOCKING_CALLS, "cuda", *window(1, 3))
+    assert result.returncode == 0, result.stderr
+    assert "warning" not in result.stderr.lower(), result.stderr
+    assert only_rank()["completeness"] == "complete"
+    (timeline,) = timelines()
+    sites = ranges_named(timeline, SITE_PREFIX)
+    assert [name for name, _ in sites] == sites_of_lines("# blocks", "# blocks on a GPU") * 2
+    trace = timeline.trace
+    waits = trace.calls[trace.named(trace.calls, re.compile("^cuda(Stream|Device)Synchronize"))]
+    assert [name for name, row in sites if not holds(row, waits["start_ns"] + waits["duration_ns"] // 2).any()] == []
+    assert len(ranges_named(timeline, FULL_COLLECTION)) == 2
+    (file,) = Path("profile").glob("*/*/*.pt.trace.json.gz")
+    events = json.loads(gzip.decompress(file.read_bytes()))["traceEvents"]
+    assert {"Stream Sync", "Context Sync"} <= {event["name"] for event in events if event.get("cat") == "cuda_sync"}
+
+
+def test_cupti_records_collections_and_still_finds_each_steps_kernels():
+    often = "import gc; gc.set_threshold(1, 10**6)"
+    words = ["--at", 0, 0, often, "--at", 0, 3, "gc.collect()", *window(2, 5, CUPTI)]
+    rank, _ = train(LOOP, "--device", "cuda", *words)
+    assert (counted_steps(rank), rank["completeness"], rank["warnings"]) == ([2, 3, 4], "complete", [])
+    assert len({step["kernels"] for step in rank["steps"]} - {0}) == 1
+    (timeline,) = timelines()
+    assert len(ranges_named(timeline, FULL_COLLECTION)) == 1
+
+
+@pytest.mark.parametrize("flags", [["--compile"], [CUPTI, "--checkpoint=plain"]], ids=["torch", "cupti"])
+def test_forward_and_backward_kernels_are_launched_inside_their_module(flags):
+    """With `--compile`, compiled parts run before the model. The last of them is new in step 2."""
+    result = wrapped(LAYERS, "--device=cuda", *window(3, 4, "--profile-modules"), *flags)
+    assert result.returncode == 0, result.stderr
+    assert only_rank()["warnings"] == []
+    assert len(set(json.loads(result.stdout)["graphs_after_step"][2:])) == 1
+    (timeline,) = timelines()
+    trace = timeline.trace
+
+    def modules_of(pattern):
+        links = trace.kernels["link"][trace.named(trace.kernels, re.compile(pattern))]
+        return modules_around(timeline, [call for call in trace.calls if call["link"] in links])
+
+    assert modules_of("cosh") == modules_of("sinh") == ["Model"]  # The second is the first's backward.
+    # The model's names begin with its class where a compiled part was called first.
+    in_model = [name.removeprefix("Model.") for name in modules_of("tanh_backward")[:2]]
+    assert in_model == ["layers.1.Tanh", "layers.0.Tanh"]

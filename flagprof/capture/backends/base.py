@@ -24,6 +24,10 @@ class Backend(ABC):
 
     has_ranges = True
     """False where `open_range` records nothing, so that collectives need not be labelled."""
+    is_reentrant = False
+    """A range may open and close inside any of its own calls, and between steps. Garbage collections need that."""
+    records_calls = False
+    """The trace has the calls into the GPU's runtime, so the lines that make the blocking ones are worth marking."""
 
     def __init__(self, manifest: Manifest, disk: Disk, make_way: Callable[[], None]) -> None:
         """Runs before the trainer's first line, so it imports nothing. `make_way` ends the window early."""

@@ -8,6 +8,7 @@ import time
 from typing import NamedTuple
 
 from flagprof.capture.disk import Disk
+from flagprof.model.annotations import STEP_PREFIX
 from flagprof.model.records import RangeRecord
 from flagprof.store import ranges as ranges_format
 
@@ -31,8 +32,8 @@ class HostRanges:
         self._closed.append(RangeRecord(*opened, time.time_ns()))
 
     def end_step(self, has_finished: bool) -> None:
-        """The step's own range has closed last. It is left out, since `steps.jsonl` has its times."""
-        inner = self._closed[:-1]
+        """The step's own range is left out, since `steps.jsonl` has its times."""
+        inner = [each for each in self._closed if not each.name.startswith(STEP_PREFIX)]
         self._closed = []
         if has_finished and inner:
             self._disk.run("writing its ranges", functools.partial(ranges_format.append, self._path, inner))

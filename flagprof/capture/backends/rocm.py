@@ -15,6 +15,8 @@ _LIBRARY = "librocprofiler-sdk-roctx.so"
 
 
 class RoctxBackend(WritingAtExitBackend):
+    is_reentrant = True
+    records_calls = True
     needed_function: ClassVar[str] = "roctxRangeStartA"
     """A copy of the library that lacks this is passed over."""
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import sys
-from functools import partial
+from functools import partial, wraps
 from typing import Any
 
-from flagprof.capture.patching import after_import
+from flagprof.capture.patching import after_import, hide_frame
 from flagprof.capture.trainers.declaration import Trainer
 from flagprof.capture.trainers.marks import Marks
 from flagprof.capture.trainers.schedules import mark_schedules
@@ -38,6 +38,26 @@ def _patch_training(marks: Marks, module: Any) -> None:
         marks.steps(module, "train_step", step_number)
         if hasattr(module, "pretrain"):
             marks.claim_at(module, "pretrain")
+        if hasattr(module, "num_floating_point_operations"):
+            _overhear_flops(marks, module)
+
+
+def _overhear_flops(marks: Marks, module: Any) -> None:
+    """The loop counts each step's FLOPs just after it, with that step's batch size and sequence lengths."""
+    real = module.num_floating_point_operations
+
+    @wraps(real)
+    def num_floating_point_operations(*args: Any, **kwargs: Any) -> Any:
+        try:
+            flops = real(*args, **kwargs)
+        except BaseException as error:
+            hide_frame(error)
+            raise
+        if marks.recorder.source == marks.source and isinstance(flops, int | float):
+            marks.recorder.count_flops(float(flops))
+        return flops
+
+    module.num_floating_point_operations = num_floating_point_operations
 
 
 def _coordinates() -> dict[str, int]:

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from flagprof.capture import gpu
 from flagprof.capture.backends.exclusive import ExclusiveBackend
 from flagprof.capture.counting import Counters
+from flagprof.model.annotations import STEP_PREFIX
 from flagprof.model.manifest import Capture
 from flagprof.model.records import StepRecord
 from flagprof.store.records import to_stored
@@ -35,6 +36,7 @@ class _Parts(NamedTuple):
 
 
 class CuptiBackend(ExclusiveBackend):
+    is_reentrant = True
     _cupti: Cupti | None = None
     _decoder: Decoder | None = None
     _on = False
@@ -43,7 +45,7 @@ class CuptiBackend(ExclusiveBackend):
 
     def prepare(self) -> None:
         self._ranges: list[Any] = []
-        """For each range of the open step: its name, and the correlation id and the time of each of its ends."""
+        """For each range since the last step: its name, and the correlation id and the time of each of its ends."""
         self._flushes: SimpleQueue[int] = SimpleQueue()
         self._flushing = threading.Lock()
         super().prepare()
@@ -77,13 +79,15 @@ class CuptiBackend(ExclusiveBackend):
         self._ranges.append((*handle, *self._parts().cupti.mark()))
 
     def step_ended(self, record: StepRecord | None) -> None:
-        ranges = self._ranges
+        # The step's own range goes last, although a garbage collection may have followed it.
+        ranges = sorted(self._ranges, key=lambda each: each[0].startswith(STEP_PREFIX))
         self._ranges = []
         if record:
             self._parts().decoder.send(step=to_stored(record), ranges=ranges)
             self._flushes.put(record.step)
 
     def stop(self, capture: Capture, hurried: bool, final: bool) -> None:
+        self._ranges = []
         self._parts().decoder.send(close=capture.name)
         if final or not self._ringing:
             capture.notes["cupti"] = self._switch_off(hurried, release=not (final or hurried))

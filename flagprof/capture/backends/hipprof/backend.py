@@ -24,6 +24,8 @@ _HURRIED_TIMEOUT_S = 5
 class HipprofBackend(ExternalBackend):
     """Whether ROCTx's markers reach the trace is known only once it is read, so each range is timed here too."""
 
+    is_reentrant = True
+    records_calls = True
     _roctx: Roctx | None = None
     _host_ranges: HostRanges
 

@@ -13,6 +13,8 @@ from flagprof.model.manifest import Capture, CaptureState
 
 
 class NsysBackend(ExternalBackend):
+    is_reentrant = True
+    records_calls = True
     _start_range: Callable[[str], Any]
     _end_range: Callable[[Any], None]
 

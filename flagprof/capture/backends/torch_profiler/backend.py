@@ -26,6 +26,8 @@ _RELEASE_PAUSE_S = 0.02
 
 
 class TorchBackend(ExclusiveBackend):
+    is_reentrant = True
+    records_calls = True
     _session: Any = None
     _has_started = False
     _owner: int | None = None
@@ -47,23 +49,27 @@ class TorchBackend(ExclusiveBackend):
         # A plain loop's first step begins where its optimizer is made, which need not be where it trains.
         on_main = threading.current_thread() is threading.main_thread()
         is_unsure = first_step and self.manifest.step_source == optimizers.TRAINER.source
-        all_threads = {}
-        if is_unsure or not on_main:
-            all_threads = _over_all_threads()
+        all_threads = (is_unsure or not on_main) and _has_option("profile_all_threads")
         if not on_main and not all_threads:
             raise RuntimeError(
                 "the trainer steps outside the main thread, which needs a newer torch or another profiler"
             )
         activities = [torch.profiler.ProfilerActivity.CPU]
+        options = {"profile_all_threads": True} if all_threads else {}
         if capture.gpu or (first_step and torch.cuda.is_available()):
             activities.append(torch.profiler.ProfilerActivity.CUDA)
+            if torch.version.cuda and _has_option("enable_cuda_sync_events"):
+                options["enable_cuda_sync_events"] = True
         # Operators are most of a trace, and half of the stall at its end.
         wants_operators = self.plan.shapes or self.plan.callstack or not capture.gpu
         scope = contextlib.nullcontext() if wants_operators else _ranges_only()
         gpu.synchronize()
         with self._as_ours(), scope:
             session = torch.profiler.profile(
-                activities=activities, record_shapes=self.plan.shapes, with_stack=self.plan.callstack, **all_threads
+                activities=activities,
+                record_shapes=self.plan.shapes,
+                with_stack=self.plan.callstack,
+                experimental_config=torch._C._profiler._ExperimentalConfig(**options),
             )
             session.start()
         self._session = session
@@ -151,12 +157,13 @@ class TorchBackend(ExclusiveBackend):
             atexit.register(_skip_destructors)
 
 
-def _over_all_threads() -> dict[str, Any]:
-    """The arguments for a session that any thread can stop, or none where torch is too old for it."""
+def _has_option(name: str) -> bool:
+    """Whether this torch's profiler is new enough for one of its experimental options."""
     try:
-        return {"experimental_config": sys.modules["torch"]._C._profiler._ExperimentalConfig(profile_all_threads=True)}
+        sys.modules["torch"]._C._profiler._ExperimentalConfig(**{name: True})
     except TypeError:
-        return {}
+        return False
+    return True
 
 
 def _kineto_stopped_early() -> bool:

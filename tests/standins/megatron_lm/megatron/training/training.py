@@ -11,6 +11,10 @@ def get_args():
     return _ARGS
 
 
+def num_floating_point_operations(args, batch_size):
+    return 96 * batch_size
+
+
 def train_step(model, optimizer):
     if _ARGS.curr_iteration == _ARGS.fail_at:
         raise RuntimeError("the trainer's own error")
@@ -27,6 +31,7 @@ def pretrain():
     parser.add_argument("--steps", type=int, default=6)
     parser.add_argument("--skip", type=int)
     parser.add_argument("--fail-at", type=int)
+    parser.add_argument("--larger-batch-from", type=int, default=1000)
     parser.parse_args(namespace=_ARGS)
     model = torch.nn.Linear(4, 4)
     optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
@@ -35,4 +40,7 @@ def pretrain():
         if iteration != _ARGS.skip:
             _ARGS.curr_iteration = iteration
             assert train_step(model, optimizer) == "losses"
+            batch_size = 4 if iteration >= _ARGS.larger_batch_from else 2
+            assert num_floating_point_operations(_ARGS, batch_size) == 96 * batch_size
+            num_floating_point_operations(_ARGS, 1)  # Only the first count after a step is that step's.
             torch.rand(4).erfinv()  # Logging, which is no part of the step.
