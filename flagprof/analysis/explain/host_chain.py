@@ -1,0 +1,117 @@
+"""The host as one chain of instants, since a trainer's threads take turns.
+
+What another thread does while the chain waits hangs on whatever came just before it.
+"""
+
+from __future__ import annotations
+
+import re
+
+import numpy as np
+
+from flagprof.model.activity import Activity
+from flagprof.analysis.explain.graph import Role
+from flagprof.analysis.explain.waits import Wait
+from flagprof.analysis.explain.window import Window
+from flagprof.config.selection import PHASE_PREFIX
+from flagprof.model.categories import COMMUNICATION, OTHER, Rules, categorise
+from flagprof.model.events import NONE, Events, Integers, Mask, ends, events
+from flagprof.model.host_time import CAUSES, PAUSE_NS, HostCause
+from flagprof.model.intervals import IntervalSet
+
+_ROLE_OF_CAUSE = np.array([Role[cause.name] for cause in CAUSES])
+_PASS = re.compile(f"^{PHASE_PREFIX}(?:forward|backward|optimizer)$")
+
+
+class HostChain:
+    def __init__(self, window: Window, waits: list[Wait], needed_ns: Integers, rules: Rules) -> None:
+        """`needed_ns` are the times at which the host hands work over."""
+        self._window = window
+        self._rules = rules
+        self._wait_starts = np.array([wait.start_ns for wait in waits], np.int64)
+        self._wait_ends = np.array([wait.end_ns for wait in waits], np.int64)
+        self._computing = events() if window.has_gpu else self._computing_operators()
+        self._passes = events() if window.has_gpu else window.trace.ranges[window.trace.named(window.trace.ranges, _PASS)]
+
+        spans = [times for table in (self._computing, self._passes) for times in (table["start_ns"], ends(table))]
+        cuts = np.concatenate([window.host.cuts, window.starts, window.ends, *spans])
+        cuts = cuts[(cuts >= window.start_ns) & (cuts <= window.end_ns) & ~self._is_waiting(cuts)]
+        self._times = np.unique(np.concatenate([cuts, needed_ns, self._wait_starts, self._wait_ends]))
+        self._instants = window.builder.instants(self._times)
+        self._hangs = self._is_waiting(self._times)
+
+    def at(self, times_ns: Integers) -> Integers:
+        """The instants of times that were named as needed, or at which a wait begins or ends."""
+        result: Integers = self._instants[np.searchsorted(self._times, times_ns)]
+        return result
+
+    def last_by(self, times_ns: Integers) -> Integers:
+        """The chain's last instant at or before each time."""
+        position = np.searchsorted(self._times[~self._hangs], times_ns, side="right") - 1
+        result: Integers = self._instants[~self._hangs][position]
+        return result
+
+    def connect(self, ended: Integers, ended_ns: Integers) -> None:
+        """Add all edges but those of the waits. `ended` are the instants at which work ends, with their times."""
+        times = self._times[~self._hangs]
+        instants = self._instants[~self._hangs]
+        works = ~np.isin(times[:-1], self._wait_starts)
+        starts = times[:-1][works]
+        stops = times[1:][works]
+        labels = self._labels(starts, stops)
+        self._window.connect(instants[:-1][works], instants[1:][works], starts, duration_ns=stops - starts, **labels)
+
+        earlier_ns = np.concatenate([self._times, ended_ns])
+        order = np.argsort(earlier_ns, kind="stable")
+        hung_ns = self._times[self._hangs]
+        before = order[np.searchsorted(earlier_ns[order], hung_ns) - 1]
+        sources = np.concatenate([self._instants, ended])[before]
+        role = Role.LAUNCH if self._window.host.sees_launches else Role.UNKNOWN
+        durations_ns = hung_ns - earlier_ns[before]
+        self._window.connect(sources, self._instants[self._hangs], hung_ns, duration_ns=durations_ns, role=role)
+
+    def _is_waiting(self, times_ns: Integers) -> Mask:
+        """Which times lie inside a wait, and not at its ends."""
+        waiting = IntervalSet(self._wait_starts, self._wait_ends)
+        return waiting.holds(times_ns) & ~np.isin(times_ns, self._wait_starts)
+
+    def _labels(self, starts: Integers, stops: Integers) -> dict[str, Integers]:
+        window = self._window
+        causes = window.host.causes_at(starts)
+        labels = {"role": _ROLE_OF_CAUSE[causes], "name": np.full(len(starts), NONE)}
+        if not window.has_gpu:
+            self._label_work_on_cpu(labels, starts, stops, causes == CAUSES.index(HostCause.UNKNOWN))
+        is_named = np.isin(labels["role"], [Role.HOST, Role.BETWEEN_STEPS]) & (stops - starts >= PAUSE_NS // 2)
+        if is_named.any():
+            activity = Activity(window.trace, window.timeline)
+            for index in np.flatnonzero(is_named).tolist():
+                since_ns = int(window.starts[np.searchsorted(window.starts, starts[index], side="right") - 1])
+                if name := activity.during(int(starts[index]), int(stops[index]), since_ns):
+                    labels["name"][index] = window.builder.texts[name]
+        return labels
+
+    def _label_work_on_cpu(self, labels: dict[str, Integers], starts: Integers, stops: Integers, free: Mask) -> None:
+        """With no GPU the host is the worker. What it does inside a pass is work, even outside any operator."""
+        builder = self._window.builder
+        strings = self._window.trace.strings
+        in_operator = free & IntervalSet.of(self._computing).holds(starts)
+        in_pass = free & IntervalSet.of(self._passes).holds(starts)
+        labels["role"][free] = np.where(stops - starts >= PAUSE_NS, Role.HOST, Role.LAUNCH)[free]
+        labels["role"][in_operator | in_pass] = Role.COMPUTE
+        labels["category"] = np.where(in_pass, builder.texts[OTHER], NONE)
+        position = np.searchsorted(self._computing["start_ns"], starts[in_operator], side="right") - 1
+        names = self._computing["name"][position]
+        labels["name"][in_operator] = builder.indexes(strings, names)
+        labels["category"][in_operator] = [builder.texts[categorise(strings[name], self._rules)] for name in names]
+
+    def _computing_operators(self) -> Events:
+        """The outermost ones that are known to compute, in order. Any other may be waiting."""
+        trace = self._window.trace
+        operators = trace.operators[self._window.holds(trace.operators)]
+        names = trace.name_indexes(operators)
+        known = [name for name in names if categorise(trace.strings[name], self._rules) not in (OTHER, COMMUNICATION)]
+        operators = operators[np.isin(operators["name"], known)]
+        operators = operators[np.lexsort((-operators["duration_ns"], operators["start_ns"]))]
+        reached_ns = np.append(NONE, np.maximum.accumulate(ends(operators))[:-1])[: len(operators)]
+        result: Events = operators[operators["start_ns"] >= reached_ns]
+        return result

@@ -1,0 +1,73 @@
+"""One rank's events in a run of consecutive steps, and the place where its part of the graph is put."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from flagprof.analysis.explain.graph import GraphBuilder, Role
+from flagprof.analysis.job.matching import Call
+from flagprof.model.events import Events, Integers, Mask, ends
+from flagprof.model.host_time import HostTime
+from flagprof.model.summary import Rank, Unit
+from flagprof.model.timeline import Timeline
+
+
+@dataclass
+class Exchanged:
+    """One call of a collective, with its times on its rank's clock."""
+
+    call: Call
+    start_ns: int
+    end_ns: int
+    complete_ns: int | None
+    """When the last of the members that it needs had come. None where it was matched with none."""
+
+    @property
+    def role(self) -> Role:
+        return Role.UNMATCHED if self.complete_ns is None or self.call.is_bound else Role.TRANSFER
+
+    @property
+    def transfer_ns(self) -> int:
+        """A message on the host is recorded as lasting until it is asked for, which may be long after it has come."""
+        transfer_ns = max(self.end_ns - (self.complete_ns or self.start_ns), 0)
+        if self.call.messages[0].ends_when_awaited:
+            return min(transfer_ns, self.call.blocked_ns)
+        return transfer_ns
+
+
+class Window:
+    """`marks` are indexes into the timeline's marks."""
+
+    def __init__(
+        self, builder: GraphBuilder, number: int, rank: Rank, timeline: Timeline, host: HostTime, marks: list[int]
+    ) -> None:
+        self.builder = builder
+        self.number = number
+        self.has_gpu = rank.unit is Unit.KERNELS
+        self.timeline = timeline
+        self.trace = timeline.trace
+        self.host = host
+        self.steps = np.array([timeline.marks[index].step for index in marks], np.int64)
+        self.starts: Integers = timeline.starts[marks]
+        self.ends: Integers = timeline.ends[marks]
+        self.wall_starts, self.wall_ends = (times[marks] for times in timeline.walls())
+        self.start_ns = int(self.starts[0])
+        self.end_ns = int(self.ends[-1])
+
+    def holds(self, table: Events) -> Mask:
+        """Which host events are of the stepping process, and lie inside the window."""
+        is_inside = (table["start_ns"] >= self.start_ns) & (ends(table) <= self.end_ns)
+        result: Mask = is_inside & self.timeline.may_step(table["process"])
+        return result
+
+    def step_at(self, host_ns: ArrayLike) -> Integers:
+        """The number of the step that holds each time, or that comes next."""
+        result: Integers = self.steps[np.searchsorted(self.ends[:-1], host_ns, side="right")]
+        return result
+
+    def connect(self, sources: ArrayLike, targets: ArrayLike, at_ns: ArrayLike, **columns: ArrayLike) -> None:
+        """As `GraphBuilder.connect`. `at_ns` is the time on the host that decides an edge's step."""
+        self.builder.connect(sources, targets, rank=self.number, step=self.step_at(at_ns), **columns)
