@@ -14,6 +14,8 @@ COMMUNICATION = "communication"
 COPIES = "copies"
 IDLE = "idle"
 OTHER = "other"
+OPAQUE_GRAPHS = "graphs"
+"""Replays of graphs whose kernels were not recorded."""
 
 UNNAMED_KERNELS = "(kernels whose names were lost)"
 """Stands for the kernels of a step that was counted, but whose trace is gone."""

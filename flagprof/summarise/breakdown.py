@@ -6,7 +6,7 @@ import re
 
 import numpy as np
 
-from flagprof.model.categories import COMMUNICATION, COPIES, IDLE, OTHER, Rules
+from flagprof.model.categories import COMMUNICATION, COPIES, IDLE, OPAQUE_GRAPHS, OTHER, Rules
 from flagprof.model.events import NONE, Events, Integers, Strings, Trace, ends, joined
 from flagprof.model.intervals import IntervalSet, first_claims, self_times
 from flagprof.model.kernel_kinds import KernelKinds
@@ -15,7 +15,6 @@ from flagprof.model.timeline import Timeline
 from flagprof.summarise.collectives.work import HOST_WORK, WAIT
 
 _HOST_MESSAGE = re.compile(HOST_WORK.pattern + "(?:send|recv)")
-_OPAQUE_GRAPHS = "graphs"
 
 _Times = dict[str, Integers]
 """For each part, its time in each step."""
@@ -56,7 +55,7 @@ class Breakdown:
     def _gpu_times(self) -> _Times:
         trace = self.trace
         kinds = self._kinds.of_kernels[self._timeline.may_step(self._timeline.trace.kernels["process"])]
-        of_copies = np.where(trace.opaque_replays(), self._categories[_OPAQUE_GRAPHS], self._categories[COPIES])
+        of_copies = np.where(trace.opaque_replays(), self._categories[OPAQUE_GRAPHS], self._categories[COPIES])
         category = np.concatenate([self._category_of(kinds), of_copies])
         work = joined([trace.kernels, trace.copies])
         is_timed = work["start_ns"] != NONE

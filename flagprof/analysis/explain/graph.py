@@ -70,14 +70,15 @@ EDGE = np.dtype(
         ("rank", "i4"),
         ("step", "i8"),  # The step's number. What lies between two steps counts for the later.
         # These index `Graph.texts`, or are NONE.
-        ("name", "i4"),  # A kernel's name, a group's kind, a blocking call's place, or what the host paused in.
+        ("name", "i4"),  # A kernel's name, a blocking call's place, or what the host paused in.
+        ("group", "i4"),  # The kind of a collective's group.
         ("category", "i4"),
         ("operator", "i4"),  # The one that launched a kernel,
         ("shapes", "i4"),  # and its inputs.
-        ("call", "i4"),  # Numbers the blocking calls of a rank. A copy has that of the call that waits for it.
+        ("call", "i4"),  # A blocking call's row in its trace. A copy has that of the call that waits for it.
     ]
 )
-_LABELS = dict.fromkeys(("name", "category", "operator", "shapes", "call"), NONE)
+_LABELS = dict.fromkeys(("name", "group", "category", "operator", "shapes", "call"), NONE)
 
 
 @dataclass

@@ -45,12 +45,6 @@ class HostChain:
         result: Integers = self._instants[np.searchsorted(self._times, times_ns)]
         return result
 
-    def last_by(self, times_ns: Integers) -> Integers:
-        """The chain's last instant at or before each time."""
-        position = np.searchsorted(self._times[~self._hangs], times_ns, side="right") - 1
-        result: Integers = self._instants[~self._hangs][position]
-        return result
-
     def connect(self, ended: Integers, ended_ns: Integers) -> None:
         """Add all edges but those of the waits. `ended` are the instants at which work ends, with their times."""
         times = self._times[~self._hangs]

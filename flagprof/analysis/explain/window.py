@@ -30,9 +30,17 @@ class Exchanged:
         return Role.UNMATCHED if self.complete_ns is None or self.call.is_bound else Role.TRANSFER
 
     @property
+    def transfer_start_ns(self) -> int:
+        return self.complete_ns or self.start_ns
+
+    @property
+    def transfer_end_ns(self) -> int:
+        return self.transfer_start_ns + self.transfer_ns
+
+    @property
     def transfer_ns(self) -> int:
         """A message on the host is recorded as lasting until it is asked for, which may be long after it has come."""
-        transfer_ns = max(self.end_ns - (self.complete_ns or self.start_ns), 0)
+        transfer_ns = max(self.end_ns - self.transfer_start_ns, 0)
         if self.call.messages[0].ends_when_awaited:
             return min(transfer_ns, self.call.blocked_ns)
         return transfer_ns

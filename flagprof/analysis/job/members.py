@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import copy
+from collections.abc import Iterator
+from dataclasses import dataclass
 
 from flagprof.model.summary import Rank, Run
+from flagprof.model.timeline import Timeline
 
 Ranks = dict[int, Rank]
 """One summary for each rank, by the rank's number."""
@@ -68,4 +71,16 @@ def _joined(parts: list[Rank]) -> Rank:
     whole, *others = copy.deepcopy(parts)  # Absorbing changes both sides.
     for other in others:
         whole.absorb(other)
+    whole.events = _Cycles(parts)
     return whole
+
+
+@dataclass
+class _Cycles:
+    """The events of a rank that was joined from several files."""
+
+    parts: list[Rank]
+
+    def timelines(self, rank: Rank) -> Iterator[Timeline]:
+        for part in self.parts:
+            yield from part.timelines()
