@@ -12,6 +12,7 @@ __all__ = [
     "baseline",
     "collectives",
     "diff",
+    "explain",
     "export",
     "kernels",
     "ranks",
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     from flagprof.api.baseline import baseline
     from flagprof.api.collectives import collectives
     from flagprof.api.diff import diff
+    from flagprof.api.explain import explain
     from flagprof.api.export import export
     from flagprof.api.kernels import kernels
     from flagprof.api.ranks import ranks
@@ -46,6 +48,7 @@ _MODULES = {
     "baseline": "flagprof.api.baseline",
     "collectives": "flagprof.api.collectives",
     "diff": "flagprof.api.diff",
+    "explain": "flagprof.api.explain",
     "export": "flagprof.api.export",
     "kernels": "flagprof.api.kernels",
     "ranks": "flagprof.api.ranks",

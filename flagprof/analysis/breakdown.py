@@ -73,6 +73,8 @@ class Breakdown:
     """The largest first. They add up to `time_ns`."""
     phases: list[PhaseShare]
     phase_coverage: Coverage | None
+    idle: list[Part] | None = None
+    """The part `idle` by cause, which add up to it. None where the host's launches were not recorded."""
 
 
 @dataclass
@@ -105,16 +107,15 @@ def of_ranks(ranks: Sequence[Rank], rules: Rules, stage: int | None = None) -> B
         for name, time_ns in _parts_of(rank, rules).items():
             times_ns[name] += time_ns / len(ranks)
     total_ns = sum(times_ns.values())
-    parts = [Part(name, time_ns, time_ns / total_ns) for name, time_ns in times_ns.items() if time_ns > 0]
-    parts.sort(key=lambda part: (-part.time_ns, part.part))
     return Breakdown(
         stage=stage,
         ranks=[rank.rank for rank in ranks],
         basis=basis,
         time_ns=total_ns,
-        parts=parts,
+        parts=_largest_first(times_ns, total_ns),
         phases=_phases_of(ranks),
         phase_coverage=Coverage.of([step for rank in ranks for step in divided_steps(rank)]),
+        idle=_idle_of(ranks, total_ns),
     )
 
 
@@ -150,6 +151,23 @@ def _parts_of(rank: Rank, rules: Rules) -> dict[str, float]:
         for name, _, time_ns in rank.unassigned.rows():
             sums_ns[rank.category(name, rules)] += time_ns
     return {name: time_ns / max(len(steps), 1) for name, time_ns in sums_ns.items()}
+
+
+def _largest_first(times_ns: Mapping[str, float], total_ns: float) -> list[Part]:
+    parts = [Part(name, time_ns, time_ns / total_ns) for name, time_ns in times_ns.items() if time_ns > 0]
+    return sorted(parts, key=lambda part: (-part.time_ns, part.part))
+
+
+def _idle_of(ranks: Sequence[Rank], total_ns: float) -> list[Part] | None:
+    times_ns: defaultdict[str, float] = defaultdict(float)
+    for rank in ranks:
+        steps = divided_steps(rank)
+        if not steps or any(step.idle is None for step in steps):
+            return None
+        for step in steps:
+            for cause, time_ns in (step.idle or {}).items():
+                times_ns[cause] += time_ns / len(steps) / len(ranks)
+    return _largest_first(times_ns, total_ns)
 
 
 def _phases_of(ranks: Sequence[Rank]) -> list[PhaseShare]:

@@ -52,6 +52,10 @@ def optional_text(name: str, value: object) -> str | None:
     raise FlagprofError(f"{value!r} is no text. Give {name} as a string.")
 
 
+def texts(name: str, value: object) -> list[str]:
+    return [text for each in _listed(value) if (text := optional_text(name, each)) is not None]
+
+
 def optional_pattern(name: str, value: object) -> str | None:
     """A regular expression as text. A compiled one takes its flags along."""
     if not isinstance(value, re.Pattern):

@@ -22,6 +22,7 @@ from flagprof.cli import (
     demo,
     diff,
     doctor,
+    explain,
     export,
     kernels,
     ranks,
@@ -51,6 +52,7 @@ app.command()(diff.diff)
 app.command()(baseline.baseline)
 app.command()(ranks.ranks)
 app.command()(collectives.collectives)
+app.command()(explain.explain)
 app.command(context_settings={"allow_extra_args": True})(roofline.roofline)
 app.command()(report.report)
 app.command()(export.export)

@@ -3,6 +3,9 @@
 STEP_PREFIX = "ProfilerStep#"
 """Followed by the step's number."""
 
+LOADER_PATTERN = r"^enumerate\(DataLoader\)"
+"""torch's own range around the fetching of a batch."""
+
 COLLECTION_NAME = "garbage collection, generation {generation}"
 """The range of one of Python's garbage collections, on the thread that ran it."""
 COLLECTION_PATTERN = r"^garbage collection, generation \d$"

@@ -9,14 +9,14 @@ import numpy as np
 
 from flagprof.config.selection import PHASE_PREFIX
 from flagprof.enums import StrEnum
-from flagprof.model.annotations import COLLECTION_PATTERN
+from flagprof.model.annotations import COLLECTION_PATTERN, LOADER_PATTERN
 from flagprof.model.events import FAR_FUTURE_NS, NONE, Events, Integers, Mask, ends
 from flagprof.model.intervals import IntervalSet
 from flagprof.model.timeline import Timeline
 
 PAUSE_NS = 2_000_000
 """A stretch this long with no launch is a pause. Going from one operator to the next takes a fiftieth of it."""
-LOADING = re.compile(rf"^{PHASE_PREFIX}data$|^enumerate\(DataLoader\)")
+LOADING = re.compile(rf"^{PHASE_PREFIX}data$|{LOADER_PATTERN}")
 COLLECTION = re.compile(COLLECTION_PATTERN)
 SYNCHRONISES = re.compile(r"(?:Stream|Event|Device|Thread|Ctx)Synchronize")
 

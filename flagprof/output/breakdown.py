@@ -15,6 +15,16 @@ _WHAT_IS_DIVIDED = {
     Basis.RECORDING: "the whole recording, which marks no steps",
     Basis.KERNEL_TIME: "the kernel time, as there are only totals",
 }
+_IDLE_CAUSES = {
+    "launch": "the host is on its way to the next launch",
+    "sync": "a blocking call has emptied the queue",
+    "input": "the host loads data",
+    "gc": "Python collects garbage",
+    "host": "the host pauses for something else",
+    "between_steps": "the host is between two steps",
+    "between_kernels": "the GPU goes from one launched kernel to the next",
+    "unknown": "work was launched and did not start",
+}
 
 
 def show_job_breakdown(page: Page, breakdown: JobBreakdown, is_one_job: bool) -> None:
@@ -51,6 +61,14 @@ def show_gaps(page: Page, rank: Rank) -> None:
 def _show_parts(page: Page, breakdown: Breakdown) -> None:
     rows = [[milliseconds(part.time_ns), f"{part.share:.1%}", part.part] for part in breakdown.parts]
     page.table([_TIME_HEADINGS[breakdown.basis], "share", "part"], rows)
+    if breakdown.idle:
+        rows = [[milliseconds(each.time_ns), f"{each.share:.1%}", _described(each.part)] for each in breakdown.idle]
+        page.line()
+        page.table([_TIME_HEADINGS[breakdown.basis], "share", "idle, by cause"], rows)
+
+
+def _described(cause: str) -> str:
+    return f"{cause}: {_IDLE_CAUSES[cause]}" if cause in _IDLE_CAUSES else cause
 
 
 def _show_stages(page: Page, job: Breakdown, stages: list[Breakdown]) -> None:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from flagprof.analysis.breakdown import JobBreakdown
     from flagprof.analysis.diff.compare import Diff
+    from flagprof.analysis.explain.explanation import Explanation
     from flagprof.analysis.flat import FlatProfile
     from flagprof.analysis.job.collectives import Collectives
     from flagprof.analysis.job.ranks import Comparison
@@ -51,6 +52,10 @@ def diff(result: Diff) -> dict[str, Any]:
 
 def collectives(result: Collectives) -> dict[str, Any]:
     return dataclasses.asdict(result)
+
+
+def explain(explanation: Explanation) -> dict[str, Any]:
+    return dataclasses.asdict(explanation)
 
 
 def ranks(comparison: Comparison) -> dict[str, Any]:
@@ -135,6 +140,7 @@ def _division(step: Step) -> dict[str, Any]:
             for name, phase in step.phases.items()
         ],
         "phase_coverage": dataclasses.asdict(coverage) if coverage else None,
+        "idle": step.idle,
         "gaps": [{"offset_ns": gap.offset_ns, "duration_ns": gap.duration_ns, "host": gap.host} for gap in step.gaps],
     }
 

@@ -7,6 +7,7 @@ import re
 import numpy as np
 
 from flagprof.config.selection import PHASE_PREFIX
+from flagprof.model.annotations import LOADER_PATTERN
 from flagprof.model.events import NONE, Events, Trace, events
 from flagprof.model.intervals import IntervalSet
 from flagprof.model.kernel_kinds import KernelKinds
@@ -23,7 +24,7 @@ _PHASES = {
     "forward": r"^DistributedDataParallel\.forward$",
     "backward": "^autograd::engine::evaluate_function",
     "optimizer": r"^Optimizer\.step#",
-    "data": r"^enumerate\(DataLoader\)",
+    "data": LOADER_PATTERN,
 }
 
 

@@ -18,6 +18,7 @@ from flagprof.summarise.charges import add_charges
 from flagprof.summarise.collectives.exchanges import add_communication
 from flagprof.summarise.completeness import Audit
 from flagprof.summarise.gaps import longest_gaps
+from flagprof.summarise.idle import idle_by_cause
 from flagprof.summarise.impossible import ImpossibleTimes
 from flagprof.summarise.marks import find_marks
 from flagprof.summarise.sources import of_process, sources_in
@@ -140,8 +141,10 @@ def _add_breakdown(steps: list[Step], unit: Unit, timeline: Timeline, kinds: Ker
             step.computing_ns = computing_ns(built_in.parts[index])
         if index > 0 and steps[index - 1].step == step.step - 1:
             step.between_ns = max(int(breakdown.starts[index] - breakdown.ends[index - 1]), 0)
-    for step, gaps in zip(steps, longest_gaps(timeline, breakdown), strict=True):
+    gaps_by_step = longest_gaps(timeline, breakdown)
+    for step, gaps, idle in zip(steps, gaps_by_step, idle_by_cause(timeline, breakdown), strict=True):
         step.gaps = gaps
+        step.idle = idle
 
 
 def _add_phases(steps: list[Step], timeline: Timeline) -> None:

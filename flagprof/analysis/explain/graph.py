@@ -66,7 +66,7 @@ EDGE = np.dtype(
         ("source", "i4"),
         ("target", "i4"),
         ("duration_ns", "i8"),
-        ("role", "i1"),
+        ("role", "i4"),
         ("rank", "i4"),
         ("step", "i8"),  # The step's number. What lies between two steps counts for the later.
         # These index `Graph.texts`, or are NONE.
@@ -76,6 +76,7 @@ EDGE = np.dtype(
         ("operator", "i4"),  # The one that launched a kernel,
         ("shapes", "i4"),  # and its inputs.
         ("call", "i4"),  # A blocking call's row in its trace. A copy has that of the call that waits for it.
+        ("closes_step", "?"),  # Whether a blocking call comes after its step's last kernel, or between steps.
     ]
 )
 _LABELS = dict.fromkeys(("name", "group", "category", "operator", "shapes", "call"), NONE)

@@ -9,11 +9,11 @@ import re
 
 import numpy as np
 
-from flagprof.model.activity import Activity
 from flagprof.analysis.explain.graph import Role
 from flagprof.analysis.explain.waits import Wait
 from flagprof.analysis.explain.window import Window
 from flagprof.config.selection import PHASE_PREFIX
+from flagprof.model.activity import Activity
 from flagprof.model.categories import COMMUNICATION, OTHER, Rules, categorise
 from flagprof.model.events import NONE, Events, Integers, Mask, ends, events
 from flagprof.model.host_time import CAUSES, PAUSE_NS, HostCause
@@ -31,7 +31,9 @@ class HostChain:
         self._wait_starts = np.array([wait.start_ns for wait in waits], np.int64)
         self._wait_ends = np.array([wait.end_ns for wait in waits], np.int64)
         self._computing = events() if window.has_gpu else self._computing_operators()
-        self._passes = events() if window.has_gpu else window.trace.ranges[window.trace.named(window.trace.ranges, _PASS)]
+        self._passes = (
+            events() if window.has_gpu else window.trace.ranges[window.trace.named(window.trace.ranges, _PASS)]
+        )
 
         spans = [times for table in (self._computing, self._passes) for times in (table["start_ns"], ends(table))]
         cuts = np.concatenate([window.host.cuts, window.starts, window.ends, *spans])

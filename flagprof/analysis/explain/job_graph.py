@@ -52,7 +52,9 @@ class _Assembly:
         self._bounds: list[tuple[int, int, int, int, bool]] = []
         self._sees_launches = True
         has_steps = all(rank.steps for rank in job.ranks.values())
-        self._meetings = {step: Meetings.of(job.matchings[step]) for step in steps if has_steps and step in job.matchings}
+        self._meetings = {
+            step: Meetings.of(job.matchings[step]) for step in steps if has_steps and step in job.matchings
+        }
         for number, rank in job.ranks.items():
             for timeline in _timelines(rank):
                 host = HostTime(timeline)

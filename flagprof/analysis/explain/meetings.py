@@ -118,7 +118,9 @@ def _distances(matches: list[list[Side]]) -> dict[tuple[_Closeness, int, int], i
         if not all(side.needs_the_others for side in sides):
             closeness = _Closeness.ON_DEVICE
         for other in others:
-            between_ends[closeness, first.call.rank, other.call.rank].append(_span(first.call)[1] - _span(other.call)[1])
+            between_ends[closeness, first.call.rank, other.call.rank].append(
+                _span(first.call)[1] - _span(other.call)[1]
+            )
     distances = {key: median_low(values) for key, values in between_ends.items()}
     for (sender, receiver), there_ns in trips.items():
         # The quickest trips each way are taken to be equally long, and a trip with none back to take no time.

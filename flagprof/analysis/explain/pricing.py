@@ -11,7 +11,6 @@ from flagprof.analysis.explain.graph import Durations, Role
 from flagprof.analysis.explain.job_graph import JobGraph
 from flagprof.analysis.explain.replay import Replayer, Times
 
-
 _NOTABLE_SHIFT = 0.005
 """As a share of the step."""
 

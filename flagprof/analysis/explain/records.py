@@ -30,7 +30,9 @@ class SyncRecords:
         self._work = work
         self._streams = dict(zip(syncs["link"].tolist(), syncs["stream"].tolist(), strict=True))
         syncs = syncs[syncs["event_link"] != NONE]
-        self._events = {link: (lane, event) for link, lane, event in syncs[["link", "event_stream", "event_link"]].tolist()}
+        self._events = {
+            link: (lane, event) for link, lane, event in syncs[["link", "event_stream", "event_link"]].tolist()
+        }
         calls = trace.calls[window.timeline.may_step(trace.calls["process"])]
         recording = calls[np.isin(calls["link"], syncs["event_link"])]
         self._recorded_ns = dict(zip(recording["link"].tolist(), recording["start_ns"].tolist(), strict=True))

@@ -128,7 +128,9 @@ def _full_queues(window: Window, work: DeviceWork, bases: Counter[Basis]) -> lis
     has_waited &= ends(launches) - work.ends[last] <= LONGEST_LATENCY_NS
     bases[Basis.INFERRED_FULL_QUEUE] += int(has_waited.sum())
     spans = zip(launches["start_ns"][has_waited].tolist(), ends(launches)[has_waited].tolist(), strict=True)
-    return [Wait(start + usual_ns, end, [row]) for (start, end), row in zip(spans, last[has_waited].tolist(), strict=True)]
+    return [
+        Wait(start + usual_ns, end, [row]) for (start, end), row in zip(spans, last[has_waited].tolist(), strict=True)
+    ]
 
 
 def _during_bursts(window: Window, work: DeviceWork) -> list[Wait]:
@@ -142,8 +144,13 @@ def _for_host_collectives(window: Window, on_host: list[Exchanged], bases: Count
     if not on_host:
         return []
     trace = window.trace
-    marked = np.sort(trace.ranges[window.holds(trace.ranges) & trace.named(trace.ranges, _MARKED_WAIT)], order="start_ns")
-    waits = [Wait(start_ns, end_ns) for start_ns, end_ns in zip(marked["start_ns"].tolist(), ends(marked).tolist(), strict=True)]
+    marked = np.sort(
+        trace.ranges[window.holds(trace.ranges) & trace.named(trace.ranges, _MARKED_WAIT)], order="start_ns"
+    )
+    waits = [
+        Wait(start_ns, end_ns)
+        for start_ns, end_ns in zip(marked["start_ns"].tolist(), ends(marked).tolist(), strict=True)
+    ]
     starts_ns = [wait.start_ns for wait in waits]
     active_ns = _active_instants(window)
     busy = IntervalSet(*np.array([(each.start_ns, each.end_ns) for each in on_host]).T)

@@ -68,7 +68,7 @@ def gather(ranks: Iterable[Rank]) -> list[Calls]:
             if not inputs or not usages:
                 continue
             if (operator, inputs) not in found:
-                found[operator, inputs] = _parse(operator, inputs)
+                found[operator, inputs] = parse(operator, inputs)
             calls = found[operator, inputs]
             for count, time_ns in usages:
                 calls.kernels[rank.names[launched.kernel]] += count
@@ -78,7 +78,7 @@ def gather(ranks: Iterable[Rank]) -> list[Calls]:
     return list(found.values())
 
 
-def _parse(operator: str, inputs: str) -> Calls:
+def parse(operator: str, inputs: str) -> Calls:
     try:
         shapes, types = json.loads(inputs)
         return Calls(operator, [_shape(sizes) for sizes in shapes], [str(name) for name in types])

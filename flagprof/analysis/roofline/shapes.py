@@ -33,7 +33,7 @@ _NUMBER_TYPES = {
     "c10::Float8_e5m2fnuz": _FP8,
 }
 _NARROWEST_RESULT_BYTES = 2
-_INPUTS_BEFORE_FACTORS = {
+INPUTS_BEFORE_FACTORS = {
     "aten::mm": 0,
     "aten::bmm": 0,
     "aten::_scaled_mm": 0,
@@ -71,7 +71,7 @@ def modelled(ranks: Iterable[Rank], causal: bool = False) -> list[tuple[Calls, P
 
 
 def _cost(calls: Calls, convolutions: Convolutions, causal: bool) -> Cost | None:
-    if calls.operator in _INPUTS_BEFORE_FACTORS:
+    if calls.operator in INPUTS_BEFORE_FACTORS:
         return _product_cost(calls)
     if attention.is_attention(calls.operator):
         return attention.cost(calls, causal)
@@ -81,7 +81,7 @@ def _cost(calls: Calls, convolutions: Convolutions, causal: bool) -> Cost | None
 
 
 def _product_cost(calls: Calls) -> Cost | None:
-    left, right, *_ = calls.shapes[_INPUTS_BEFORE_FACTORS[calls.operator] :]
+    left, right, *_ = calls.shapes[INPUTS_BEFORE_FACTORS[calls.operator] :]
     *batch, rows, inner = left
     *right_batch, right_inner, columns = right
     if right_batch != batch or right_inner != inner:
@@ -97,15 +97,15 @@ def _product_cost(calls: Calls) -> Cost | None:
 
 def _count(calls: Calls) -> int:
     """How often the operator was called, going by its kernels."""
-    if calls.operator in _INPUTS_BEFORE_FACTORS:
+    if calls.operator in INPUTS_BEFORE_FACTORS:
         # Products of equal shapes run different kernels, as their operands are transposed or not.
-        products = sum(count for name, count in calls.kernels.items() if _is_product_kernel(name))
+        products = sum(count for name, count in calls.kernels.items() if is_product_kernel(name))
         if products:
             return products
     return min(calls.kernels.values())  # Every call launches each of its kernels at least once.
 
 
-def _is_product_kernel(name: str) -> bool:
+def is_product_kernel(name: str) -> bool:
     return categorise(name) == "gemm" and not _GEMM_HELPER.search(name)
 
 

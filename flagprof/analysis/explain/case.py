@@ -1,0 +1,157 @@
+"""What every kind of finding is given, and what it gives back."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from flagprof.analysis.explain.graph import Durations, Graph
+from flagprof.analysis.explain.job_graph import JobGraph
+from flagprof.analysis.explain.products import Launches, Product, launches_in, products_among
+from flagprof.analysis.job.job import Job
+from flagprof.analysis.job.ranks import Comparison
+from flagprof.analysis.job.slow_links import SlowLink, find_slow_links
+from flagprof.analysis.job.standings import Cause
+from flagprof.model.events import NONE, Mask
+from flagprof.model.groups import Kind
+from flagprof.model.summary import Unit
+
+_MEGATRON = "megatron"
+_NOTABLE_BESIDE_THE_WORST = 0.5
+
+
+class NotChecked(Exception):
+    """The trace cannot show this kind. The argument says why, as a clause."""
+
+
+@dataclass
+class Proposal:
+    """A change, which the replay then puts a price on."""
+
+    durations: Durations
+    evidence: str
+    fix: str
+    ranks: list[int] = field(default_factory=list)
+    """Empty where it is about all of them."""
+    stage: int | None = None
+    is_bound: bool = False
+    """No real fix would remove all that it does."""
+
+
+@dataclass
+class Case:
+    job: Job
+    model: JobGraph
+    comparison: Comparison | None
+    """None for one rank."""
+
+    @property
+    def graph(self) -> Graph:
+        return self.model.graph
+
+    @cached_property
+    def step_count(self) -> int:
+        return len(np.unique(self.model.steps["step"]))
+
+    @cached_property
+    def has_gpu(self) -> bool:
+        return all(rank.unit is Unit.KERNELS for rank in self.job.ranks.values())
+
+    @cached_property
+    def is_megatron(self) -> bool:
+        """By the adapter that marked the steps, or by the names that Megatron gives its groups."""
+        return any(
+            (rank.step_source or "").startswith(_MEGATRON) or Kind.TENSOR in rank.place.layout
+            for rank in self.job.ranks.values()
+        )
+
+    @cached_property
+    def of_punctual_ranks(self) -> Mask:
+        """The edges of all but those ranks whose host is to blame by itself. Such a rank has its own finding."""
+        stragglers = self.comparison.stragglers if self.comparison else []
+        return ~self.graph.of_ranks([each.rank for each in stragglers if each.cause is not Cause.COMPUTE])
+
+    @cached_property
+    def launches(self) -> list[Launches]:
+        return launches_in(self.graph)
+
+    @cached_property
+    def products(self) -> list[Product]:
+        return products_among(self.graph, self.launches)
+
+    @cached_property
+    def slow_links(self) -> list[SlowLink]:
+        return find_slow_links(self.job)
+
+    def fix(self, general: str, in_megatron: str) -> str:
+        return f"{general} In Megatron, {in_megatron}" if self.is_megatron else general
+
+    def require_gpu(self) -> None:
+        if not self.has_gpu:
+            raise NotChecked("no GPU was recorded")
+
+    def require_launches(self) -> None:
+        self.require_gpu()
+        if not self.model.sees_launches:
+            raise NotChecked("the host's calls were not recorded")
+
+    def require_shapes(self) -> None:
+        if not self.products:
+            raise NotChecked("no matrix product has shapes, which pytorch_profiler_collect_shapes: true records")
+
+    def require_comparison(self) -> Comparison:
+        if self.comparison is None:
+            raise NotChecked("only one rank was read")
+        if not self.comparison.conclusive:
+            raise NotChecked("the ranks cannot be compared, as `flagprof ranks` explains")
+        return self.comparison
+
+    def without(self, chosen: Mask) -> Durations:
+        """The durations, with these taking no time."""
+        return np.where(chosen, 0, self.graph.durations)
+
+    def ranks_with(self, chosen: Mask) -> list[int]:
+        """Those that spend a notable time on these edges. Empty where all do."""
+        edges = self.graph.edges[chosen]
+        times_ns = np.bincount(edges["rank"], edges["duration_ns"], minlength=1)
+        ranks: list[int] = np.flatnonzero(times_ns >= _NOTABLE_BESIDE_THE_WORST * max(times_ns.max(), 1)).tolist()
+        return [] if len(ranks) == len(self.job.ranks) else ranks
+
+    def time_per_step(self, chosen: Mask, between_steps: bool = False) -> str:
+        """The time of these edges in a step, as text. It is the mean of the ranks that spend a notable time on them."""
+        time_ns = self._per_step(chosen, self.graph.edges["duration_ns"])
+        return in_milliseconds(time_ns / self.model.steps["follows"].mean() if between_steps else time_ns)
+
+    def count_per_step(self, chosen: Mask) -> float:
+        return self._per_step(chosen, np.ones(len(chosen)))
+
+    def longest(self, column: str, chosen: Mask) -> str | None:
+        """The text in a column that has the most time among these edges."""
+        edges = self.graph.edges[chosen & (self.graph.edges[column] != NONE)]
+        if not len(edges):
+            return None
+        return self.graph.texts[int(np.bincount(edges[column], edges["duration_ns"]).argmax())]
+
+    def commonest(self, column: str, chosen: Mask) -> list[tuple[str, int]]:
+        """The texts in a column, each with its number of these edges."""
+        counts = Counter(self.graph.edges[column][chosen].tolist())
+        return [(self.graph.texts[index], count) for index, count in counts.most_common() if index != NONE]
+
+    def how_often(self, chosen: Mask) -> str:
+        """In which steps there are any of these edges."""
+        steps = len(np.unique(self.graph.edges["step"][chosen]))
+        return "in every step" if steps == self.step_count else f"in {steps} of {self.step_count} steps"
+
+    def _per_step(self, chosen: Mask, values: NDArray[Any]) -> float:
+        ranks = self.ranks_with(chosen) or list(self.job.ranks)
+        return float(values[chosen & self.graph.of_ranks(ranks)].sum()) / len(ranks) / self.step_count
+
+
+def in_milliseconds(time_ns: float) -> str:
+    decimals = 1 if time_ns >= 1e6 else 2
+    return f"{time_ns / 1e6:,.{decimals}f} ms"

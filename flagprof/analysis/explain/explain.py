@@ -1,0 +1,117 @@
+"""Measure a run's steps, replay them, and put a price on each thing that could be mended."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import reduce
+
+from flagprof.analysis.explain import findings, mfu, trusted
+from flagprof.analysis.explain.case import Case, NotChecked
+from flagprof.analysis.explain.critical_path import UNKNOWN, Part
+from flagprof.analysis.explain.explanation import Explanation, Finding, Unchecked, WhatIf
+from flagprof.analysis.explain.graph import Role
+from flagprof.analysis.explain.pricing import Pricer
+from flagprof.analysis.explain.profiler_cost import ProfilerCost
+from flagprof.analysis.explain.subject import Subject
+from flagprof.analysis.explain.what_if import Change
+from flagprof.analysis.job.ranks import Comparison, compare_ranks
+from flagprof.model.categories import Rules
+from flagprof.model.summary import Run
+
+LEAST_SHARE = 0.03
+"""Of a step, for a finding to be worth a look. Two healthy runs differ by about this much."""
+LEAST_MINOR_SHARE = 0.005
+
+
+@dataclass
+class Question:
+    rules: Rules = ()
+    changes: Sequence[Change] = ()
+    flops: float | None = None
+    device: str | None = None
+    peak_tflops: float | None = None
+
+
+def explain(run: Run, question: Question) -> Explanation:
+    subject = Subject.of(run)
+    result = _measured(subject, question)
+    try:
+        replay = trusted.replay(subject, question.rules)
+    except trusted.UntrustedError as error:
+        result.why_no_gains = str(error)
+        result.replayed_ns = error.replayed_ns
+        result.not_checked = [Unchecked(kind, "there is no replay") for kind in findings.FINDERS]
+        result.what_if = [WhatIf([change.text], None) for change in question.changes]
+        return result
+
+    result.replayed_ns = round(replay.pricer.wall_ns)
+    result.unexplained_ns = round(replay.path.share_of(Role.UNEXPLAINED) * result.wall_ns)
+    result.critical_path = replay.path.parts(result.wall_ns)
+    result.dependencies = {basis.name.lower(): count for basis, count in replay.model.bases.items() if count}
+    case = Case(subject.job, replay.model, _compare(run, subject, result))
+    result.what_if = _price_changes(case, replay.pricer, question.changes)
+    _add_findings(result, case, replay.pricer)
+    return result
+
+
+def _measured(subject: Subject, question: Question) -> Explanation:
+    wall_ns = subject.wall_ns
+    ranks = list(subject.job.ranks.values())
+    period_ns = wall_ns + (subject.between_ns or 0)
+    utilisation = mfu.utilisation(ranks, period_ns, question.flops, question.device, question.peak_tflops)
+    idle = subject.idle
+    return Explanation(
+        wall_ns=wall_ns,
+        between_ns=subject.between_ns,
+        mfu=utilisation.mfu,
+        utilisation=utilisation,
+        ranks=sorted(subject.job.ranks),
+        steps=list(subject.steps) if subject.has_steps else [],
+        parts=[Part(*each) for each in subject.parts.items()],
+        idle=None if idle is None else [Part(*each) for each in idle.items()],
+        critical_path=[Part(UNKNOWN, wall_ns)],
+        warnings=subject.warnings,
+    )
+
+
+def _compare(run: Run, subject: Subject, result: Explanation) -> Comparison | None:
+    if len(subject.job.ranks) < 2:
+        return None
+    comparison = compare_ranks(run)
+    if comparison.unseen_ranks:
+        result.warnings.append(
+            f"{comparison.unseen_ranks} rank(s) of the job are not here. The gains hold only if those keep up."
+        )
+    return comparison
+
+
+def _price_changes(case: Case, pricer: Pricer, changes: Sequence[Change]) -> list[WhatIf]:
+    """Each by itself, and then all together."""
+    sets = [[change] for change in changes] + ([list(changes)] if len(changes) > 1 else [])
+    priced = []
+    for chosen in sets:
+        durations = reduce(lambda so_far, change: change.apply(case, so_far), chosen, case.graph.durations)
+        priced.append(WhatIf([change.text for change in chosen], round(pricer.gain_ns(durations))))
+    return priced
+
+
+def _add_findings(result: Explanation, case: Case, pricer: Pricer) -> None:
+    cost = ProfilerCost.of(pricer, case.job.ranks) if case.has_gpu else None
+    result.profiler_ns = cost.slowed_ns if cost else None
+    found = []
+    for kind, find in findings.FINDERS.items():
+        try:
+            for each in find(case):
+                gain_ns = round(pricer.gain_ns(each.durations))
+                if gain_ns < LEAST_MINOR_SHARE * pricer.period_ns:
+                    continue
+                finding = Finding(kind, gain_ns, each.ranks, each.stage, each.evidence, each.fix, each.is_bound)
+                if cost and kind in findings.ON_HOST:
+                    finding.profiler_ns = cost.part_of(gain_ns, each.durations)
+                found.append(finding)
+        except NotChecked as reason:
+            result.not_checked.append(Unchecked(kind, str(reason)))
+    found.sort(key=lambda finding: -finding.gain_ns)
+    result.findings = [each for each in found if each.gain_ns >= LEAST_SHARE * pricer.period_ns]
+    result.minor_findings = found[len(result.findings) :]

@@ -1,0 +1,26 @@
+"""The host pauses for a reason that has no kind of its own."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from flagprof.analysis.explain.case import Case, Proposal
+from flagprof.analysis.explain.graph import Role
+from flagprof.model.events import NONE
+
+
+def find(case: Case) -> Iterator[Proposal]:
+    if case.has_gpu:
+        case.require_launches()
+    pausing = case.graph.having(Role.HOST) & case.of_punctual_ranks
+    doing = "launches nothing" if case.has_gpu else "runs no operator"
+    evidence = f"The host {doing} for {case.time_per_step(pausing)} a step, {case.how_often(pausing)}"
+    is_named = case.graph.edges["name"] != NONE
+    durations = case.graph.durations
+    if durations[pausing & is_named].sum() > durations[pausing & ~is_named].sum():
+        evidence += f", most of all in {case.longest('name', pausing)}."
+        fix = "Move that work out of the step, or to another thread."
+    else:
+        evidence += ", in code that the trace does not show."
+        fix = "Look for logging, file access or gc.collect(). pytorch_profiler_collect_callstack: true shows the line."
+    yield Proposal(case.without(pausing), evidence, fix, case.ranks_with(pausing))

@@ -1,0 +1,140 @@
+"""Which ranks and steps are explained, and what was measured in them."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass, field
+from statistics import fmean
+
+from flagprof.analysis.job.job import Job
+from flagprof.analysis.job.members import Ranks, latest_ranks
+from flagprof.analysis.job.shared_steps import whole_on_all
+from flagprof.config.selection import compact
+from flagprof.errors import FlagprofError
+from flagprof.model.step import Step
+from flagprof.model.summary import Rank, Run
+from flagprof.model.verdicts import Level
+
+MOST_KERNELS = 2_000_000
+"""A replay takes about 1 GB for each million. Beyond this, the earlier steps are left out."""
+
+
+@dataclass
+class Subject:
+    job: Job
+    steps: dict[int, list[Step]]
+    """By number, each with every rank's summary of it."""
+    obstacle: str | None = None
+    """Why a replay could not be trusted, in whole sentences."""
+    warnings: list[str] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, run: Run) -> Subject:
+        """Raises FlagprofError where there is nothing to measure."""
+        warnings: list[str] = []
+        job = Job.of(latest_ranks(run, warnings) or _whole_trace(run, warnings))
+        subject = cls(job, _shared_steps(job.ranks), warnings=warnings + job.warnings)
+        if not subject.steps:
+            raise FlagprofError(f"The ranks of {run.path} have no timed step in common. Choose one with --rank.")
+        subject.obstacle = subject._loss(run) or subject._keep_whole_steps() or subject._lack_of_events(run)
+        if not subject.obstacle:
+            subject._keep_what_fits()
+        return subject
+
+    @property
+    def has_steps(self) -> bool:
+        return all(rank.steps for rank in self.job.ranks.values())
+
+    @property
+    def wall_ns(self) -> int:
+        return round(fmean(step.wall_ns or 0 for step in self._all))
+
+    @property
+    def between_ns(self) -> int | None:
+        times_ns = [step.between_ns for step in self._all if step.between_ns is not None]
+        return round(fmean(times_ns)) if times_ns else None
+
+    @property
+    def parts(self) -> dict[str, int]:
+        return self._mean([step.parts for step in self._all])
+
+    @property
+    def idle(self) -> dict[str, int] | None:
+        if any(step.idle is None for step in self._all):
+            return None
+        return self._mean([step.idle or {} for step in self._all])
+
+    @property
+    def _all(self) -> list[Step]:
+        return [step for of_ranks in self.steps.values() for step in of_ranks]
+
+    def _mean(self, tables: list[dict[str, int]]) -> dict[str, int]:
+        total: Counter[str] = Counter()
+        for table in tables:
+            total.update(table)
+        return {name: round(time_ns / len(tables)) for name, time_ns in total.most_common()}
+
+    def _loss(self, run: Run) -> str | None:
+        if run.absences:
+            return "Some ranks are missing or unreadable. To explain those that are there, choose them with --rank."
+        ranks = self.job.ranks.values()
+        lost = next((each for rank in ranks for each in rank.all_caveats if each.level is Level.LOSSY), None)
+        if lost is None:
+            return None
+        whole = whole_on_all(self.job.ranks)
+        advice = f"Choose the whole steps with --step {compact(whole)}." if whole else "Record again."
+        return f"The trace is lossy: {lost.reason}. {advice}"
+
+    def _keep_whole_steps(self) -> str | None:
+        """Leave out the steps that show a sign of loss, unless that leaves none."""
+        ranks = self.job.ranks.values()
+        sign = next((each for rank in ranks for each in rank.all_caveats if each.level is Level.SUSPECT), None)
+        whole = whole_on_all(self.job.ranks)
+        if sign and not whole:
+            return f"Records may be missing: {sign.reason}. Record again."
+        if self.has_steps and (left_out := self.steps.keys() - whole.keys()):
+            self.warnings.append(f"Step(s) {compact(left_out)} may have lost records, and are left out.")
+            self.steps = {number: steps for number, steps in self.steps.items() if number in whole}
+        return None
+
+    def _lack_of_events(self, run: Run) -> str | None:
+        if run.is_baseline or any(rank.events is None for rank in self.job.ranks.values()):
+            return "Only summaries are here, and a replay needs the events. Give the traces themselves."
+        if any(step.untimed_kernels for step in self._all):
+            return "Some kernels have no start time. Record again."
+        return None
+
+    def _keep_what_fits(self) -> None:
+        numbers = list(self.steps)
+        sizes = [sum(step.kernels or step.operators or 0 for step in self.steps[number]) for number in numbers]
+        while len(numbers) > 1 and sum(sizes) > MOST_KERNELS:
+            del numbers[0], sizes[0]
+        if len(numbers) < len(self.steps):
+            self.warnings.append(f"To save memory, only step(s) {compact(numbers)} are used. Choose with --step.")
+            self.steps = {number: self.steps[number] for number in numbers}
+
+
+def _whole_trace(run: Run, warnings: list[str]) -> Ranks:
+    """Traces without steps begin and end at different points of the job, so only one is taken."""
+    if any(rank.counted_steps for rank in run.ranks):
+        raise FlagprofError(
+            f"The traces in {run.path} do not say which rank each is. Give one file, or name them like rank-0.json."
+        )
+    usable = [rank for rank in run.ranks if rank.whole and rank.whole.wall_ns]
+    if not usable:
+        raise FlagprofError(f"{run.path} has no timed work to explain. `flagprof kernels` shows what it holds.")
+    rank = max(usable, key=lambda rank: rank.kernel_ns or 0)
+    whose = f"all of {rank.label}" if len(usable) > 1 else "the whole trace"
+    warnings.append(f"No steps are marked, so {whose} counts as one. Name their ranges with --step-pattern.")
+    return {rank.rank or 0: rank}
+
+
+def _shared_steps(ranks: Ranks) -> dict[int, list[Step]]:
+    timed = [_timed_steps(rank) for rank in ranks.values()]
+    numbers = sorted(set.intersection(*(set(steps) for steps in timed)))
+    return {number: [steps[number] for steps in timed] for number in numbers}
+
+
+def _timed_steps(rank: Rank) -> dict[int, Step]:
+    steps = [rank.whole] if rank.whole else rank.counted_steps
+    return {step.step: step for step in steps if step.wall_ns}
