@@ -9,6 +9,7 @@ from flagprof.analysis.explain.mfu import FlopsSource, Utilisation
 from flagprof.config.selection import compact
 from flagprof.output.text import Page, Style, first
 
+_LEAST_SHOWN_NS = 10_000
 _SOURCES = {
     FlopsSource.MEGATRON: "Megatron's own count",
     FlopsSource.SHAPES: "the recorded shapes",
@@ -101,7 +102,7 @@ def _notes(result: Explanation) -> list[str]:
     notes = [_scope(result), _utilisation(result.utilisation)]
     if result.profiler_ns:
         notes.append(f"The profiler made these steps {_milliseconds(result.profiler_ns)} ms slower than the others.")
-    if inferred := [f"{count:,} {_INFERRED[key]}" for key, count in result.dependencies.items() if key in _INFERRED]:
+    if inferred := [f"{_INFERRED[key]} ({count:,})" for key, count in result.dependencies.items() if key in _INFERRED]:
         notes.append(f"Inferred, since no record says what they wait for: {', '.join(inferred)}.")
     by_reason: dict[str, list[str]] = {}
     for each in [] if result.why_no_gains else result.not_checked:
@@ -123,9 +124,10 @@ def _utilisation(utilisation: Utilisation) -> str:
 
 
 def _listed(parts: list[Part], top: int) -> str:
-    shown = first(parts, top)
-    if rest := parts[len(shown) :]:
-        shown = [*shown, Part("the rest", sum(each.time_ns for each in rest))]
+    shown = first([each for each in parts if each.time_ns >= _LEAST_SHOWN_NS] or parts, top)
+    rest_ns = sum(each.time_ns for each in parts[len(shown) :])
+    if rest_ns >= _LEAST_SHOWN_NS:
+        shown = [*shown, Part("the rest", rest_ns)]
     return ", ".join(f"{each.part} {_milliseconds(each.time_ns)}" for each in shown)
 
 

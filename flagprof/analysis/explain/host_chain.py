@@ -15,7 +15,7 @@ from flagprof.analysis.explain.window import Window
 from flagprof.config.selection import PHASE_PREFIX
 from flagprof.model.activity import Activity
 from flagprof.model.categories import COMMUNICATION, OTHER, Rules, categorise
-from flagprof.model.events import NONE, Events, Integers, Mask, ends, events
+from flagprof.model.events import FAR_FUTURE_NS, NONE, Events, Integers, Mask, ends, events
 from flagprof.model.host_time import CAUSES, PAUSE_NS, HostCause
 from flagprof.model.intervals import IntervalSet
 
@@ -30,6 +30,7 @@ class HostChain:
         self._rules = rules
         self._wait_starts = np.array([wait.start_ns for wait in waits], np.int64)
         self._wait_ends = np.array([wait.end_ns for wait in waits], np.int64)
+        self._wait_calls = np.array([wait.call for wait in waits], np.int64)
         self._computing = events() if window.has_gpu else self._computing_operators()
         self._passes = (
             events() if window.has_gpu else window.trace.ranges[window.trace.named(window.trace.ranges, _PASS)]
@@ -75,6 +76,7 @@ class HostChain:
         window = self._window
         causes = window.host.causes_at(starts)
         labels = {"role": _ROLE_OF_CAUSE[causes], "name": np.full(len(starts), NONE)}
+        self._label_readings(labels, stops)
         if not window.has_gpu:
             self._label_work_on_cpu(labels, starts, stops, causes == CAUSES.index(HostCause.UNKNOWN))
         is_named = np.isin(labels["role"], [Role.HOST, Role.BETWEEN_STEPS]) & (stops - starts >= PAUSE_NS // 2)
@@ -85,6 +87,16 @@ class HostChain:
                 if name := activity.during(int(starts[index]), int(stops[index]), since_ns):
                     labels["name"][index] = window.builder.texts[name]
         return labels
+
+    def _label_readings(self, labels: dict[str, Integers], stops: Integers) -> None:
+        """What the host does between two blocking calls, with no kernel launched, serves only the second."""
+        following = np.searchsorted(self._wait_starts, stops)
+        next_wait_ns = np.append(self._wait_starts, FAR_FUTURE_NS)[following]
+        pieces = self._window.host.pieces(HostCause.SYNC)
+        is_reading = (labels["role"] == Role.SYNC) & (next_wait_ns < self._window.next_launch_ns(stops))
+        is_reading &= pieces.between(stops, next_wait_ns) == next_wait_ns - stops
+        labels["call"] = np.where(is_reading, np.append(self._wait_calls, NONE)[following], NONE)
+        labels["closes_step"] = self._window.closes_step(stops).astype(np.int64)
 
     def _label_work_on_cpu(self, labels: dict[str, Integers], starts: Integers, stops: Integers, free: Mask) -> None:
         """With no GPU the host is the worker. What it does inside a pass is work, even outside any operator."""

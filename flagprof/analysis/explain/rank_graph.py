@@ -18,7 +18,7 @@ from flagprof.analysis.explain.waits import Wait, find_waits
 from flagprof.analysis.explain.window import Exchanged, Window
 from flagprof.analysis.job.matching import Call
 from flagprof.model.categories import Rules
-from flagprof.model.events import FAR_FUTURE_NS, NONE, Integers, Mask
+from flagprof.model.events import NONE, Integers
 from flagprof.model.host_time import SYNCHRONISES
 
 _LONGEST_WAKING_NS = 1_000_000
@@ -118,7 +118,7 @@ class RankGraph:
         window.connect(self._host.at(starts_ns), over, starts_ns, role=Role.ORDER)
         # By the GPU's clock, work may end a little after the wait for it.
         early_ns = np.minimum(ends_ns[waiting] - awaited_ns, 0)
-        closes = self._closes_step(starts_ns)
+        closes = window.closes_step(starts_ns)
         labels: dict[str, ArrayLike] = {"role": Role.AWAITED, "call": calls[waiting], "closes_step": closes[waiting]}
         window.connect(awaited, over[waiting], starts_ns[waiting], duration_ns=early_ns, **labels)
         returning_ns = ends_ns - over_ns
@@ -137,15 +137,6 @@ class RankGraph:
                 roles.append(Role.UNEXPLAINED if is_late else Role.BLOCKING)
         labels = {"role": roles, "name": sites, "call": calls, "group": groups, "closes_step": closes}
         window.connect(over, self._host.at(ends_ns), starts_ns, duration_ns=returning_ns, **labels)
-
-    def _closes_step(self, times_ns: Integers) -> Mask:
-        """Whether each time comes after its step's last kernel was launched, or between steps."""
-        window = self._window
-        launches_ns = np.append(np.sort(self._work.launch_ns[self._work.kernel != NONE]), FAR_FUTURE_NS)
-        next_launch_ns = launches_ns[np.searchsorted(launches_ns, times_ns)]
-        step_end_ns = window.ends[np.searchsorted(window.starts, times_ns, side="right") - 1]
-        result: Mask = next_launch_ns >= step_end_ns
-        return result
 
     def _awaited_by(self, wait: Wait) -> list[tuple[int, int]]:
         """Instants, each with its recorded time."""

@@ -16,7 +16,7 @@ from flagprof.model.categories import Rules
 MOST_MISS = 0.1
 """As a share of the measured step."""
 MOST_UNEXPLAINED = 0.5
-"""The share of the critical path that may be delays with no recorded cause. A replay can only keep them as they were."""
+"""The share of the critical path that may be delays with no recorded cause, which a replay can only copy."""
 
 
 class UntrustedError(Exception):

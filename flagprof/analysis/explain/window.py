@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from flagprof.analysis.explain.graph import GraphBuilder, Role
 from flagprof.analysis.job.matching import Call
-from flagprof.model.events import Events, Integers, Mask, ends
+from flagprof.model.events import FAR_FUTURE_NS, Events, Integers, Mask, ends
 from flagprof.model.host_time import HostTime
 from flagprof.model.summary import Rank, Unit
 from flagprof.model.timeline import Timeline
@@ -64,6 +64,7 @@ class Window:
         self.wall_starts, self.wall_ends = (times[marks] for times in timeline.walls())
         self.start_ns = int(self.starts[0])
         self.end_ns = int(self.ends[-1])
+        self._launches_ns = np.append(np.sort(timeline.kernel_launch_ns), FAR_FUTURE_NS)
 
     def holds(self, table: Events) -> Mask:
         """Which host events are of the stepping process, and lie inside the window."""
@@ -74,6 +75,16 @@ class Window:
     def step_at(self, host_ns: ArrayLike) -> Integers:
         """The number of the step that holds each time, or that comes next."""
         result: Integers = self.steps[np.searchsorted(self.ends[:-1], host_ns, side="right")]
+        return result
+
+    def next_launch_ns(self, host_ns: Integers) -> Integers:
+        """When the first kernel after each time was launched."""
+        result: Integers = self._launches_ns[np.searchsorted(self._launches_ns, host_ns)]
+        return result
+
+    def closes_step(self, host_ns: Integers) -> Mask:
+        """Whether each time comes after its step's last kernel was launched, or between steps."""
+        result: Mask = self.next_launch_ns(host_ns) >= self.ends[np.searchsorted(self.starts, host_ns, "right") - 1]
         return result
 
     def connect(self, sources: ArrayLike, targets: ArrayLike, at_ns: ArrayLike, **columns: ArrayLike) -> None:
