@@ -166,11 +166,11 @@ def _label_every_other_window() -> None:
 
     begin = OpenStep.begin
 
-    def begin_by_turns(step: OpenStep, number: int, traced: bool) -> None:
+    def begin_by_turns(step: OpenStep, number: int, in_window: bool, in_ring: bool) -> None:
         vars(step.labels).pop("prepare", None)
         if not is_labelled((number - WINDOW.start) // (WINDOW.every or 1)):
             vars(step.labels)["prepare"] = step.labels.stand_down
-        begin(step, number, traced)
+        begin(step, number, in_window, in_ring)
 
     OpenStep.begin = begin_by_turns  # type: ignore[method-assign, assignment]
 
