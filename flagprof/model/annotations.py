@@ -13,7 +13,7 @@ COLLECTION_PATTERN = r"^garbage collection, generation \d$"
 SITE_PREFIX = "blocking call at "
 """Followed by a place in the trainer's code, as in `optimizer/clip_grads.py:131`.
 
-The range is on the thread that blocked. It holds the runtime's blocking call, or begins just after that has returned.
+The range is on the thread that blocked. It holds the runtime's blocking call.
 """
 
 MODULE_PREFIX = "module:"

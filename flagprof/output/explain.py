@@ -101,7 +101,7 @@ def _show_what_if(page: Page, result: Explanation) -> None:
 def _notes(result: Explanation) -> list[str]:
     notes = [_scope(result), _utilisation(result.utilisation)]
     if result.profiler_ns:
-        notes.append(f"The profiler made these steps {_milliseconds(result.profiler_ns)} ms slower than the others.")
+        notes.append(f"The traced steps took {_milliseconds(result.profiler_ns)} ms longer than the untraced ones.")
     if inferred := [f"{_INFERRED[key]} ({count:,})" for key, count in result.dependencies.items() if key in _INFERRED]:
         notes.append(f"Inferred, since no record says what they wait for: {', '.join(inferred)}.")
     by_reason: dict[str, list[str]] = {}

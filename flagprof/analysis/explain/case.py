@@ -23,6 +23,9 @@ from flagprof.model.summary import Unit
 
 _MEGATRON = "megatron"
 _NOTABLE_BESIDE_THE_WORST = 0.5
+"""For a rank."""
+_NOTABLE_BESIDE_THE_LONGEST = 0.1
+"""For a step."""
 
 
 class NotChecked(Exception):
@@ -122,10 +125,13 @@ class Case:
         ranks: list[int] = np.flatnonzero(times_ns >= _NOTABLE_BESIDE_THE_WORST * max(times_ns.max(), 1)).tolist()
         return [] if len(ranks) == len(self.job.ranks) else ranks
 
-    def time_per_step(self, chosen: Mask, between_steps: bool = False) -> str:
+    def time_per_step(self, chosen: Mask) -> str:
         """The time of these edges in a step, as text. It is the mean of the ranks that spend a notable time on them."""
-        time_ns = self._per_step(chosen, self.graph.edges["duration_ns"])
-        return in_milliseconds(time_ns / self.model.steps["follows"].mean() if between_steps else time_ns)
+        edges = self.graph.edges
+        gaps_per_step = self.model.steps["follows"].mean() or 1  # A window has one gap fewer than it has steps.
+        return in_milliseconds(
+            self._per_step(chosen, edges["duration_ns"] / np.where(edges["is_between_steps"], gaps_per_step, 1))
+        )
 
     def count_per_step(self, chosen: Mask) -> float:
         return self._per_step(chosen, np.ones(len(chosen)))
@@ -143,9 +149,15 @@ class Case:
         return [(self.graph.texts[index], count) for index, count in counts.most_common() if index != NONE]
 
     def how_often(self, chosen: Mask) -> str:
-        """In which steps there are any of these edges."""
-        steps = len(np.unique(self.graph.edges["step"][chosen]))
-        return "in every step" if steps == self.step_count else f"in {steps} of {self.step_count} steps"
+        """In how many steps these edges take a notable time. A gain is a mean, which one step may make alone."""
+        edges = self.graph.edges[chosen]
+        times_ns = np.bincount(np.unique(edges["step"], return_inverse=True)[1], edges["duration_ns"], minlength=1)
+        is_notable = times_ns > _NOTABLE_BESIDE_THE_LONGEST * times_ns.max()
+        steps = self.model.steps
+        if edges["duration_ns"][edges["is_between_steps"]].sum() > times_ns.sum() / 2:
+            steps = steps[steps["follows"]]
+        possible = len(np.unique(steps["step"]))
+        return "in every step" if is_notable.sum() >= possible else f"in {is_notable.sum()} of {possible} steps"
 
     def _per_step(self, chosen: Mask, values: NDArray[Any]) -> float:
         ranks = self.ranks_with(chosen) or list(self.job.ranks)

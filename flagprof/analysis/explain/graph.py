@@ -76,6 +76,7 @@ EDGE = np.dtype(
         ("operator", "i4"),  # The one that launched a kernel,
         ("shapes", "i4"),  # and its inputs.
         ("call", "i4"),  # A blocking call's row in its trace. A copy has that of the call that waits for it.
+        ("is_between_steps", "?"),  # Set for the host's own time only.
         ("closes_step", "?"),  # Whether a blocking call comes after its step's last kernel, or between steps.
     ]
 )
@@ -100,6 +101,11 @@ class Graph:
         is_chosen[list(roles)] = True
         result: Mask = is_chosen[self.edges["role"]]
         return result
+
+    def launching(self, work: Mask) -> Mask:
+        """The host's edges that lead up to the launches of this work."""
+        into_work = self.having(Role.ORDER) & np.isin(self.edges["target"], self.edges["source"][work])
+        return self.having(Role.LAUNCH) & np.isin(self.edges["target"], self.edges["source"][into_work])
 
     def of_ranks(self, ranks: ArrayLike) -> Mask:
         return np.isin(self.edges["rank"], ranks)

@@ -15,7 +15,7 @@ from flagprof.analysis.explain.window import Window
 from flagprof.config.selection import PHASE_PREFIX
 from flagprof.model.activity import Activity
 from flagprof.model.categories import COMMUNICATION, OTHER, Rules, categorise
-from flagprof.model.events import FAR_FUTURE_NS, NONE, Events, Integers, Mask, ends, events
+from flagprof.model.events import NONE, Events, Integers, Mask, ends, events
 from flagprof.model.host_time import CAUSES, PAUSE_NS, HostCause
 from flagprof.model.intervals import IntervalSet
 
@@ -24,19 +24,21 @@ _PASS = re.compile(f"^{PHASE_PREFIX}(?:forward|backward|optimizer)$")
 
 
 class HostChain:
-    def __init__(self, window: Window, waits: list[Wait], needed_ns: Integers, rules: Rules) -> None:
-        """`needed_ns` are the times at which the host hands work over."""
+    def __init__(self, window: Window, waits: list[Wait], sites: Events, needed_ns: Integers, rules: Rules) -> None:
+        """`sites` has one event around each wait. `needed_ns` are the times at which the host hands work over."""
         self._window = window
         self._rules = rules
         self._wait_starts = np.array([wait.start_ns for wait in waits], np.int64)
         self._wait_ends = np.array([wait.end_ns for wait in waits], np.int64)
         self._wait_calls = np.array([wait.call for wait in waits], np.int64)
+        self._sites = sites
         self._computing = events() if window.has_gpu else self._computing_operators()
         self._passes = (
             events() if window.has_gpu else window.trace.ranges[window.trace.named(window.trace.ranges, _PASS)]
         )
 
-        spans = [times for table in (self._computing, self._passes) for times in (table["start_ns"], ends(table))]
+        tables = (self._computing, self._passes, sites)
+        spans = [times for table in tables for times in (table["start_ns"], ends(table))]
         cuts = np.concatenate([window.host.cuts, window.starts, window.ends, *spans])
         cuts = cuts[(cuts >= window.start_ns) & (cuts <= window.end_ns) & ~self._is_waiting(cuts)]
         self._times = np.unique(np.concatenate([cuts, needed_ns, self._wait_starts, self._wait_ends]))
@@ -76,7 +78,8 @@ class HostChain:
         window = self._window
         causes = window.host.causes_at(starts)
         labels = {"role": _ROLE_OF_CAUSE[causes], "name": np.full(len(starts), NONE)}
-        self._label_readings(labels, stops)
+        self._label_readings(labels, starts, stops)
+        labels["is_between_steps"] = (~IntervalSet(window.starts, window.ends).holds(starts)).astype(np.int64)
         if not window.has_gpu:
             self._label_work_on_cpu(labels, starts, stops, causes == CAUSES.index(HostCause.UNKNOWN))
         is_named = np.isin(labels["role"], [Role.HOST, Role.BETWEEN_STEPS]) & (stops - starts >= PAUSE_NS // 2)
@@ -88,15 +91,25 @@ class HostChain:
                     labels["name"][index] = window.builder.texts[name]
         return labels
 
-    def _label_readings(self, labels: dict[str, Integers], stops: Integers) -> None:
-        """What the host does between two blocking calls, with no kernel launched, serves only the second."""
-        following = np.searchsorted(self._wait_starts, stops)
-        next_wait_ns = np.append(self._wait_starts, FAR_FUTURE_NS)[following]
-        pieces = self._window.host.pieces(HostCause.SYNC)
-        is_reading = (labels["role"] == Role.SYNC) & (next_wait_ns < self._window.next_launch_ns(stops))
-        is_reading &= pieces.between(stops, next_wait_ns) == next_wait_ns - stops
-        labels["call"] = np.where(is_reading, np.append(self._wait_calls, NONE)[following], NONE)
-        labels["closes_step"] = self._window.closes_step(stops).astype(np.int64)
+    def _label_readings(self, labels: dict[str, Integers], starts: Integers, stops: Integers) -> None:
+        """Give a blocking call the host's time that would go with it.
+
+        That is the time inside its site, and the time since the blocking call before, if no kernel lies between.
+        """
+        if not len(self._sites):
+            return
+        window = self._window
+        following = np.minimum(np.searchsorted(self._wait_starts, stops), len(self._sites) - 1)
+        earlier = np.maximum(np.searchsorted(self._wait_ends, starts, side="right") - 1, 0)
+        until_ns = self._wait_starts[following] - stops
+        leads_to_it = (until_ns >= 0) & (self._wait_starts[following] < window.next_launch_ns(stops))
+        leads_to_it &= window.host.pieces(HostCause.SYNC).between(starts, stops + until_ns) == stops + until_ns - starts
+        is_before = (starts >= self._sites["start_ns"][following]) & (until_ns >= 0)
+        is_after = (stops <= ends(self._sites)[earlier]) & (starts >= self._wait_ends[earlier])
+        wait = np.where(is_after, earlier, following)
+        is_reading = (leads_to_it | is_before | is_after) & np.isin(labels["role"], [Role.SYNC, Role.LAUNCH])
+        labels["call"] = np.where(is_reading, self._wait_calls[wait], NONE)
+        labels["closes_step"] = window.closes_step(self._wait_starts[wait]).astype(np.int64)
 
     def _label_work_on_cpu(self, labels: dict[str, Integers], starts: Integers, stops: Integers, free: Mask) -> None:
         """With no GPU the host is the worker. What it does inside a pass is work, even outside any operator."""

@@ -20,7 +20,7 @@ _BYTES = {"c10::Half": 2, "c10::BFloat16": 2, "float": 4}
 
 @dataclass
 class Launches:
-    """The kernels of one operator with one set of inputs."""
+    """The kernels and copies of one operator with one set of inputs."""
 
     calls: Calls
     edges: Integers
@@ -38,6 +38,10 @@ class Product:
     time_ns: int
 
     @property
+    def result(self) -> tuple[int, int, int]:
+        return self.batch, self.sizes[0], self.sizes[2]
+
+    @property
     def is_large(self) -> bool:
         return min(self.sizes) >= LEAST_LARGE_SIZE
 
@@ -48,7 +52,7 @@ class Product:
 
 def launches_in(graph: Graph) -> list[Launches]:
     """Those with recorded shapes."""
-    rows = np.flatnonzero(graph.having(Role.COMPUTE) & (graph.edges["shapes"] != NONE))
+    rows = np.flatnonzero(graph.having(Role.COMPUTE, Role.COPY) & (graph.edges["shapes"] != NONE))
     found: defaultdict[tuple[int, int], list[int]] = defaultdict(list)
     for row, key in zip(rows.tolist(), graph.edges[rows][["operator", "shapes"]].tolist(), strict=True):
         found[key].append(row)

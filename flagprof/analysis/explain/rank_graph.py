@@ -11,8 +11,9 @@ from numpy.typing import ArrayLike
 from flagprof.analysis.explain.device_work import DeviceWork
 from flagprof.analysis.explain.graph import Role
 from flagprof.analysis.explain.host_chain import HostChain
-from flagprof.analysis.explain.labels import sites_of, work_labels
+from flagprof.analysis.explain.labels import work_labels
 from flagprof.analysis.explain.records import Basis
+from flagprof.analysis.explain.sites import sites_of
 from flagprof.analysis.explain.streams import connect_starts
 from flagprof.analysis.explain.waits import Wait, find_waits
 from flagprof.analysis.explain.window import Exchanged, Window
@@ -45,7 +46,8 @@ class RankGraph:
         waits = find_waits(window, work, on_host, bases)
         called_ns = np.clip(np.array([each.start_ns for each in on_host], np.int64), window.start_ns, window.end_ns)
         needed_ns = np.concatenate([work.handed_ns, called_ns, window.starts, window.ends])
-        self._host = HostChain(window, waits, needed_ns, rules)
+        self._sites = sites_of(window, np.array([wait.call for wait in waits], np.int64))
+        self._host = HostChain(window, waits, self._sites, needed_ns, rules)
         self._starts = builder.instants(work.starts)
         self._stops = builder.instants(work.ends)
         self._on_host = on_host
@@ -113,7 +115,7 @@ class RankGraph:
         over_ns = starts_ns.copy()
         np.maximum.at(over_ns, waiting, np.minimum(awaited_ns, ends_ns[waiting]))
         over = window.builder.instants(over_ns)
-        sites = sites_of(window, calls)
+        sites = window.builder.indexes(window.trace.strings, self._sites["name"])
 
         window.connect(self._host.at(starts_ns), over, starts_ns, role=Role.ORDER)
         # By the GPU's clock, work may end a little after the wait for it.

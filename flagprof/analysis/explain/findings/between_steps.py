@@ -12,7 +12,7 @@ def find(case: Case) -> Iterator[Proposal]:
     if not case.model.steps["follows"].any():
         raise NotChecked("no two steps follow each other")
     outside = case.graph.having(Role.BETWEEN_STEPS) & case.of_punctual_ranks
-    evidence = f"The host spends {case.time_per_step(outside, between_steps=True)} between one step and the next"
+    evidence = f"The host spends {case.time_per_step(outside)} a step outside the steps, {case.how_often(outside)}"
     name = case.longest("name", outside)
     yield Proposal(
         case.without(outside),

@@ -15,7 +15,10 @@ def find(case: Case) -> Iterator[Proposal]:
     loading &= case.of_punctual_ranks
     yield Proposal(
         case.without(loading),
-        evidence=f"The step waits for the data loader, which takes {case.time_per_step(loading)} a step.",
+        evidence=(
+            f"The {'GPU' if case.has_gpu else 'trainer'} waits for the data loader, "
+            f"which takes {case.time_per_step(loading)} a step, {case.how_often(loading)}."
+        ),
         fix=case.fix("Load ahead with num_workers, or prepare the data before the job.", "raise --num-workers."),
         ranks=case.ranks_with(loading),
     )

@@ -21,7 +21,7 @@ def find(case: Case) -> Iterator[Proposal]:
     returning = avoidable & graph.having(Role.BLOCKING)
     if not returning.any():
         return
-    durations = case.without(avoidable & graph.having(Role.BLOCKING, Role.SYNC))
+    durations = case.without(avoidable & graph.having(Role.BLOCKING, Role.SYNC, Role.LAUNCH))
     durations[avoidable & graph.having(Role.AWAITED)] = DROPPED
     yield Proposal(
         durations,

@@ -16,31 +16,27 @@ _SHORTEST_SEQUENCE = 128
 
 
 def find(case: Case) -> Iterator[Proposal]:
+    """The products are kept, at a fused kernel's speed. All else that touches the scores goes, with its launches."""
     case.require_gpu()
     case.require_shapes()
     graph = case.graph
-    is_softmax = graph.labelled("category", "softmax")
-    of_softmax = (shape for each in case.launches if is_softmax[each.edges].any() for shape in each.calls.shapes)
-    scores = {key for shape in of_softmax if (key := _as_scores(shape))}
-    # A softmax over something else that is square has no batched product before it.
-    making = [each for each in case.products if _as_scores((each.batch, each.sizes[0], each.sizes[2])) in scores]
-    scores = {key for each in making if each.batch > 1 and (key := _as_scores((each.batch, *each.sizes[::2])))}
+    scores = _shapes_of_scores(case)
     if not scores:
         return
     attention = np.zeros(len(graph.edges), bool)
     for each in case.launches:
         attention[each.edges] = any(_as_scores(shape) in scores for shape in each.calls.shapes)
-    for product in making:
-        attention[product.edges] = True
+    own = [each for each in case.products if attention[each.edges[0]] or _as_scores(each.result) in scores]
+    multiplying = np.zeros(len(graph.edges), bool)
+    multiplying[np.concatenate([product.edges for product in own])] = True
+    attention |= multiplying
 
-    own = [each for each in case.products if attention[each.edges[0]]]
-    others = [each for each in case.products if not attention[each.edges[0]]]
-    rate = products.aligned_rate(others, own[0].number_type)
-    durations = case.without(attention)
-    for product in own if rate else ():
-        assert rate
-        fused_ns = product.flops / (_SHARE_OF_GEMM_SPEED * rate)
-        durations[product.edges] = graph.edges["duration_ns"][product.edges] * fused_ns / product.time_ns
+    durations = case.without(attention | graph.launching(attention & ~multiplying))
+    rate = products.aligned_rate([each for each in case.products if not attention[each.edges[0]]], own[0].number_type)
+    if rate:
+        for product in own:
+            fused_ns = product.flops / (_SHARE_OF_GEMM_SPEED * rate)
+            durations[product.edges] = graph.edges["duration_ns"][product.edges] * fused_ns / product.time_ns
     length = max(length for _, length in scores)
     yield Proposal(
         durations,
@@ -55,6 +51,14 @@ def find(case: Case) -> Iterator[Proposal]:
         ranks=case.ranks_with(attention),
         is_bound=rate is None,
     )
+
+
+def _shapes_of_scores(case: Case) -> set[tuple[int, int]]:
+    """Batches of square matrices that a product makes and a softmax takes."""
+    is_softmax = case.graph.labelled("category", "softmax")
+    taken = {_as_scores(shape) for each in case.launches if is_softmax[each.edges].any() for shape in each.calls.shapes}
+    made = {_as_scores(product.result) for product in case.products if product.batch > 1}
+    return {scores for scores in taken & made if scores}
 
 
 def _as_scores(shape: tuple[int, ...]) -> tuple[int, int] | None:
