@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from flagprof.analysis.excerpt import Excerpt
+from flagprof.analysis.explain.marking import Marking, mark
 from flagprof.analysis.narrowing import narrow
 from flagprof.api import arguments
 from flagprof.api.arguments import AnyPath, Numbers
@@ -49,8 +50,11 @@ class ExportAnswer:
     rows: int | None
     alignment: dict[str, Any] | None
     """How the ranks' clocks were aligned. None where no events were exported."""
+    marking: Marking | None
+    """None where no critical path was asked for."""
 
     def document(self) -> dict[str, Any]:
+        marking = self.marking
         return self.file.document() | {
             "format": self.format,
             "table": self.table,
@@ -58,6 +62,7 @@ class ExportAnswer:
             "run_id": self.run.run_id,
             "completeness": self.run.completeness,
             "alignment": self.alignment,
+            "critical_path": {"steps": marking.steps, "why_not": marking.why_not} if marking else None,
         }
 
 
@@ -68,6 +73,7 @@ def ask_export(
     rank: Numbers = None,
     step: Numbers = None,
     table: str | None = None,
+    no_critical_path: bool = False,
     force: bool = False,
     run: str | None = None,
     step_pattern: str | None = None,
@@ -83,10 +89,11 @@ def ask_export(
     reader = Reader.of(step_pattern=step_pattern, no_cache=no_cache)
     file_format = _format_of(file)
     chosen_table = _choose_table(table, file, file_format)
+    marks_path = not arguments.switch("no_critical_path", no_critical_path) and chosen_table is None
     needs_events = chosen_table in (None, ExportTable.EVENTS)
 
     with temporary_shelf(ranks) as shelf, new_file(file, force) as partial:
-        if needs_events:  # They are gone through three times: to summarise, to align and to write.
+        if needs_events:  # They are gone through to summarise, to align, to replay and to write.
             reader = reader.with_shelf(shelf)
         whole = reader.run(source, run_id)
         spare_inputs(file, [whole])
@@ -94,15 +101,16 @@ def ask_export(
         _require_content(chosen, chosen_table)
         excerpt = Excerpt(chosen, only_steps=steps is not None) if needs_events else None
         alignment = excerpt.aligner.report() if excerpt else None
+        marking = mark(chosen) if marks_path else None
         rows = None
         with open(partial, "wb") as stream:
             if chosen_table:
                 rows = _write_table(stream, file_format, chosen_table, chosen, excerpt)
             elif excerpt:
-                _write_timeline(stream, excerpt, compressed=file.suffix.lower() == ".gz")
+                _write_timeline(stream, excerpt, marking or Marking(), compressed=file.suffix.lower() == ".gz")
     if chosen.completeness is not Completeness.COMPLETE:
         warn([f"The completeness of what was exported is {chosen.completeness}. `flagprof steps` says why."])
-    return ExportAnswer(WrittenFile.at(file), chosen, file_format, chosen_table, rows, alignment)
+    return ExportAnswer(WrittenFile.at(file), chosen, file_format, chosen_table, rows, alignment, marking)
 
 
 export = public_function("export", ask_export)
@@ -135,8 +143,8 @@ def _require_content(run: Run, table: ExportTable | None) -> None:
         raise FlagprofError(f"{run.path} has no steps. Name their ranges with --step-pattern, or use --table kernels.")
 
 
-def _write_timeline(stream: BinaryIO, excerpt: Excerpt, compressed: bool) -> None:
-    pieces = (piece.encode() for piece in perfetto.timeline(excerpt))
+def _write_timeline(stream: BinaryIO, excerpt: Excerpt, marking: Marking, compressed: bool) -> None:
+    pieces = (piece.encode() for piece in perfetto.timeline(excerpt, marking))
     if not compressed:
         stream.writelines(pieces)
         return

@@ -16,6 +16,7 @@ from flagprof.cli.reading import (
     StepPattern,
     Top,
     TracePath,
+    leaving_in_order_on_sigterm,
     question_options,
 )
 from flagprof.cli.writing import print_json
@@ -54,7 +55,8 @@ def explain(
     from flagprof.output.explain import show_explanation
     from flagprof.output.text import Page
 
-    answer = ask_explain(**question_options(context))
+    with leaving_in_order_on_sigterm():
+        answer = ask_explain(**question_options(context))
     if as_json:
         print_json(answer)
     else:

@@ -2,10 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
-import signal
-import sys
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
 
@@ -19,9 +15,11 @@ from flagprof.cli.reading import (
     RunId,
     StepPattern,
     TracePath,
+    leaving_in_order_on_sigterm,
     question_options,
 )
 from flagprof.cli.writing import Force, describe_file, print_json
+from flagprof.config.selection import compact
 from flagprof.errors import printable
 from flagprof.model.choices import ExportTable
 
@@ -41,6 +39,9 @@ def export(
         ExportTable | None,
         typer.Option(help="A row for each step (the default), each kernel name in a step, or each event."),
     ] = None,
+    no_critical_path: Annotated[
+        bool, typer.Option("--no-critical-path", help="Leave out the critical path's track, which is quicker.")
+    ] = False,
     force: Force = False,
     run: RunId = None,
     step_pattern: StepPattern = None,
@@ -50,7 +51,7 @@ def export(
     """Chosen ranks and steps as one timeline for Perfetto, or as a table for pandas and DuckDB."""
     from flagprof.api.export import ask_export
 
-    with _leaving_in_order_on_sigterm():
+    with leaving_in_order_on_sigterm():
         answer = ask_export(**question_options(context))
     if as_json:
         print_json(answer)
@@ -62,13 +63,8 @@ def export(
         print("Open it in ui.perfetto.dev.")
     if answer.alignment:
         print(printable(answer.alignment["summary"]))
-
-
-@contextlib.contextmanager
-def _leaving_in_order_on_sigterm() -> Iterator[None]:
-    """An export keeps events in the temporary folder. A scheduler's SIGTERM would leave gigabytes of them there."""
-    previous = signal.signal(signal.SIGTERM, lambda number, _frame: sys.exit(128 + number))
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, previous)
+    if answer.marking and answer.marking.why_not:
+        print(printable(f"The critical path is not marked. {answer.marking.why_not}"))
+    elif answer.marking:
+        steps = f" of step(s) {compact(answer.marking.steps)}" if answer.marking.steps else ""
+        print(f"The critical path{steps} has a track of its own.")

@@ -5,6 +5,10 @@ Every start loads all the commands, so each imports its question only when it ru
 
 from __future__ import annotations
 
+import contextlib
+import signal
+import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -39,3 +43,13 @@ OnlySteps = Annotated[str | None, typer.Option("--step", metavar="N", help="Only
 def question_options(context: typer.Context) -> dict[str, Any]:
     """The command's arguments and flags, as keywords for its question."""
     return {name: value for name, value in context.params.items() if name not in PRESENTATION}
+
+
+@contextlib.contextmanager
+def leaving_in_order_on_sigterm() -> Iterator[None]:
+    """For a question that keeps events in the temporary folder, where a scheduler's SIGTERM would leave them."""
+    previous = signal.signal(signal.SIGTERM, lambda number, _frame: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous)

@@ -9,11 +9,12 @@ from typing import NamedTuple
 import numpy as np
 
 from flagprof.analysis.excerpt import Excerpt, RankExtent, main_process
+from flagprof.analysis.explain.marking import Marking, Stretch
 from flagprof.model.events import NONE, Events, Integers, ends, events, joined
 from flagprof.model.exported import STEP_NAME
 from flagprof.model.summary import Rank
 from flagprof.model.timeline import Timeline
-from flagprof.store.export import KEY, STEP_CATEGORY, TRACKS_PER_LANE, header
+from flagprof.store.export import CRITICAL_PATH_CATEGORY, KEY, STEP_CATEGORY, TRACKS_PER_LANE, header
 
 Lines = list[str]
 """Each is one event as JSON. They are formatted by hand, for speed and for exact times."""
@@ -43,7 +44,7 @@ class _Group(NamedTuple):
     on_gpu: bool = False
 
 
-def timeline(excerpt: Excerpt) -> Iterator[str]:
+def timeline(excerpt: Excerpt, marking: Marking) -> Iterator[str]:
     """The file's text, piece by piece."""
     extents = excerpt.extents
     alignment = excerpt.aligner.report()
@@ -61,7 +62,7 @@ def timeline(excerpt: Excerpt) -> Iterator[str]:
     yield f'{open_head},\n"traceEvents": [\n{json.dumps(note)}'
     writer = _Writer(excerpt, origin_ns)
     for extent, pids in zip(extents, pids_by_rank, strict=True):
-        for lines in writer.rank(extent, pids):
+        for lines in writer.rank(extent, pids, marking.stretches.get(extent.rank.source, [])):
             if lines:
                 yield ",\n" + ",\n".join(lines)
     yield "\n]}\n"
@@ -88,10 +89,12 @@ class _Writer:
         self._named_tracks: set[int] = set()
         self._flows_written = 0
 
-    def rank(self, extent: RankExtent, pids: list[int]) -> Iterator[Lines]:
+    def rank(self, extent: RankExtent, pids: list[int], critical: list[Stretch]) -> Iterator[Lines]:
         main_pid, *helper_pids = pids
         helpers = dict(zip(extent.helpers, helper_pids, strict=True))
         yield _name_processes(extent.rank, main_pid, helpers)
+        if critical:
+            yield self._critical_path(critical, main_pid, extent.shift_ns - self._origin_ns)
         first_link = 0
         for part in self._excerpt.timelines(extent.rank):
             pid_of = helpers | {main_process(part): main_pid}
@@ -99,6 +102,15 @@ class _Writer:
             # Ids may begin anew in each capture.
             linked = (part.trace.calls, part.trace.kernels, part.trace.copies)
             first_link += 1 + max(int(table["link"].max(initial=0)) for table in linked)
+
+    def _critical_path(self, stretches: list[Stretch], pid: int, offset_ns: int) -> Lines:
+        name = "critical path"
+        tid = self._lane_numbers.setdefault((pid, name), len(self._lane_numbers) + 1) * TRACKS_PER_LANE
+        return self._name_track(pid, tid, name) + [
+            f'{{"ph":"X","cat":"{CRITICAL_PATH_CATEGORY}","name":{json.dumps(each.part)},"pid":{pid},"tid":{tid},'
+            f'"ts":{_microseconds(each.start_ns + offset_ns)},"dur":{_microseconds(each.end_ns - each.start_ns)}}}'
+            for each in stretches
+        ]
 
     def _capture(self, part: Timeline, pid_of: dict[int, int], offset_ns: int, first_link: int) -> Iterator[Lines]:
         placed: dict[str, Events] = {}  # By category, with the file's times and ids.

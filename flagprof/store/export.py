@@ -24,6 +24,8 @@ KEY = "flagprofExport"
 TRACKS_PER_LANE = 64
 """A `tid` is a lane's number times this, plus a track: events that overlap without nesting each need their own."""
 STEP_CATEGORY = "step"
+CRITICAL_PATH_CATEGORY = "critical_path"
+"""Its events are worked out from the others, and are not read back."""
 
 CaveatsV1 = list[tuple[LevelV1, str]]
 """Levels and reasons."""

@@ -29,7 +29,7 @@ class Subject:
     warnings: list[str] = field(default_factory=list)
 
     @classmethod
-    def of(cls, run: Run) -> Subject:
+    def of(cls, run: Run, most_kernels: int = MOST_KERNELS) -> Subject:
         """Raises FlagprofError where there is nothing to measure."""
         warnings: list[str] = []
         job = Job.of(latest_ranks(run, warnings) or _whole_trace(run, warnings))
@@ -38,12 +38,17 @@ class Subject:
             raise FlagprofError(f"The ranks of {run.path} have no timed step in common. Choose one with --rank.")
         subject.obstacle = subject._loss(run) or subject._keep_whole_steps() or subject._lack_of_events(run)
         if not subject.obstacle:
-            subject._keep_what_fits()
+            subject._keep_what_fits(most_kernels)
         return subject
 
     @property
     def has_steps(self) -> bool:
         return all(rank.steps for rank in self.job.ranks.values())
+
+    @property
+    def size(self) -> int:
+        """The number of kernels, or with no GPU of operators."""
+        return _size_of(self._all) if self.has_steps else sum(rank.kernels or 0 for rank in self.job.ranks.values())
 
     @property
     def wall_ns(self) -> int:
@@ -104,14 +109,18 @@ class Subject:
             return "Some kernels have no start time. Record again."
         return None
 
-    def _keep_what_fits(self) -> None:
+    def _keep_what_fits(self, most_kernels: int) -> None:
         numbers = list(self.steps)
-        sizes = [sum(step.kernels or step.operators or 0 for step in self.steps[number]) for number in numbers]
-        while len(numbers) > 1 and sum(sizes) > MOST_KERNELS:
+        sizes = [_size_of(self.steps[number]) for number in numbers]
+        while len(numbers) > 1 and sum(sizes) > most_kernels:
             del numbers[0], sizes[0]
         if len(numbers) < len(self.steps):
             self.warnings.append(f"To save memory, only step(s) {compact(numbers)} are used. Choose with --step.")
             self.steps = {number: self.steps[number] for number in numbers}
+
+
+def _size_of(steps: list[Step]) -> int:
+    return sum(step.kernels or step.operators or 0 for step in steps)
 
 
 def _whole_trace(run: Run, warnings: list[str]) -> Ranks:

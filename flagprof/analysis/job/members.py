@@ -37,6 +37,11 @@ def latest_ranks(run: Run, warnings: list[str], without_steps: bool = False) -> 
     return {number: _joined(parts) for number, parts in cycles.items()}
 
 
+def cycles_of(rank: Rank) -> list[Rank]:
+    """The summaries that `latest_ranks` joined into this one, or else this one."""
+    return rank.events.parts if isinstance(rank.events, _Cycles) else [rank]
+
+
 def noun_for(ranks: Ranks) -> str:
     """What the numbers that `latest_ranks` gives are: ranks, or else the processes or devices of one file."""
     if any(rank.rank is not None for rank in ranks.values()):

@@ -10,6 +10,7 @@ from typing import Any
 
 from flagprof.model.charges import TORCH_MODULE_PREFIX
 from flagprof.model.events import Content, Trace
+from flagprof.store.export import CRITICAL_PATH_CATEGORY
 from flagprof.traces.readers.kineto.schema import Event
 
 PYTHON_CALL = "python_function"
@@ -22,7 +23,11 @@ _CATEGORIES = {
     Content.OPERATORS: r"cpu_op|operator",
 }
 _COUNTER_RANGE = "cuda_profiler_range"
-_NO_WORK = re.compile(rf"trace|overhead|python_function|cuda_event|\w+_sync|\w+_user_annotation|{_COUNTER_RANGE}", re.I)
+_NO_WORK = re.compile(
+    rf"trace|overhead|python_function|cuda_event|\w+_sync|\w+_user_annotation|{_COUNTER_RANGE}"
+    rf"|{CRITICAL_PATH_CATEGORY}",
+    re.I,
+)
 """Categories that are known, and hold no work that the tables lack."""
 _OTHER_RUNTIME = re.compile(r"(?!cuda_|hip_)(\w+)_(?:runtime|driver)")
 _MAX_CATEGORIES_SHOWN = 5
