@@ -19,6 +19,7 @@ _INFERRED = {
     "inferred_stream_wait": "waits between streams",
     "inferred_blocking_call": "blocking calls",
     "inferred_full_queue": "waits for room in the launch queue",
+    "inferred_silent_wait": "waits for the GPU in no recorded call",
     "inferred_host_collective": "waits for a collective on the host",
 }
 

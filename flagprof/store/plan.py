@@ -52,7 +52,7 @@ class PlanV1(_RequiredPlanV1, total=False):
 
 
 def to_stored(plan: Plan) -> PlanV1:
-    return PlanV1(
+    stored = PlanV1(
         window=WindowV1(start=plan.window.start, end=plan.window.end, every=plan.window.every),
         ranks=str(plan.ranks),
         profiler=plan.profiler,
@@ -63,8 +63,10 @@ def to_stored(plan: Plan) -> PlanV1:
         watch=plan.watch,
         slow_step=plan.slow_step,
         tool=_stored_tool(plan.tool) if plan.tool else None,
-        modules=plan.modules,
     )
+    if plan.modules:
+        stored["modules"] = True
+    return stored
 
 
 def upgrade(stored: PlanV1) -> Plan:

@@ -15,7 +15,7 @@ from flagprof.analysis.explain.pricing import Pricer
 from flagprof.analysis.explain.profiler_cost import ProfilerCost
 from flagprof.analysis.explain.subject import Subject
 from flagprof.analysis.explain.what_if import Change
-from flagprof.analysis.job.ranks import Comparison, compare_ranks
+from flagprof.analysis.job.ranks import compare_ranks
 from flagprof.model.categories import Rules
 from flagprof.model.summary import Run
 
@@ -49,7 +49,11 @@ def explain(run: Run, question: Question) -> Explanation:
     result.unexplained_ns = round(replay.path.share_of(Role.UNEXPLAINED) * result.wall_ns)
     result.critical_path = replay.path.parts(result.wall_ns)
     result.dependencies = {basis.name.lower(): count for basis, count in replay.model.bases.items() if count}
-    case = Case(subject.job, replay.model, _compare(run, subject, result))
+    if subject.unseen_ranks:
+        result.warnings.append(
+            f"{subject.unseen_ranks} rank(s) of the job are not here. The gains need them to keep up."
+        )
+    case = Case(subject.job, replay.model, compare_ranks(run) if len(subject.job.ranks) > 1 else None)
     result.what_if = _price_changes(case, replay.pricer, question.changes)
     _add_findings(result, case, replay.pricer)
     return result
@@ -73,17 +77,6 @@ def _measured(subject: Subject, question: Question) -> Explanation:
         critical_path=[Part(UNKNOWN, wall_ns)],
         warnings=subject.warnings,
     )
-
-
-def _compare(run: Run, subject: Subject, result: Explanation) -> Comparison | None:
-    if len(subject.job.ranks) < 2:
-        return None
-    comparison = compare_ranks(run)
-    if comparison.unseen_ranks:
-        result.warnings.append(
-            f"{comparison.unseen_ranks} rank(s) of the job are not here. The gains hold only if those keep up."
-        )
-    return comparison
 
 
 def _price_changes(case: Case, pricer: Pricer, changes: Sequence[Change]) -> list[WhatIf]:

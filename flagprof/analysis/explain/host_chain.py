@@ -10,8 +10,7 @@ import re
 import numpy as np
 
 from flagprof.analysis.explain.graph import Role
-from flagprof.analysis.explain.waits import Wait
-from flagprof.analysis.explain.window import Window
+from flagprof.analysis.explain.window import Wait, Window
 from flagprof.config.selection import PHASE_PREFIX
 from flagprof.model.activity import Activity
 from flagprof.model.categories import COMMUNICATION, OTHER, Rules, categorise

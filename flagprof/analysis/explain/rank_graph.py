@@ -15,8 +15,8 @@ from flagprof.analysis.explain.labels import work_labels
 from flagprof.analysis.explain.records import Basis
 from flagprof.analysis.explain.sites import sites_of
 from flagprof.analysis.explain.streams import connect_starts
-from flagprof.analysis.explain.waits import Wait, find_waits
-from flagprof.analysis.explain.window import Exchanged, Window
+from flagprof.analysis.explain.waits import find_waits
+from flagprof.analysis.explain.window import Exchanged, Wait, Window
 from flagprof.analysis.job.matching import Call
 from flagprof.model.categories import Rules
 from flagprof.model.events import NONE, Integers

@@ -18,6 +18,7 @@ class Basis(Enum):
     INFERRED_STREAM_WAIT = auto()
     INFERRED_BLOCKING_CALL = auto()
     INFERRED_FULL_QUEUE = auto()
+    INFERRED_SILENT_WAIT = auto()
     INFERRED_HOST_COLLECTIVE = auto()
 
 

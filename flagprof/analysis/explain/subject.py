@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from statistics import fmean
 
 from flagprof.analysis.job.job import Job
+from flagprof.analysis.job.layout import world_size_of
 from flagprof.analysis.job.members import Ranks, latest_ranks
 from flagprof.analysis.job.shared_steps import whole_on_all
 from flagprof.config.selection import compact
@@ -44,6 +45,10 @@ class Subject:
     @property
     def has_steps(self) -> bool:
         return all(rank.steps for rank in self.job.ranks.values())
+
+    @property
+    def unseen_ranks(self) -> int:
+        return max((world_size_of(self.job.ranks.values()) or 0) - len(self.job.ranks), 0)
 
     @property
     def size(self) -> int:

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from flagprof.analysis.explain.graph import GraphBuilder, Role
 from flagprof.analysis.job.matching import Call
-from flagprof.model.events import FAR_FUTURE_NS, Events, Integers, Mask, ends
+from flagprof.model.events import FAR_FUTURE_NS, NONE, Events, Integers, Mask, ends, joined
 from flagprof.model.host_time import HostTime
 from flagprof.model.summary import Rank, Unit
 from flagprof.model.timeline import Timeline
@@ -46,6 +47,20 @@ class Exchanged:
         return transfer_ns
 
 
+@dataclass
+class Wait:
+    start_ns: int
+    end_ns: int
+    work: list[int] = field(default_factory=list)
+    """The rows of `DeviceWork` whose ends it waits for."""
+    exchanges: list[int] = field(default_factory=list)
+    """The same among the collectives on the host."""
+    call: int = NONE
+    """For a blocking call, its row in the trace's calls."""
+    copy: int = NONE
+    """For a blocking copy, its row of `DeviceWork`."""
+
+
 class Window:
     """`marks` are indexes into the timeline's marks."""
 
@@ -65,6 +80,13 @@ class Window:
         self.start_ns = int(self.starts[0])
         self.end_ns = int(self.ends[-1])
         self._launches_ns = np.append(np.sort(timeline.kernel_launch_ns), FAR_FUTURE_NS)
+
+    @cached_property
+    def active_ns(self) -> Integers:
+        """When a training thread begins or ends anything, in order."""
+        table = joined([self.trace.calls, self.trace.operators, self.trace.ranges])
+        table = table[self.holds(table) & np.isin(table["lane"], self.host.training_threads)]
+        return np.unique(np.concatenate([table["start_ns"], ends(table), self.starts, self.ends]))
 
     def holds(self, table: Events) -> Mask:
         """Which host events are of the stepping process, and lie inside the window."""
