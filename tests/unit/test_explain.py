@@ -198,16 +198,10 @@ def test_delays_with_no_cause_are_named_and_too_many_stop_the_gains(cli):
 
 
 def test_a_replay_that_misses_the_step_gives_no_gains():
-    """One rank's clock runs at another speed, so the ranks cannot have met as they were recorded."""
-    folder = Job(tensor=2, pipeline=1, data=1, noise=QUIET).write()
-    file = Path(folder, "rank-1.json")
-    document = json.loads(file.read_text())
-    for event in document["traceEvents"]:
-        event["ts"] *= 0.7
-        event["dur"] *= 0.7
-    file.write_text(json.dumps(document))
-    answer = ask("explain", folder)
-    assert answer["why_no_gains"] or answer["ranks"] == [0]
+    """A record with an impossible length is left out of the measured step, and holds up all that follows it."""
+    trainer = trained(healthy)
+    next(event for event in trainer.trace.events if event["cat"] == "kernel")["dur"] = 10**7
+    assert_only_measured(ask("explain", trainer.write()), "The replay misses the measured step")
 
 
 def test_with_no_host_events_the_rest_is_not_checked():

@@ -47,6 +47,19 @@ def test_production_pipelines(name, kind, stage, replayed_s):
     assert (first["kind"], first["stage"], first["gain_ns"] / 1e9) == (kind, stage, pytest.approx(replayed_s, rel=0.15))
 
 
+@pytest.mark.parametrize(("path", "rank", "measured_ms"), [("straggler", 2, 30), ("nccl/pp4_late", 2, 187)])
+def test_a_rank_that_sleeps(path, rank, measured_ms):
+    first = ask("explain", SHARED / path)["findings"][0]
+    assert (first["kind"], first["ranks"]) == ("straggler", [rank])
+    assert first["gain_ns"] / 1e6 == pytest.approx(measured_ms, rel=0.15)
+
+
+def test_a_wait_for_gloo_is_no_pause_of_the_hosts():
+    answer = ask("explain", SHARED / "straggler", "--rank=0")
+    assert [finding["kind"] for finding in answer["findings"] if finding["gain_ns"] > 5e6] == ["exposed_communication"]
+    assert "may be waiting" in answer["findings"][0]["evidence"]
+
+
 def test_megatron_with_unfused_attention():
     answer = ask("explain", SHARED / "megatron" / "base_a")
     assert [finding["kind"] for finding in answer["findings"][:2]] == ["unfused", "sync"]

@@ -157,6 +157,8 @@ class Case:
         if edges["duration_ns"][edges["is_between_steps"]].sum() > times_ns.sum() / 2:
             steps = steps[steps["follows"]]
         possible = len(np.unique(steps["step"]))
+        if possible == 1:
+            return "in a single step"
         return "in every step" if is_notable.sum() >= possible else f"in {is_notable.sum()} of {possible} steps"
 
     def _per_step(self, chosen: Mask, values: NDArray[Any]) -> float:

@@ -50,9 +50,7 @@ def explain(run: Run, question: Question) -> Explanation:
     result.critical_path = replay.path.parts(result.wall_ns)
     result.dependencies = {basis.name.lower(): count for basis, count in replay.model.bases.items() if count}
     if subject.unseen_ranks:
-        result.warnings.append(
-            f"{subject.unseen_ranks} rank(s) of the job are not here. The gains need them to keep up."
-        )
+        result.warnings.append(f"{subject.unseen_ranks} rank(s) of the job are not here, and may limit the gains.")
     case = Case(subject.job, replay.model, compare_ranks(run) if len(subject.job.ranks) > 1 else None)
     result.what_if = _price_changes(case, replay.pricer, question.changes)
     _add_findings(result, case, replay.pricer)

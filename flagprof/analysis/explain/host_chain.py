@@ -1,7 +1,4 @@
-"""The host as one chain of instants, since a trainer's threads take turns.
-
-What another thread does while the chain waits hangs on whatever came just before it.
-"""
+"""The host as one chain of instants, since a trainer's threads take turns."""
 
 from __future__ import annotations
 
@@ -40,33 +37,29 @@ class HostChain:
         spans = [times for table in tables for times in (table["start_ns"], ends(table))]
         cuts = np.concatenate([window.host.cuts, window.starts, window.ends, *spans])
         cuts = cuts[(cuts >= window.start_ns) & (cuts <= window.end_ns) & ~self._is_waiting(cuts)]
-        self._times = np.unique(np.concatenate([cuts, needed_ns, self._wait_starts, self._wait_ends]))
-        self._instants = window.builder.instants(self._times)
-        self._hangs = self._is_waiting(self._times)
+        self.times_ns = np.unique(np.concatenate([cuts, needed_ns, self._wait_starts, self._wait_ends]))
+        self.instants = window.builder.instants(self.times_ns)
+        self._hangs = self._is_waiting(self.times_ns)
 
     def at(self, times_ns: Integers) -> Integers:
         """The instants of times that were named as needed, or at which a wait begins or ends."""
-        result: Integers = self._instants[np.searchsorted(self._times, times_ns)]
+        result: Integers = self.instants[np.searchsorted(self.times_ns, times_ns)]
         return result
 
-    def connect(self, ended: Integers, ended_ns: Integers) -> None:
-        """Add all edges but those of the waits. `ended` are the instants at which work ends, with their times."""
-        times = self._times[~self._hangs]
-        instants = self._instants[~self._hangs]
+    @property
+    def hanging(self) -> tuple[Integers, Integers]:
+        """The instants that lie inside a wait, and so are no part of the chain, with their times."""
+        return self.instants[self._hangs], self.times_ns[self._hangs]
+
+    def connect(self) -> None:
+        """Add all edges of the chain but those of the waits."""
+        times = self.times_ns[~self._hangs]
+        instants = self.instants[~self._hangs]
         works = ~np.isin(times[:-1], self._wait_starts)
         starts = times[:-1][works]
         stops = times[1:][works]
         labels = self._labels(starts, stops)
         self._window.connect(instants[:-1][works], instants[1:][works], starts, duration_ns=stops - starts, **labels)
-
-        earlier_ns = np.concatenate([self._times, ended_ns])
-        order = np.argsort(earlier_ns, kind="stable")
-        hung_ns = self._times[self._hangs]
-        before = order[np.searchsorted(earlier_ns[order], hung_ns) - 1]
-        sources = np.concatenate([self._instants, ended])[before]
-        role = Role.LAUNCH if self._window.host.sees_launches else Role.UNKNOWN
-        durations_ns = hung_ns - earlier_ns[before]
-        self._window.connect(sources, self._instants[self._hangs], hung_ns, duration_ns=durations_ns, role=role)
 
     def _is_waiting(self, times_ns: Integers) -> Mask:
         """Which times lie inside a wait, and not at its ends."""

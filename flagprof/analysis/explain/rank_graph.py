@@ -59,11 +59,37 @@ class RankGraph:
         self._add_work(on_device, waits, rules)
         self._add_collectives(on_host, self._host.at(called_ns), self._host_stops, called_ns)
         self._add_waits(waits)
-        self._host.connect(np.append(self._stops, self._host_stops), np.append(work.ends, self._host_stops_ns))
+        self._host.connect()
+        self._hang_other_threads()
 
         self.first = int(self._host.at(window.starts[:1])[0])
         self.step_starts = self._once_all_is_done(window.starts, window.wall_starts)
         self.step_ends = self._once_all_is_done(window.ends, window.wall_ends)
+
+    def _hang_other_threads(self) -> None:
+        """What another thread does while the trainer waits follows whatever came just before it.
+
+        gloo's thread copies its result to the GPU as its transfer ends, so that time is the transfer's.
+        """
+        window = self._window
+        hung, hung_ns = self._host.hanging
+        transfers = sorted(self._on_host, key=lambda each: each.transfer_start_ns)
+        transfers_ns = np.array([each.transfer_start_ns for each in transfers], np.int64)
+        completes = np.array([self.joints[each.call].complete for each in transfers], np.int64)
+        earlier = np.concatenate([self._host.instants, self._stops, self._host_stops, completes])
+        earlier_ns = np.concatenate([self._host.times_ns, self._work.ends, self._host_stops_ns, transfers_ns])
+        order = np.argsort(earlier_ns, kind="stable")
+        before = order[np.searchsorted(earlier_ns[order], hung_ns) - 1]
+
+        roles = np.full(len(hung), Role.LAUNCH if window.host.sees_launches else Role.UNKNOWN)
+        groups = np.full(len(hung), NONE)
+        for each in transfers:
+            during = slice(*np.searchsorted(hung_ns, [each.transfer_start_ns, each.transfer_end_ns], side="right"))
+            roles[during] = each.role
+            groups[during] = window.builder.texts[each.call.kind]
+        window.connect(
+            earlier[before], hung, hung_ns, duration_ns=hung_ns - earlier_ns[before], role=roles, group=groups
+        )
 
     def _add_work(self, on_device: dict[int, Exchanged], waits: list[Wait], rules: Rules) -> None:
         work = self._work
@@ -134,9 +160,10 @@ class RankGraph:
                 roles.append(last.role)
             elif wait.call == NONE:
                 roles.append(Role.LAUNCH if wait.work else Role.UNEXPLAINED)
-            else:
-                is_late = synchronises[wait.call] and time_ns > _LONGEST_WAKING_NS
-                roles.append(Role.UNEXPLAINED if is_late else Role.BLOCKING)
+            elif wait.copy != NONE or time_ns <= _LONGEST_WAKING_NS:
+                roles.append(Role.BLOCKING)
+            else:  # Freeing memory may be long work of its own.
+                roles.append(Role.UNEXPLAINED if synchronises[wait.call] else Role.HOST)
         labels = {"role": roles, "name": sites, "call": calls, "group": groups, "closes_step": closes}
         window.connect(over, self._host.at(ends_ns), starts_ns, duration_ns=returning_ns, **labels)
 
@@ -176,6 +203,6 @@ def _by_place(work: DeviceWork, exchanged: list[Exchanged]) -> tuple[dict[int, E
         row = row_of_span.pop((each.start_ns, each.end_ns), None)
         if row is not None:
             on_device[row] = each
-        elif each.call.messages[0].group.works_on_host or not len(work):
+        else:
             on_host.append(each)
     return on_device, on_host

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from flagprof.analysis.explain.case import Case, Proposal
+import numpy as np
+
+from flagprof.analysis.explain.case import Case, Proposal, in_milliseconds
 from flagprof.analysis.explain.graph import COMMUNICATING, Role
-from flagprof.model.events import NONE
+from flagprof.model.events import NONE, Mask
 from flagprof.model.groups import Kind
+from flagprof.model.intervals import IntervalSet
 
 _GENERAL_FIX = "Overlap them with computation, or send less."
 _IN_MEGATRON: dict[str, str] = {
@@ -30,9 +33,23 @@ def find(case: Case) -> Iterator[Proposal]:
         if not own.any() or any(link.kind == kind for link in case.slow_links):
             continue
         subject = "Collectives" if kind == Kind.OTHER else f"Transfers in {kind} groups"
-        evidence = f"{subject} take {case.time_per_step(own)} a step, and computation does not hide all of it."
+        evidence = f"{subject} take {in_milliseconds(_under_way_ns(case, own))} a step, and computation does not hide all of it."
         durations = graph.durations
         if durations[own & graph.having(Role.UNMATCHED)].sum() > durations[own].sum() / 10:
             evidence += " Some members were not recorded, so this may be waiting for them."
         fix = case.fix(_GENERAL_FIX, _IN_MEGATRON[kind]) if kind in _IN_MEGATRON else _GENERAL_FIX
         yield Proposal(case.without(own), evidence, fix, is_bound=True)
+
+
+def _under_way_ns(case: Case, chosen: Mask) -> float:
+    """In a step, as a mean of the ranks that have any. Those that overlap count once."""
+    edges = case.graph.edges[chosen]
+    times_ns = []
+    for rank in np.unique(edges["rank"]).tolist():
+        own = edges[edges["rank"] == rank]
+        ends_ns = case.graph.recorded_ns[own["target"]]
+        starts_ns = ends_ns - own["duration_ns"]
+        times_ns.append(
+            IntervalSet(starts_ns, ends_ns).between(starts_ns.min(keepdims=True), ends_ns.max(keepdims=True))
+        )
+    return float(np.mean(times_ns)) / case.step_count
