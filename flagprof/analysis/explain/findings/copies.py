@@ -12,6 +12,7 @@ from flagprof.analysis.explain.graph import Role
 from flagprof.model.events import NONE
 
 _WITH_THE_HOST = re.compile(r"HtoD|DtoH|H2D|D2H|Host_?To_?Device|Device_?To_?Host", re.IGNORECASE)
+_NO_DIRECTION = re.compile("(?:mem)?co?py", re.IGNORECASE)
 _LEAST_BULK_NS = 100_000
 """A shorter one moves a few values. What that costs is its blocking call."""
 
@@ -25,6 +26,8 @@ def find(case: Case) -> Iterator[Proposal]:
     names = [name for name in graph.texts_in("name", graph.having(Role.COPY)) if _WITH_THE_HOST.search(name)]
     copying = graph.having(Role.COPY) & graph.labelled("name", *names) & (edges["duration_ns"] >= _LEAST_BULK_NS)
     if not copying.any():
+        if any(_NO_DIRECTION.fullmatch(name) for name in graph.texts_in("name", graph.having(Role.COPY))):
+            raise NotChecked("the directions of copies were not recorded")
         return
     call_of_rank = edges["rank"].astype(np.int64) << 32 | edges["call"]
     staging = graph.having(Role.BLOCKING) & np.isin(call_of_rank, call_of_rank[copying & (edges["call"] != NONE)])
