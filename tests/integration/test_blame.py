@@ -90,8 +90,16 @@ def test_a_gloo_pipelines_bubble_is_the_formulas(stages, microbatches, chunks, m
         assert median(waiting) == pytest.approx(formula, abs=0.05)
 
 
-def test_a_gloo_pipelines_slow_rank_is_named():
+def test_a_gloo_pipelines_slow_rank_is_named_and_priced():
     assert trials.findings(pipeline(4, "--schedule=1f1b", "--microbatches=2", "--slow=2")) == {("host", 2)}
+    slow = ask("explain", "profile")
+    pipeline(4, "--schedule=1f1b", "--microbatches=2")
+    healthy = ask("explain", "profile")
+
+    first = slow["findings"][0]
+    assert (first["kind"], first["ranks"]) == ("straggler", [2])
+    assert first["gain_ns"] == pytest.approx(slow["wall_ns"] - healthy["wall_ns"], rel=0.25)
+    assert not {"straggler", "slow_stage"} & {each["kind"] for each in healthy["findings"]}
 
 
 def test_work_beside_open_gloo_messages_is_neither_waiting_nor_transfer():

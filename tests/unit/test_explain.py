@@ -10,7 +10,9 @@ from one_gpu import MAIN, Trainer
 
 import flagprof
 from flagprof.analysis.explain import subject
+from flagprof.analysis.explain.explain import Question, explain
 from flagprof.api.reading import Reader
+from flagprof.model.manifest import StepTimes
 from simulation import QUIET, Job
 from support import DATA, ask, assert_refused
 
@@ -211,6 +213,43 @@ def test_with_no_host_events_the_rest_is_not_checked():
     assert {"input", "sync", "host", "launch_bound"} <= {each["kind"] for each in answer["not_checked"]}
     assert answer["what_if"][0]["gain_ns"] == pytest.approx(20e6, rel=0.01)
     assert "unknown" in {part["part"] for part in answer["critical_path"]}
+
+
+def test_copies_without_a_direction_are_not_checked():
+    trainer = trained(lambda trainer: (trainer.copy_in(5000), healthy(trainer)))
+    for event in trainer.trace.events:
+        if event["cat"] == "gpu_memcpy":
+            event["name"] = "Memcpy"
+    reasons = {each["kind"]: each["reason"] for each in ask("explain", trainer.write())["not_checked"]}
+    assert "directions" in reasons["copy"]
+
+
+@pytest.mark.parametrize(("untraced_launch_us", "share_ms"), [(20, 10), (40, None)])
+def test_the_profilers_share_of_a_gain(untraced_launch_us, share_ms):
+    """The profiler slows the launches, and leaves the loader as it is."""
+
+    def step(launch_us):
+        def run(trainer):
+            trainer.pause(9000, "phase:data")
+            for _ in range(500):
+                trainer.kernel("nvjet_gemm", 5, host_us=launch_us)
+
+        return run
+
+    traced = Trainer()
+    during_us = traced.train(step(40))
+    before_us = Trainer().train(step(untraced_launch_us))
+    reader = Reader.of(step_pattern=None, no_cache=True)
+    run = reader.load(Path(traced.write()))
+    manifest = reader.run(DATA / "format1" / "cupti", None).ranks[0].manifest
+    times = StepTimes(before_ns=round(before_us * 1000), during_ns=round(during_us * 1000))
+    run.ranks[0] = replace(run.ranks[0], manifest=replace(manifest, step_times=times))
+
+    shares = {each.kind: each.profiler_ns for each in explain(run, Question()).findings}
+    if share_ms is None:
+        assert shares == {"launch_bound": None, "input": None}
+    else:
+        assert shares == pytest.approx({"launch_bound": share_ms * 1e6, "input": 0}, abs=0.5e6)
 
 
 def test_too_many_kernels_leave_the_last_steps():
