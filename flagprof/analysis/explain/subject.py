@@ -16,8 +16,8 @@ from flagprof.model.step import Step
 from flagprof.model.summary import Rank, Run
 from flagprof.model.verdicts import Level
 
-MOST_KERNELS = 2_000_000
-"""A replay takes about 1 GB for each million. Beyond this, the earlier steps are left out."""
+MOST_KERNELS = 1_000_000
+"""A replay of these takes 1 to 3 GB, most where many are collectives. Beyond this, the earlier steps are left out."""
 
 
 @dataclass

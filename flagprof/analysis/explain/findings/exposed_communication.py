@@ -33,7 +33,8 @@ def find(case: Case) -> Iterator[Proposal]:
         if not own.any() or any(link.kind == kind for link in case.slow_links):
             continue
         subject = "Collectives" if kind == Kind.OTHER else f"Transfers in {kind} groups"
-        evidence = f"{subject} take {in_milliseconds(_under_way_ns(case, own))} a step, and computation does not hide all of it."
+        under_way = in_milliseconds(_under_way_ns(case, own))
+        evidence = f"{subject} take {under_way} a step, and computation does not hide all of it."
         durations = graph.durations
         if durations[own & graph.having(Role.UNMATCHED)].sum() > durations[own].sum() / 10:
             evidence += " Some members were not recorded, so this may be waiting for them."
