@@ -19,6 +19,7 @@ __all__ = [
     "register_config",
     "report",
     "roofline",
+    "status",
     "steps",
 ]
 
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
     from flagprof.api.ranks import ranks
     from flagprof.api.report import report
     from flagprof.api.roofline import roofline
+    from flagprof.api.status import status
     from flagprof.api.steps import steps
     from flagprof.capture.profiler import StepProfiler
     from flagprof.config.compose import register_config
@@ -55,6 +57,7 @@ _MODULES = {
     "register_config": "flagprof.config.compose",
     "report": "flagprof.api.report",
     "roofline": "flagprof.api.roofline",
+    "status": "flagprof.api.status",
     "steps": "flagprof.api.steps",
 }
 

@@ -20,7 +20,7 @@ _set_python_handler = _signal.signal
 _get_python_handler = _signal.getsignal
 
 
-class _Action:
+class SignalAction:
     """What the kernel does on a signal now. Python knows nothing of handlers that C code or faulthandler has set."""
 
     def __init__(self, number: int) -> None:
@@ -71,7 +71,7 @@ class ExitGuard:
             _signal.signal, _signal.getsignal = self._signal, self._getsignal
         if _may_handle_signals():
             for number in _FATAL:
-                if _Action(number).handler == _signal.SIG_DFL:
+                if SignalAction(number).handler == _signal.SIG_DFL:
                     self._install(number)
 
     def stand_down(self) -> None:
@@ -85,7 +85,7 @@ class ExitGuard:
         if _may_handle_signals():
             for number in self._guarded():
                 # A handler that C code has put over ours may pass the signal on. Ours then acts as the default would.
-                if _Action(number).handler == self._python_entry:
+                if SignalAction(number).handler == self._python_entry:
                     self._set_handler(number, _signal.SIG_DFL)
         if _signal.signal == self._signal and not self._guarded():
             _signal.signal, _signal.getsignal = self._set_handler, self._get_handler
@@ -95,7 +95,7 @@ class ExitGuard:
 
     def _install(self, number: int) -> object:
         before = self._set_handler(number, self._on_signal)
-        self._python_entry = _Action(number).handler
+        self._python_entry = SignalAction(number).handler
         return before
 
     def _signal(self, number: int, handler: object) -> object:
@@ -156,7 +156,7 @@ def signals_held() -> Iterator[None]:
 
 @contextlib.contextmanager
 def _held(number: int) -> Iterator[None]:
-    action = _Action(number)
+    action = SignalAction(number)
     handler = _get_python_handler(number)
     is_default = action.handler == _signal.SIG_DFL
     if not is_default and not callable(handler):  # It is ignored, or C code handles it.
@@ -166,11 +166,11 @@ def _held(number: int) -> Iterator[None]:
     _set_python_handler(number, lambda _, frame: arrivals.append(frame))
     if not is_default:
         action.restore()  # It has its own flags, and may be C code's, put over Python's.
-    while_held = _Action(number)
+    while_held = SignalAction(number)
     try:
         yield
     finally:
-        latest = _Action(number)
+        latest = SignalAction(number)
         if latest.handler != while_held.handler:  # C code has set one meanwhile.
             action = latest
         _set_python_handler(number, _signal.SIG_DFL if handler is None else handler)

@@ -1,4 +1,4 @@
-"""Forward, backward, optimizer and data loading, as ranges inside a captured step."""
+"""Forward, backward, optimizer and data loading: as ranges inside a captured step, and for the stopwatch."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from collections import Counter
 from typing import Any, NamedTuple
 
 from flagprof.capture.backends.base import Backend
+from flagprof.capture.stopwatch import Stopwatch
 from flagprof.config.selection import PHASE_PREFIX
 from flagprof.model.collectives import MICROBATCH_NAME
 
@@ -21,8 +22,9 @@ class Microbatch(NamedTuple):
 class Phases:
     """Calls cost next to nothing outside a captured step, may nest, need not balance, and never raise."""
 
-    def __init__(self, backend: Backend) -> None:
+    def __init__(self, backend: Backend, stopwatch: Stopwatch) -> None:
         self._backend = backend
+        self._stopwatch = stopwatch
         self._thread: int | None = None
         """The thread that runs the captured step. None outside one."""
         self._depth: Counter[str] = Counter()
@@ -38,7 +40,8 @@ class Phases:
 
     def begin(self, name: str, microbatch: Microbatch | None = None) -> None:
         """Where phases of one name nest, only the outermost is marked."""
-        if not self.are_marked:
+        self._stopwatch.begin(name)
+        if self._thread is None or not self.are_marked:
             return
         self._depth[name] += 1
         if self._depth[name] > 1:
@@ -51,10 +54,11 @@ class Phases:
                 handles.append(self._backend.open_range(text))
 
     def end(self, name: str) -> None:
-        if self.are_marked and self._depth[name]:
+        if self._thread is not None and self.are_marked and self._depth[name]:
             self._depth[name] -= 1
             if not self._depth[name]:
                 self._close(name)
+        self._stopwatch.end(name)
 
     def __call__(self, name: str, microbatch: Microbatch | None = None) -> _Phase:
         return _Phase(self, name, microbatch)

@@ -10,7 +10,7 @@ import os
 import sys
 from collections.abc import Sequence
 from types import TracebackType
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 from flagprof.capture import tensorboard
 from flagprof.capture.backends.base import make_backend
@@ -21,12 +21,17 @@ from flagprof.capture.phases import Phases
 from flagprof.capture.ring import Ring
 from flagprof.capture.schedule import AFTER_SLOW_STEP, Schedule
 from flagprof.capture.steps import OpenStep
+from flagprof.capture.stopwatch import Stopwatch
 from flagprof.capture.trainers.declaration import Trainer
-from flagprof.capture.watch import Watch
+from flagprof.capture.watching import flight_recorder
 from flagprof.config.plan import Plan
 from flagprof.model.manifest import Manifest
+from flagprof.model.parts import PROFILER
 from flagprof.model.records import SkippedRecord, StepRecord
 from flagprof.store.folder import RankFolder
+
+if TYPE_CHECKING:
+    from flagprof.capture.watching.watch import Watch
 
 _LAST_WAIT_S = 30
 _HURRIED_LAST_WAIT_S = 5
@@ -47,13 +52,19 @@ class Recorder:
         self._backend = make_backend(manifest, self.journal.disk, self._make_way)
         guard = self._backend.exit_guard(lambda signal: self._leave(hurried=True, signal=signal))
         self._capturer = Capturer(self._backend, self.journal, self._schedule, guard, python)
-        self._step = OpenStep(self._backend, self.journal, self._capturer.annotator)
+        self.stopwatch = Stopwatch()
+        self._step = OpenStep(self._backend, self.journal, self._capturer.annotator, self.stopwatch)
+        self._last_end_ns: int | None = None
+        """On the boot clock."""
         self._ring = Ring(self._backend, self.journal)
         self._watch: Watch | None = None
         # Python sets `last_value` where an exception has ended the program.
         atexit.register(lambda: self._leave(hurried=hasattr(sys, "last_value"), signal=None))
         with self.journal.tolerating("preparing the profiler"):
             self._backend.prepare()
+        if self.plan.watch:
+            with self.journal.tolerating("turning the Flight Recorder on"):
+                flight_recorder.turn_on()
 
     @classmethod
     def attach(cls, folder: RankFolder, python: str, trainers: Sequence[Trainer]) -> Recorder:
@@ -96,6 +107,8 @@ class Recorder:
             self.source = source
             self.abandon()
             self.journal.history.forget_steps()
+            if self._watch:
+                self._watch.progress.forget()
         return self.source == source
 
     def step(self, step: int, source: str) -> _Step:
@@ -113,12 +126,13 @@ class Recorder:
         if is_first:
             self._training_begins(source)
         if self._watch:
-            self._watch.answer_requests(step)
-        if not self._schedule.wants(step):
-            self._capturer.stop()
-        elif not self._capturer.open:
-            self._ring.records.clear()
-            self._capturer.start(step, is_first)
+            self._watch.requests.answer(step)
+        is_wanted = self._schedule.wants(step)
+        if is_wanted != bool(self._capturer.open):
+            with self.stopwatch(PROFILER):
+                self._start_or_stop(step, is_wanted, is_first)
+        if self._watch:
+            self._watch.step_begins(step, is_captured=is_wanted)
         self._step.begin(step, in_window=self._capturer.is_tracing, in_ring=self._ring.is_on)
 
     def end(self, numbers: int = 1) -> None:
@@ -131,19 +145,24 @@ class Recorder:
         self._capturer.flops.step_ended(record.step)
         capture = self._capturer.open
         has_new_times = self.journal.history.finished(record.step, record.host_ns, captured=capture is not None)
-        is_slow = not capture and self._schedule.is_slow(record.step, record.host_ns)
+        gap_ns = self._gap_before(record)
+        is_slow = not capture and self._schedule.is_slow(record.step, record.host_ns, gap_ns)
         next_step = record.step + numbers
         for skipped in range(record.step + 1, next_step):
             self._note_skipped(skipped)
+        if self._watch:
+            self._watch.step_ended(record, next_step)
         if capture:
-            self._capturer.record(capture, record)
-            if not self._schedule.wants(next_step):
-                self._capturer.stop()
+            with self.stopwatch(PROFILER):
+                self._capturer.record(capture, record)
+                if not self._schedule.wants(next_step):
+                    self._capturer.stop()
         elif self._watch:
             self.journal.disk.add_record(record)
             self._ring.add(record)
         if is_slow:
-            self._catch_slow_step(record)
+            with self.stopwatch(PROFILER):
+                self._catch_slow_step(record, gap_ns)
         if has_new_times:
             self.journal.save_soon()
         self._pass_on_counts()
@@ -166,6 +185,9 @@ class Recorder:
         counters = self._capturer.counters
         with signals_held():
             self._step.abandon()
+            if self._watch:
+                with self.journal.tolerating("watching for a stall"):
+                    self._watch.close(hurried)
             if hurried and not self._capturer.open:
                 self._capture_ring()
             self._capturer.stop(hurried=hurried, final=True)
@@ -195,23 +217,48 @@ class Recorder:
         if self.plan.memory_history:
             self._capturer.record_memory_history()
         if self.plan.watch and not self._watch:
-            self._watch = Watch(self.journal, self._schedule)
+            self._begin_watching()
         with self.journal.tolerating("preparing the profiler"):
             self._backend.training_begins(self._capturer.counters.python)
             if self.plan.slow_step and not self.plan.modules:  # In a ring, modules would slow every step of the job.
                 self._ring.start()
         self.journal.save()
 
+    def _begin_watching(self) -> None:
+        from flagprof.capture.watching.watch import Watch
+
+        self._watch = Watch(self.journal, self._schedule, self.stopwatch, not self._backend.limits_threads)
+        self._step.take_gc_ns = self._watch.collections.take_ns
+
+    def _start_or_stop(self, step: int, is_wanted: bool, is_first: bool) -> None:
+        if is_wanted:
+            self._ring.records.clear()
+            self._capturer.start(step, is_first)
+        else:
+            self._capturer.stop()
+
+    def _gap_before(self, record: StepRecord) -> int:
+        """The time since the step before, without flagprof's own. Call it once for each step."""
+        start_ns = record.boot_ns or 0
+        gap_ns = start_ns - (self._last_end_ns or start_ns)
+        self._last_end_ns = start_ns + record.host_ns
+        if record.before_ns:
+            gap_ns -= record.before_ns.get(PROFILER, 0)
+        return gap_ns
+
     def _note_skipped(self, step: int) -> None:
         if self._schedule.wants(step):
             self.journal.history.skipped(step)
             self.journal.disk.add_record(SkippedRecord(step))
 
-    def _catch_slow_step(self, record: StepRecord) -> None:
+    def _catch_slow_step(self, record: StepRecord, gap_ns: int) -> None:
         """The schedule has already added the steps that follow."""
         self.journal.manifest.slow_steps.append(record.step)
         what = "it and its neighbours" if self._ring.records else f"the next {AFTER_SLOW_STEP} steps"
-        self.journal.tell(f"step {record.step} was slow ({record.host_ns / 1e6:.1f} ms), so capturing {what}.")
+        took = f"{record.host_ns / 1e6:.1f} ms"
+        if gap_ns > record.host_ns / 10:
+            took += f", after a gap of {gap_ns / 1e6:.1f} ms"
+        self.journal.tell(f"step {record.step} was slow ({took}), so capturing {what}.")
         self._capture_ring()
 
     def _capture_ring(self) -> None:

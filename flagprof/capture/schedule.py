@@ -18,6 +18,25 @@ _MEDIAN_EVERY = 8
 """The running median is taken anew after this many steps, since sorting at each would slow a watched step."""
 
 
+class _Limit:
+    """A multiple of the running median of some time."""
+
+    def __init__(self, factor: float) -> None:
+        self._factor = factor
+        self._recent_ns: deque[int] = deque(maxlen=_MEDIAN_OF)
+        self._count = 0
+        self._limit_ns = float("inf")
+
+    def is_passed_by(self, time_ns: int) -> bool:
+        """The time then counts toward the median."""
+        is_over = time_ns > self._limit_ns
+        self._recent_ns.append(time_ns)
+        self._count += 1
+        if self._count % _MEDIAN_EVERY == 0:
+            self._limit_ns = self._factor * sorted(self._recent_ns)[len(self._recent_ns) // 2]
+        return is_over
+
+
 class Schedule:
     def __init__(self, plan: Plan) -> None:
         self._window = plan.window
@@ -25,15 +44,16 @@ class Schedule:
         self._spent = -1
         """No step up to this one is captured again."""
         self._slow_factor = plan.slow_step
-        self._recent_ns: deque[int] = deque(maxlen=_MEDIAN_OF)
-        self._timed_steps = 0
-        self._limit_ns = float("inf")
+        self._steps = _Limit(plan.slow_step or 0)
+        self._steps_with_gaps = _Limit(plan.slow_step or 0)
         self._slow_steps: list[int] = []
 
     def wants(self, step: int) -> bool:
         if step <= self._spent:
             return False
-        return step in self._window or any(step in window for window in self._added)
+        if step in self._window:
+            return True
+        return bool(self._added) and any(step in window for window in self._added)
 
     def add(self, window: Window) -> None:
         self._added.append(window)
@@ -51,19 +71,16 @@ class Schedule:
             last_steps.append(opening + self._window.length - 1)
         self.spend(max(last_steps, default=step))
 
-    def is_slow(self, step: int, host_ns: int) -> bool:
-        """Whether this step takes `profile_slow_step` times the running median, and the caps allow a capture.
+    def is_slow(self, step: int, host_ns: int, gap_ns: int = 0) -> bool:
+        """Whether this step, alone or with the gap before it, takes `profile_slow_step` times the running median.
 
-        If so, the steps after it are wanted from now on.
+        The caps must allow a capture too. If so, the steps after it are wanted from now on.
         """
         if not self._slow_factor:
             return False
-        is_over_limit = host_ns > self._limit_ns
-        self._recent_ns.append(host_ns)
-        self._timed_steps += 1
-        if self._timed_steps % _MEDIAN_EVERY == 0:
-            self._limit_ns = self._slow_factor * sorted(self._recent_ns)[len(self._recent_ns) // 2]
-        if not is_over_limit or not self._caps_allow(step):
+        is_long = self._steps.is_passed_by(host_ns)
+        is_long_with_gap = self._steps_with_gaps.is_passed_by(host_ns + gap_ns)
+        if not (is_long or is_long_with_gap) or not self._caps_allow(step):
             return False
         self._slow_steps.append(step)
         self.add(Window(step + 1, step + 1 + AFTER_SLOW_STEP))

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import time
+from collections.abc import Callable
 from typing import Any
 
 from flagprof.capture.annotations.annotator import Annotator
@@ -10,24 +12,30 @@ from flagprof.capture.backends.base import Backend
 from flagprof.capture.collectives.labels import Labels
 from flagprof.capture.journal import Journal
 from flagprof.capture.phases import Phases
+from flagprof.capture.stopwatch import Stopwatch
 from flagprof.model.annotations import STEP_PREFIX
 from flagprof.model.records import StepRecord
 
 _BOOT_CLOCK = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)
 """A steady clock, and the one that ROCm's tools use."""
+boot_ns = functools.partial(time.clock_gettime_ns, _BOOT_CLOCK)
 
 
 class OpenStep:
-    def __init__(self, backend: Backend, journal: Journal, annotator: Annotator) -> None:
+    def __init__(self, backend: Backend, journal: Journal, annotator: Annotator, stopwatch: Stopwatch) -> None:
         self._backend = backend
         self._journal = journal
         self._annotator = annotator
-        self.phases = Phases(backend)
+        self._stopwatch = stopwatch
+        self.phases = Phases(backend, stopwatch)
+        self.take_gc_ns: Callable[[], int] | None = None
+        """Set on a watched rank."""
         self.labels = Labels(backend, journal)
         self.number: int | None = None
         """None between steps."""
         self._start_ns = 0
         self._boot_ns = 0
+        self._before_ns: dict[str, int] = {}
         self._has_range = False
         self._range: Any = None
         self._in_window = False
@@ -45,8 +53,9 @@ class OpenStep:
                 self._annotator.begin_step()
         else:
             self.labels.stand_down()
+        self._before_ns = self._stopwatch.step_begins()
         self._start_ns = time.time_ns()
-        self._boot_ns = time.clock_gettime_ns(_BOOT_CLOCK)
+        self._boot_ns = boot_ns()
         self.number = number
 
     def end(self) -> StepRecord | None:
@@ -54,12 +63,23 @@ class OpenStep:
         number = self.number
         if number is None:
             return None
-        host_ns = time.clock_gettime_ns(_BOOT_CLOCK) - self._boot_ns
-        record = StepRecord(number, self._start_ns, self._boot_ns, host_ns)
+        inside_ns = self._stopwatch.step_ends()
+        record = StepRecord(
+            step=number,
+            start_ns=self._start_ns,
+            boot_ns=self._boot_ns,
+            host_ns=boot_ns() - self._boot_ns,
+            inside_ns=inside_ns,
+            before_ns=self._before_ns,
+            forward_cpu_ns=self._stopwatch.forward_cpu_ns,
+            gc_ns=self.take_gc_ns() if self.take_gc_ns else None,
+        )
         self._close(record)
         return record
 
     def abandon(self) -> None:
+        if self.number is not None:
+            self._stopwatch.step_ends()
         self._close(None)
 
     def _close(self, record: StepRecord | None) -> None:

@@ -29,6 +29,7 @@ from flagprof.cli import (
     report,
     roofline,
     run,
+    status,
     steps,
     trigger,
 )
@@ -56,6 +57,7 @@ app.command()(explain.explain)
 app.command(context_settings={"allow_extra_args": True})(roofline.roofline)
 app.command()(report.report)
 app.command()(export.export)
+app.command()(status.status)
 app.command()(trigger.trigger)
 app.command(context_settings={"ignore_unknown_options": True})(doctor.doctor)
 

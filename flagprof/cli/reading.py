@@ -14,7 +14,7 @@ from typing import Annotated, Any
 
 import typer
 
-PRESENTATION = frozenset({"as_json", "breakdown", "check", "follow", "markdown", "top"})
+PRESENTATION = frozenset({"as_json", "breakdown", "check", "follow", "markdown", "prometheus", "top"})
 """The parameters that say how an answer is shown. All others go to the question, under the same names."""
 
 TracePath = Annotated[

@@ -35,9 +35,12 @@ def trigger(
     """Capture the next steps of a running job, through a disk that its ranks see."""
     from flagprof.config.selection import compact
     from flagprof.live.tail import open_tails
-    from flagprof.live.trigger import await_replies, choose, plan_window, send_request
+    from flagprof.live.trigger import await_replies, choose, plan_window, send_request, stall_warning
 
-    tails = choose(open_tails(path, run), ranks)
+    watched = open_tails(path, run)
+    if earlier_stall := stall_warning(watched):
+        say(f"WARNING: {earlier_stall}")
+    tails = choose(watched, ranks)
     run_id = tails[0].manifest.run_id
     window = plan_window(tails, steps, lead)
     request = send_request(tails, window)
@@ -49,7 +52,9 @@ def trigger(
         _print_lines(window, replies)
     if missed := [reply for reply in replies if not reply.has_landed]:
         missed_ranks = compact(reply.rank for reply in missed)
-        raise FlagprofError(f"The capture has not landed on rank(s) {missed_ranks}: {missed[0].reason}.")
+        message = f"The capture has not landed on rank(s) {missed_ranks}: {missed[0].reason}."
+        stall = stall_warning(watched)
+        raise FlagprofError(f"{message} {stall}" if stall else message)
     say(f"See it with: flagprof steps {shlex.quote(str(path))} --run {run_id}")
 
 

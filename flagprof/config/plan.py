@@ -17,6 +17,7 @@ from flagprof.errors import FlagprofError
 from flagprof.masking import mask_command
 
 _DEFAULT_WINDOW = Window(ProfileConfig.profile_step_start, ProfileConfig.profile_step_end)
+_LONGEST_TIMEOUT_S = 1_000_000_000
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,8 @@ class Plan:
     tool: Tool | None = None
     """Set for a profiler that is a program of its own."""
     modules: bool = False
+    stall_timeout_s: float | None = None
+    """None leaves it to each watched rank, which goes by the length of its steps."""
 
     @property
     def repeats(self) -> bool:
@@ -70,11 +73,16 @@ def resolve(
 
     switches = [profiler.switch for profiler in profilers.built_in().values() if profiler.switch]
     is_switched_on = config.profile or any(given.get(switch) for switch in switches)
-    watch = config.profile_watch or config.profile_slow_step is not None
+    watch = config.profile_watch or config.profile_slow_step is not None or config.profile_stall_timeout is not None
     if not is_switched_on and (not watch or "profile" in given):  # An explicit `profile: false` ends watching too.
         return None
     if config.profile_slow_step is not None and config.profile_slow_step <= 1:
         raise FlagprofError(f"profile_slow_step is {config.profile_slow_step:g}. Set it to more than 1, as in 1.5.")
+    if config.profile_stall_timeout is not None and not 0 < config.profile_stall_timeout <= _LONGEST_TIMEOUT_S:
+        raise FlagprofError(
+            f"profile_stall_timeout is {config.profile_stall_timeout:g}. "
+            f"Set it to a number of seconds above 0 and up to {_LONGEST_TIMEOUT_S:,}, or leave it out."
+        )
 
     window = Window(config.profile_step_start, config.profile_step_end, config.profile_every or None)
     if not is_switched_on and window == _DEFAULT_WINDOW:
@@ -96,6 +104,7 @@ def resolve(
         slow_step=config.profile_slow_step,
         tool=resolve_tool(profiler, vars(config) | given, env),
         modules=config.profile_modules,
+        stall_timeout_s=config.profile_stall_timeout,
     )
 
 

@@ -61,6 +61,9 @@ class ProfileConfig:
     rocprof_compute_bin_path: str | None = None
     rocprof_compute_args: Any = None
 
+    profile_stall_timeout: float | None = None
+    """A watched rank has stalled after this many seconds with no step. Unset means 20 steps, and at least 30 s."""
+
 
 class _Keys(Mapping[str, Any]):
     """Each setting's name and type. A plugin's `<name>_bin_path` and `<name>_args` are found, but not listed."""

@@ -183,6 +183,12 @@ def compact(numbers: Iterable[int]) -> str:
     return ",".join(_span(low, high) for low, high in _merged((number, number) for number in numbers))
 
 
+def expand(text: str) -> tuple[int, ...]:
+    """Read what `compact` has written of some ranks."""
+    spans = _merged(Ranks.spans_of(text, "rank"))
+    return tuple(rank for low, high in spans for rank in range(low, min(high + 1, MAX_RANKS)))
+
+
 def _merged(spans: Iterable[tuple[int, int]]) -> tuple[tuple[int, int], ...]:
     merged: list[tuple[int, int]] = []
     for low, high in sorted(spans):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from flagprof.errors import FlagprofError
 from flagprof.load.discover import discover
-from flagprof.load.runs import StoredRank, is_alive, select_run
+from flagprof.load.runs import StoredRank, StoredRun, is_alive, select_run
 from flagprof.model.records import Record
 from flagprof.store.folder import RECORDS, RankFolder
 from flagprof.store.records import decode_lines
@@ -51,6 +51,10 @@ def open_tails(path: Path, run_id: str | None) -> list[Tail]:
     run = select_run(path, discover(path).rank_folders, run_id, prefer_alive=True).run
     if run is None:
         raise FlagprofError(f"{path} holds no run of flagprof's. Give the profile_dir of a job that has started.")
+    return [Tail(stored) for stored in latest_attempts(run)]
+
+
+def latest_attempts(run: StoredRun) -> list[StoredRank]:
     by_attempt = sorted(run.ranks, key=lambda stored: stored.manifest.attempt)
     latest = {stored.manifest.rank: stored for stored in by_attempt}
-    return [Tail(latest[rank]) for rank in sorted(latest)]
+    return [latest[rank] for rank in sorted(latest)]

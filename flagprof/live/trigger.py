@@ -12,6 +12,7 @@ from flagprof.config.selection import Ranks, Window, compact
 from flagprof.enums import StrEnum
 from flagprof.errors import FlagprofError
 from flagprof.live.tail import Tail
+from flagprof.load.stalls import present_stall
 from flagprof.model.manifest import CaptureState
 from flagprof.model.records import CountsRecord, Record, Request, SkippedRecord, StepRecord, TriggerRecord
 
@@ -62,7 +63,7 @@ class Reply:
             self._skipped.add(record.step)
         elif isinstance(record, CountsRecord):
             self._counted.add(record.step)
-        elif record.capture:
+        elif isinstance(record, StepRecord) and record.capture:
             self._recorded.add(record.step)
 
     def _take_answer(self, answer: TriggerRecord) -> None:
@@ -115,6 +116,12 @@ def choose(tails: list[Tail], ranks: str | None) -> list[Tail]:
     if ended := [tail.rank for tail in tails if not tail.may_be_running()]:
         raise FlagprofError(f"Rank(s) {compact(ended)} have ended. A trigger needs a job that is running.")
     return tails
+
+
+def stall_warning(tails: list[Tail]) -> str | None:
+    if stalled := [tail.rank for tail in tails if present_stall(tail.folder.path)]:
+        return f"Rank(s) {compact(stalled)} have stalled, and capture nothing until they move. See `flagprof status`."
+    return None
 
 
 def plan_window(tails: list[Tail], steps: int, lead_s: float) -> Window:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from flagprof.errors import FlagprofError
+from flagprof.load import stalls
 from flagprof.load.captures import StoredCapture
 from flagprof.load.delivery import DELIVERED, check_delivery
 from flagprof.load.options import LoadOptions
@@ -14,12 +15,13 @@ from flagprof.load.runs import StoredRank, is_alive
 from flagprof.model.categories import UNNAMED_KERNELS
 from flagprof.model.groups import Place
 from flagprof.model.manifest import Capture, CaptureState, Manifest, Outcome
-from flagprof.model.records import CountsRecord, Record, StepRecord
+from flagprof.model.records import CountsRecord, DeviceRecord, Record, StepRecord
 from flagprof.model.step import Step
 from flagprof.model.summary import STEPS_FROM_TRACE, Rank, Source
 from flagprof.model.timeline import Timeline
 from flagprof.model.verdicts import Caveat, CheckResult, Level
 from flagprof.store.folder import RankFolder
+from flagprof.store.pulse import PULSE
 from flagprof.store.validation import read_checked_manifest
 from flagprof.summarise.marks import find_marks
 from flagprof.summarise.recorded import caveats_of_every_step, recorded_marks
@@ -47,7 +49,8 @@ def read_rank(stored: StoredRank, options: LoadOptions) -> tuple[Rank, list[Stor
     rank.warnings = list(manifest.problems)
     if damaged_lines:
         rank.warnings.append("Its steps.jsonl is missing or has unreadable lines, so steps may be missing.")
-    if manifest.outcome is Outcome.RUNNING:
+    _add_stalls(rank, stored, records)
+    if manifest.outcome is Outcome.RUNNING and not (rank.is_stalled and alive):
         rank.warnings.append(_why_unclosed(manifest, alive))
     if manifest.unwritten_records:
         rank.caveats.append(Caveat(Level.LOSSY, f"{manifest.unwritten_records} step record(s) could not be written"))
@@ -61,7 +64,7 @@ def read_rank(stored: StoredRank, options: LoadOptions) -> tuple[Rank, list[Stor
     for step in rank.steps:
         step.caveats += common_caveats
     _add_watched_steps(rank, records)
-    _add_stalls(rank, manifest.captures, records)
+    _add_profiler_stalls(rank, manifest.captures, records)
     _add_counts_without_a_trace(rank, records)
     if rank.kernels is None and not manifest.captures and not manifest.plan.window.planned:
         rank.caveats.append(Caveat(Level.BLIND, "it is watched, and no step has been captured"))
@@ -119,6 +122,15 @@ def _new_rank(stored: StoredRank, step_source: str | None) -> Rank:
             "modules": manifest.plan.modules,
         },
     )
+
+
+def _add_stalls(rank: Rank, stored: StoredRank, records: list[Record]) -> None:
+    rank.stalls = stalls.past_stalls(records)
+    if present := stalls.present_stall(stored.folder):
+        rank.stalls.append(present)
+        rank.warnings.append(f"It has stalled at step {present.step}. `flagprof status` shows who holds the job.")
+    if (stored.folder / PULSE).exists():
+        rank.is_stalled = present is not None
 
 
 def _why_unclosed(manifest: Manifest, alive: bool | None) -> str:
@@ -198,14 +210,24 @@ def _add_watched_steps(rank: Rank, records: list[Record]) -> None:
     timed = {record.step: record for record in records if isinstance(record, StepRecord)}
     captured = {step.step for step in rank.steps}
     rank.steps += [Step(record.step, record.host_ns) for record in timed.values() if record.step not in captured]
+    on_device = {record.step: record for record in records if isinstance(record, DeviceRecord)}
     for step in rank.steps:
-        own = timed.get(step.step)
+        own = step.record = timed.get(step.step)
+        step.device = on_device.get(step.step)
         previous = timed.get(step.step - 1)
         if own and previous:
-            step.before_ns = own.start_ns - previous.start_ns - previous.host_ns
+            step.before_ns = _gap_ns(previous, own)
+            step.gap_parts = own.before_ns
 
 
-def _add_stalls(rank: Rank, captures: list[Capture], records: list[Record]) -> None:
+def _gap_ns(earlier: StepRecord, later: StepRecord) -> int:
+    """By the steady clock where both have it, since the Unix clock can be set."""
+    if earlier.boot_ns is None or later.boot_ns is None:
+        return later.start_ns - earlier.start_ns - earlier.host_ns
+    return later.boot_ns - earlier.boot_ns - earlier.host_ns
+
+
+def _add_profiler_stalls(rank: Rank, captures: list[Capture], records: list[Record]) -> None:
     """A capture's first step comes straight after the profiler's start, unless it had run before, into the ring."""
     steps = {step.step: step for step in rank.steps}
     stalls_ns = {capture.name: capture.start_stall_ns for capture in captures if not capture.steps_from_ring}

@@ -49,14 +49,14 @@ _RELATED_GROUPS = {
 
 def kind_of(message: Message) -> Kind:
     """Sends and receives in a group with no purpose of its own count as a pipeline's."""
-    kind = _kind_described(message.group.description or "")
+    kind = kind_described(message.group.description or "")
     if message.operation.is_point_to_point and kind in (Kind.WORLD, Kind.OTHER):
         return Kind.PIPELINE
     return kind
 
 
 @functools.lru_cache(maxsize=1024)
-def _kind_described(description: str) -> Kind:
+def kind_described(description: str) -> Kind:
     for kind, pattern in (*_AXIS_GROUPS.items(), *_RELATED_GROUPS.items()):
         if re.fullmatch(pattern, description, re.I):
             return kind

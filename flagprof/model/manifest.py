@@ -92,6 +92,15 @@ class StepTimes(NamedTuple):
     after_ns: int | None = None
 
 
+class Partners(NamedTuple):
+    """With whom a watched rank communicates."""
+
+    groups: dict[str, list[str]]
+    """For each part of a step that has any, the members of the groups that it uses, each as in `0-3,8`."""
+    sends: bool
+    """Whether it sends or receives, as the stages of a pipeline do."""
+
+
 @dataclass
 class Manifest:
     run_id: str
@@ -132,6 +141,7 @@ class Manifest:
     """How many records never reached `steps.jsonl`."""
     flops_per_step: float | None = None
     """The whole job's model FLOPs in one captured step, by the trainer's own count. None where that is not known."""
+    partners: Partners | None = None
 
     @property
     def longest_stop_stall_ns(self) -> int | None:

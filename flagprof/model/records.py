@@ -16,6 +16,41 @@ class StepRecord(NamedTuple):
     host_ns: int
     capture: str | None = None
     """The name of the capture that holds it. None for a step that was only watched."""
+    inside_ns: dict[str, int] | None = None
+    """The host's time in each named part of it. Phases are timed only on a watched rank."""
+    before_ns: dict[str, int] | None = None
+    """The same for the time since the step before ended."""
+    forward_cpu_ns: int | None = None
+    """The time that the training thread spent on a core in the forward pass."""
+    gc_ns: int | None = None
+    """The time in garbage collections since the step before ended. It lies within the other parts."""
+
+
+class DeviceRecord(NamedTuple):
+    """The GPU has got through a watched step."""
+
+    step: int
+    inside_ns: dict[str, int]
+    """The time that its stream took over each part, whether busy, idle or waiting for other ranks."""
+    backlog_ns: int
+    """How far it was behind the host, summed over the ends of the forward and backward passes."""
+    peak_bytes: int | None
+    """The most memory that torch has allocated on it, since the trainer last reset that figure."""
+
+
+class StallRecord(NamedTuple):
+    """The rank has finished no step for its time-out. `step` is the one that is running or comes next."""
+
+    step: int
+    age_ns: int
+    activity: str | None
+
+
+class ResumedRecord(NamedTuple):
+    """The step at which the rank stalled has finished, this long after the one before."""
+
+    step: int
+    age_ns: int
 
 
 class CountsRecord(NamedTuple):
@@ -46,7 +81,7 @@ class SkippedRecord(NamedTuple):
     step: int
 
 
-Record = StepRecord | CountsRecord | TriggerRecord | SkippedRecord
+Record = StepRecord | CountsRecord | TriggerRecord | SkippedRecord | DeviceRecord | StallRecord | ResumedRecord
 
 
 class RangeRecord(NamedTuple):

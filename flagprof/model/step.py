@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from flagprof.model.charges import Charges
 from flagprof.model.exchanges import Exchange, Schedule, Traffic
+from flagprof.model.records import DeviceRecord, StepRecord
 from flagprof.model.verdicts import Caveat, Completeness
 
 
@@ -103,6 +104,16 @@ class Step:
     """By the innermost of the user's ranges. None in a baseline."""
     idle: dict[str, int] | None = None
     """The time of the part `idle` by cause. It adds up to that part. None where the host was not recorded."""
+    gap_parts: dict[str, int] | None = None
+    """The parts of `before_ns` that have a name, such as a checkpoint."""
+    record: StepRecord | None = None
+    """What the rank wrote of it, in a run directory."""
+    device: DeviceRecord | None = None
+
+    @property
+    def gap_ns(self) -> int | None:
+        """The time since the step before: from the trace if both were captured, and else from the host."""
+        return self.before_ns if self.between_ns is None else self.between_ns
 
     @property
     def only_watched(self) -> bool:

@@ -82,6 +82,17 @@ class Launched:
 
 
 @dataclass
+class Stall:
+    """A watched rank has finished no step for its time-out."""
+
+    step: int
+    duration_ns: int
+    """At least this long, if it has not resumed."""
+    activity: str | None
+    resumed: bool
+
+
+@dataclass
 class Rank:
     """The summary of one attempt of one rank. Its counts are None where it has no trace that could be read."""
 
@@ -127,6 +138,9 @@ class Rank:
     """In a trace with no steps: all of it as one step, which has its breakdown and its communication, but no counts."""
     unassigned_modules: Charges | None = None
     unassigned_ranges: Charges | None = None
+    stalls: list[Stall] = field(default_factory=list)
+    is_stalled: bool | None = None
+    """Whether it is stalled, or was as it ended. None unless it has a pulse."""
     events: EventSource | None = field(default=None, compare=False, repr=False)
 
     def timelines(self) -> Iterator[Timeline]:

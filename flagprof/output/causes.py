@@ -5,18 +5,29 @@ from __future__ import annotations
 from statistics import median
 
 from flagprof.analysis.job.standings import Cause, Comparison, Evidence, Pauses, Standing, UnevenWork, UnrecordedSource
+from flagprof.analysis.job.watched.times import GC
 from flagprof.config.selection import compact
+from flagprof.model.parts import BACKWARD, BETWEEN, FORWARD, OPTIMIZER
 from flagprof.output.text import milliseconds
 
 _CAUSE_OF_ONE = {
     Cause.COMPUTE: "its kernels take longer",
     Cause.INPUT: "it waits for its input",
     Cause.HOST: "it is held up on the host",
+    Cause.UNKNOWN: "only a capture can tell whether its GPU or its host is slow",
 }
 _CAUSE_OF_SEVERAL = {
     Cause.COMPUTE: "their kernels take longer",
     Cause.INPUT: "they wait for their input",
     Cause.HOST: "they are held up on the host",
+    Cause.UNKNOWN: "only a capture can tell whether a GPU or a host is slow",
+}
+_PARTS = {
+    FORWARD: "in the forward pass",
+    BACKWARD: "in the backward pass",
+    OPTIMIZER: "in the optimizer",
+    BETWEEN: "between steps",
+    GC: "in garbage collection",
 }
 _EVIDENCE = {
     Evidence.TOKENS: "more tokens go to the experts there",
@@ -33,10 +44,10 @@ _MORE_KERNELS = 1.25
 
 def sentences(result: Comparison) -> list[str]:
     """The answer: one sentence for each cause, after one that says so if there is no straggler."""
-    by_cause: dict[Cause, list[Standing]] = {}
+    alike: dict[tuple[Cause, str], list[Standing]] = {}
     for standing in result.stragglers:
-        by_cause.setdefault(standing.cause or Cause.HOST, []).append(standing)
-    lines = [_stragglers(standings, cause, result.noun) for cause, standings in by_cause.items()]
+        alike.setdefault((standing.cause or Cause.HOST, _from_watching(standing)), []).append(standing)
+    lines = [_stragglers(standings, cause, result.noun) + more for (cause, more), standings in alike.items()]
     if result.slow_stage is not None:
         lines.append(_slow_stage(result))
     lines += [_uneven_work(uneven, result.noun) for uneven in result.uneven_work]
@@ -65,6 +76,21 @@ def _stragglers(standings: list[Standing], cause: Cause, noun: str) -> str:
     late_ns = [standing.late_ns for standing in standings]
     late = f"late by {milliseconds(min(late_ns))} to {milliseconds(max(late_ns))} ms a step"
     return f"{who} are {late}: {_CAUSE_OF_SEVERAL[cause]}."
+
+
+def _from_watching(standing: Standing) -> str:
+    """The sentences that follow a straggler's, if watched steps show it."""
+    if standing.since_step is None:
+        return ""
+    when = f"since step {standing.since_step}"
+    if standing.until_step is not None:
+        when = f"from step {standing.since_step} to step {standing.until_step}"
+    if standing.part in _PARTS:
+        when = f"{_PARTS[standing.part]}, {when}"
+    text = f" Watching shows that {when}."
+    if standing.among:
+        text += f" Ranks {standing.among} wait for each other there, so any one of them may be the cause."
+    return text
 
 
 def _slow_stage(result: Comparison) -> str:

@@ -10,8 +10,10 @@ from flagprof.analysis.diff.compare import Diff
 from flagprof.analysis.diff.context import Difference
 from flagprof.analysis.diff.metrics import Metric, MetricName
 from flagprof.analysis.diff.verdicts import SideName, Verdict
+from flagprof.model.parts import OTHER
 from flagprof.model.summary import Unit
 from flagprof.output import diff_job, diff_modules
+from flagprof.output.between import NAMES
 from flagprof.output.text import NO_FIGURE, Page, Style, Table, counted, first, milliseconds, number
 
 _LABELS = {
@@ -20,11 +22,13 @@ _LABELS = {
     MetricName.KERNEL_NS: "kernel ms",
     MetricName.COMPUTE_NS: "compute ms",
     MetricName.WALL_NS: "wall ms",
+    MetricName.BETWEEN_NS: "between ms",
 }
 _WORK_NOUNS = {MetricName.KERNEL_NS: "kernel time", MetricName.COMPUTE_NS: "compute"}
 _MOST_PARTS_IN_HEADLINE = 4
 _NEGLIGIBLE_RATIO = 20
 """The headline leaves out a part whose change is so many times smaller than the largest."""
+_NOTABLE_GAP_SHARE = 0.05
 _UNSET = "(unset)"
 
 
@@ -84,11 +88,35 @@ def _main_changes(result: Diff) -> str:
     time = f"{work_time} in all" if wall.delta is None else _wall_change(wall, result)
     count = _count_change(result.metrics[MetricName.count_of(result.unit)], result.unit)
     in_stages = diff_job.uneven_compute(result.stages)
+    between = result.metrics[MetricName.BETWEEN_NS]
+    if _decides(between, result) and wall.verdict is not result.verdict:
+        return f"{_between_change(between, result)}; wall {time}; {count}"
     if not result.verdict.is_change or wall.verdict is result.verdict:
         return f"{time}; {in_stages}; {count}" if in_stages else f"{time}; {count}"
     if work.verdict is result.verdict:
         return f"{in_stages or work_time}; {count}; wall {time}"
     return f"{count}; wall {time}"
+
+
+def _decides(between: Metric, result: Diff) -> bool:
+    is_large = abs(between.delta or 0) >= max(between.smallest_effect or 0, 1)
+    return is_large and between.verdict is result.verdict
+
+
+def _between_change(between: Metric, result: Diff) -> str:
+    text = f"{milliseconds(between.delta, '+')} ms between steps"
+    if any(each.part != OTHER for each in result.between):
+        largest = result.between[:_MOST_PARTS_IN_HEADLINE]
+        text += ": " + ", ".join(
+            f"{NAMES.get(each.part, each.part)} {milliseconds(each.delta_ns, '+')}" for each in largest
+        )
+    return text
+
+
+def _has_notable_gaps(result: Diff) -> bool:
+    between = result.metrics[MetricName.BETWEEN_NS]
+    longest_ns = max(between.base or 0, between.new or 0)
+    return between.verdict.is_change or longest_ns > _NOTABLE_GAP_SHARE * (result.metrics[MetricName.WALL_NS].base or 0)
 
 
 def _wall_change(wall: Metric, result: Diff) -> str:
@@ -133,6 +161,8 @@ def metric_texts(result: Diff) -> list[MetricText]:
         names = [MetricName.KERNELS, result.work_metric, MetricName.WALL_NS]
     else:
         names = [MetricName.OPERATORS, MetricName.WALL_NS]
+    if _has_notable_gaps(result):
+        names.insert(-1, MetricName.BETWEEN_NS)
     texts = []
     for name in names:
         metric = result.metrics[name]

@@ -25,8 +25,8 @@ _SIGNIFICANT_DECIMALS = 9
 """A number that is whole to this many decimals is off only by floating-point rounding."""
 
 
-def dumps(document: dict[str, Any]) -> str:
-    return json.dumps({"schema": SCHEMA} | _tidy(document), indent=1)
+def dumps(document: dict[str, Any], indent: int | None = 1) -> str:
+    return json.dumps({"schema": SCHEMA} | _tidy(document), indent=indent)
 
 
 def steps(run: Run, breakdown: JobBreakdown | None) -> dict[str, Any]:
@@ -68,6 +68,9 @@ def ranks(comparison: Comparison) -> dict[str, Any]:
 
 
 def _rank(rank: Rank) -> dict[str, Any]:
+    from flagprof.analysis.between import of_steps
+
+    between = of_steps(rank.steps)
     return {
         "rank": rank.rank,
         "attempt": rank.attempt,
@@ -88,6 +91,9 @@ def _rank(rank: Rank) -> dict[str, Any]:
         "check_results": {check: rank.result_of(check) for check in rank.checks},
         "warnings": rank.warnings,
         **_from_manifest(rank.manifest),
+        "stalled": rank.is_stalled,
+        "stalls": [dataclasses.asdict(stall) for stall in rank.stalls],
+        "between": dataclasses.asdict(between) if between else None,
         "steps": [_step(step) for step in rank.steps],
         "recording": _recording(rank.whole),
     }
@@ -108,6 +114,8 @@ def _from_manifest(manifest: Manifest | None) -> dict[str, Any]:
 
 
 def _step(step: Step) -> dict[str, Any]:
+    from flagprof.analysis.between import named_gap
+
     return {
         "step": step.step,
         "kernels": step.kernels,
@@ -115,10 +123,29 @@ def _step(step: Step) -> dict[str, Any]:
         "operators": step.operators,
         "host_ns": step.host_ns,
         "wall_ns": step.wall_ns,
+        "between_ns": step.gap_ns,
+        "between_parts_ns": None if step.gap_ns is None else named_gap(step),
+        "watched": _watched(step),
         "untimed_kernels": step.untimed_kernels,
         "completeness": step.completeness,
         "reasons": [caveat.reason for caveat in step.caveats],
         **_division(step),
+    }
+
+
+def _watched(step: Step) -> dict[str, Any] | None:
+    """What a watched rank has timed without a profiler."""
+    from flagprof.model.parts import PHASES
+
+    record, device = step.record, step.device
+    if record is None or record.gc_ns is None:
+        return None
+    unrecorded: dict[str, int | None] = dict.fromkeys(PHASES)
+    return {
+        "host_ns": unrecorded | (record.inside_ns or {}),
+        "device_ns": unrecorded | device.inside_ns if device else None,
+        "gc_ns": record.gc_ns,
+        "peak_memory_bytes": device.peak_bytes if device else None,
     }
 
 

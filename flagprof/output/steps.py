@@ -12,10 +12,13 @@ from flagprof.model.manifest import Manifest
 from flagprof.model.step import Step
 from flagprof.model.summary import Rank, Run, Unit
 from flagprof.model.verdicts import Caveat, Completeness
+from flagprof.output.between import gap_lines
 from flagprof.output.breakdown import show_gaps, show_job_breakdown, show_rank_breakdown
 from flagprof.output.text import NO_FIGURE, Page, Style, capitalised, counted, milliseconds, number
+from flagprof.output.watched import parts_lines, stall_lines
 
 _MOST_WATCHED_STEPS = 10
+_HEADER = ["step", "kernels", "kernel ms", "operators", "host ms", "wall ms", "between ms", "completeness"]
 
 
 def warnings(run: Run) -> list[str]:
@@ -55,6 +58,8 @@ def show_steps(page: Page, run: Run, top: int, breakdown: JobBreakdown | None, r
     if run.run_id:
         title += f", run {run.run_id}"
     page.line(f"{title}: {run.completeness}", Style.BOLD)
+    if stalled := [rank for rank in run.ranks if rank.is_stalled]:
+        page.line(f"Stalled: {_list_ranks(stalled)}. `flagprof status` shows who holds the job.", Style.BAD)
     if breakdown:
         show_job_breakdown(page, breakdown, _is_one_job(run))
     shown = run.ranks
@@ -147,7 +152,7 @@ def _show_steps_of_rank(page: Page, rank: Rank, every_step: bool) -> None:
         hidden = {step.step for step in watched[:-_MOST_WATCHED_STEPS]}
     if rank.steps:
         rows = [_cells_of_step(step) for step in rank.steps if step.step not in hidden]
-        page.table(["step", "kernels", "kernel ms", "operators", "host ms", "wall ms", "completeness"], rows)
+        page.table(_HEADER, rows)
     if watched:
         median_ns = median(step.host_ns for step in watched)
         slowest = max(watched, key=lambda step: step.host_ns)
@@ -155,6 +160,8 @@ def _show_steps_of_rank(page: Page, rank: Rank, every_step: bool) -> None:
             f"  {len(watched)} steps were only watched ({len(hidden)} not shown): "
             f"median {milliseconds(median_ns)} ms, slowest {milliseconds(slowest.host_ns)} ms at step {slowest.step}."
         )
+    for line in (*parts_lines(watched), *gap_lines(rank.steps), *stall_lines(rank.stalls)):
+        page.line(f"  {line}")
 
 
 def _cells_of_step(step: Step) -> list[str]:
@@ -165,6 +172,7 @@ def _cells_of_step(step: Step) -> list[str]:
         number(step.operators),
         milliseconds(step.host_ns),
         milliseconds(step.wall_ns),
+        milliseconds(step.gap_ns),
         step.completeness,
     ]
 

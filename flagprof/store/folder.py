@@ -17,8 +17,10 @@ from flagprof.config.plan import Plan
 from flagprof.errors import FlagprofError
 from flagprof.masking import mask_command
 from flagprof.model.manifest import Manifest
+from flagprof.model.pulse import Pulse, Snapshot
 from flagprof.model.records import CountsRecord, Record, Request
 from flagprof.store import manifest as manifest_format
+from flagprof.store import pulse as pulse_format
 from flagprof.store import records as records_format
 from flagprof.store.publishing import PARTIAL, publishing, refusing_unwritable
 from flagprof.version import __version__
@@ -102,6 +104,19 @@ class RankFolder:
         except OSError:
             return [], 1
         return records_format.decode_lines(lines)
+
+    def write_pulse(self, pulse: Pulse) -> None:
+        self._publish(pulse_format.PULSE, json.dumps(pulse_format.stored_pulse(pulse)).encode())
+
+    def write_snapshot(self, snapshot: Snapshot, dumps: dict[str, bytes]) -> None:
+        """It takes the place of the one before. `dumps` are those of its dumps that are not there yet."""
+        for name, dump in dumps.items():
+            self._publish(name, dump)
+        self._publish(pulse_format.SNAPSHOT, json.dumps(pulse_format.stored_snapshot(snapshot)).encode())
+
+    def _publish(self, name: str, data: bytes) -> None:
+        with publishing(self.path / name) as partial:
+            partial.write_bytes(data)
 
     def add_request(self, request: Request) -> None:
         (self.path / REQUESTS).mkdir(exist_ok=True)

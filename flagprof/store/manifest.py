@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from typing import Any, TypedDict
 
-from flagprof.model.manifest import Capture, CaptureState, Manifest, Outcome, StepTimes, ToolRun
+from flagprof.model.manifest import Capture, CaptureState, Manifest, Outcome, Partners, StepTimes, ToolRun
 from flagprof.store import plan as plan_format
 from flagprof.store.plan import PlanV1
 
@@ -35,6 +35,11 @@ class StepTimesV1(TypedDict, total=False):
     before: int | None
     during: int | None
     after: int | None
+
+
+class PartnersV1(TypedDict):
+    groups: dict[str, list[str]]
+    sends: bool
 
 
 class _RequiredManifestV1(TypedDict):
@@ -70,10 +75,11 @@ class ManifestV1(_RequiredManifestV1, total=False):
     attached: bool
     unwritten_records: int
     flops_per_step: float | None
+    partners: PartnersV1
 
 
 def to_stored(manifest: Manifest) -> ManifestV1:
-    return ManifestV1(
+    stored = ManifestV1(
         flagprof_format=VERSION,
         run_id=manifest.run_id,
         rank=manifest.rank,
@@ -103,9 +109,13 @@ def to_stored(manifest: Manifest) -> ManifestV1:
         unwritten_records=manifest.unwritten_records,
         flops_per_step=manifest.flops_per_step,
     )
+    if manifest.partners:
+        stored["partners"] = PartnersV1(groups=manifest.partners.groups, sends=manifest.partners.sends)
+    return stored
 
 
 def upgrade(stored: ManifestV1) -> Manifest:
+    partners = stored.get("partners")
     return Manifest(
         run_id=stored["run_id"],
         rank=stored["rank"],
@@ -134,6 +144,7 @@ def upgrade(stored: ManifestV1) -> Manifest:
         attached=stored.get("attached", True),
         unwritten_records=stored.get("unwritten_records", 0),
         flops_per_step=stored.get("flops_per_step"),
+        partners=Partners(partners["groups"], partners["sends"]) if partners else None,
     )
 
 

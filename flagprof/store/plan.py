@@ -49,6 +49,7 @@ class PlanV1(_RequiredPlanV1, total=False):
     slow_step: float | None
     tool: ToolV1 | None
     modules: bool
+    stall_timeout_s: float
 
 
 def to_stored(plan: Plan) -> PlanV1:
@@ -66,6 +67,8 @@ def to_stored(plan: Plan) -> PlanV1:
     )
     if plan.modules:
         stored["modules"] = True
+    if plan.stall_timeout_s is not None:
+        stored["stall_timeout_s"] = plan.stall_timeout_s
     return stored
 
 
@@ -84,6 +87,7 @@ def upgrade(stored: PlanV1) -> Plan:
         slow_step=stored.get("slow_step"),
         tool=_upgrade_tool(tool) if tool else None,
         modules=stored.get("modules", False),
+        stall_timeout_s=stored.get("stall_timeout_s"),
     )
 
 

@@ -6,9 +6,20 @@ import json
 from collections.abc import Iterable
 from typing import Any, TypedDict
 
-from flagprof.model.records import CountsRecord, Record, Request, SkippedRecord, StepRecord, TriggerRecord
+from flagprof.model.records import (
+    CountsRecord,
+    DeviceRecord,
+    Record,
+    Request,
+    ResumedRecord,
+    SkippedRecord,
+    StallRecord,
+    StepRecord,
+    TriggerRecord,
+)
 
-COUNTS_LINE_START = b'{"record": "counts"'
+COUNTS_LINE_START = b'{"record":"counts"'
+_ENCODER = json.JSONEncoder(separators=(",", ":"), check_circular=False)
 
 
 class RecordV1(TypedDict):
@@ -23,6 +34,25 @@ class StepV1(RecordV1, total=False):
     boot_ns: int | None
     host_ns: int
     capture: str
+    inside_ns: dict[str, int]
+    before_ns: dict[str, int]
+    forward_cpu_ns: int
+    gc_ns: int
+
+
+class DeviceV1(RecordV1):
+    inside_ns: dict[str, int]
+    backlog_ns: int
+    peak_bytes: int | None
+
+
+class StallV1(RecordV1):
+    age_ns: int
+    activity: str | None
+
+
+class ResumedV1(RecordV1):
+    age_ns: int
 
 
 class CountsV1(RecordV1):
@@ -49,12 +79,19 @@ class RequestV1(TypedDict):
 
 def to_stored(record: Record) -> RecordV1:
     if isinstance(record, StepRecord):
-        stored = StepV1(
-            record="step", step=record.step, start_ns=record.start_ns, boot_ns=record.boot_ns, host_ns=record.host_ns
+        return _stored_step(record)
+    if isinstance(record, DeviceRecord):
+        return DeviceV1(
+            record="device",
+            step=record.step,
+            inside_ns=record.inside_ns,
+            backlog_ns=record.backlog_ns,
+            peak_bytes=record.peak_bytes,
         )
-        if record.capture:
-            stored["capture"] = record.capture
-        return stored
+    if isinstance(record, StallRecord):
+        return StallV1(record="stall", step=record.step, age_ns=record.age_ns, activity=record.activity)
+    if isinstance(record, ResumedRecord):
+        return ResumedV1(record="resumed", step=record.step, age_ns=record.age_ns)
     if isinstance(record, CountsRecord):
         return CountsV1(
             record="counts",
@@ -78,6 +115,27 @@ def to_stored(record: Record) -> RecordV1:
     return RecordV1(record="skipped", step=record.step)
 
 
+def _stored_step(record: StepRecord) -> StepV1:
+    stored: StepV1 = {
+        "record": "step",
+        "step": record.step,
+        "start_ns": record.start_ns,
+        "boot_ns": record.boot_ns,
+        "host_ns": record.host_ns,
+    }
+    if record.capture:
+        stored["capture"] = record.capture
+    if record.inside_ns:
+        stored["inside_ns"] = record.inside_ns
+    if record.before_ns:
+        stored["before_ns"] = record.before_ns
+    if record.forward_cpu_ns is not None:
+        stored["forward_cpu_ns"] = record.forward_cpu_ns
+    if record.gc_ns is not None:
+        stored["gc_ns"] = record.gc_ns
+    return stored
+
+
 def upgrade(stored: Any) -> Record | None:
     """None for a kind of record from a newer release. Raises ValueError for a damaged one."""
     if not isinstance(stored, dict) or not isinstance(stored.get("record"), str):
@@ -90,7 +148,22 @@ def upgrade(stored: Any) -> Record | None:
             boot_ns=_integer_or_none(stored, "boot_ns"),
             host_ns=_integer(stored, "host_ns"),
             capture=_text_or_none(stored, "capture"),
+            inside_ns=_times_or_none(stored, "inside_ns"),
+            before_ns=_times_or_none(stored, "before_ns"),
+            forward_cpu_ns=_integer_or_none(stored, "forward_cpu_ns"),
+            gc_ns=_integer_or_none(stored, "gc_ns"),
         )
+    if kind == "device":
+        return DeviceRecord(
+            step=_integer(stored, "step"),
+            inside_ns=_times_or_none(stored, "inside_ns") or {},
+            backlog_ns=_integer(stored, "backlog_ns"),
+            peak_bytes=_integer_or_none(stored, "peak_bytes"),
+        )
+    if kind == "stall":
+        return StallRecord(_integer(stored, "step"), _integer(stored, "age_ns"), _text_or_none(stored, "activity"))
+    if kind == "resumed":
+        return ResumedRecord(_integer(stored, "step"), _integer(stored, "age_ns"))
     if kind == "counts":
         return CountsRecord(
             step=_integer(stored, "step"),
@@ -115,7 +188,9 @@ def upgrade(stored: Any) -> Record | None:
 
 
 def encode_lines(records: Iterable[Record]) -> bytes:
-    return "".join(json.dumps(to_stored(record)) + "\n" for record in records).encode()
+    """They are encoded as one list, which takes half the time, and that is then cut into lines."""
+    listed = _ENCODER.encode([to_stored(record) for record in records])
+    return (listed[1:-1].replace('},{"record":', '}\n{"record":') + "\n").encode()
 
 
 def decode_lines(lines: Iterable[bytes]) -> tuple[list[Record], int]:
@@ -158,6 +233,13 @@ def _integer(stored: dict[str, Any], key: str) -> int:
 def _integer_or_none(stored: dict[str, Any], key: str) -> int | None:
     value = stored.get(key)
     return value if type(value) is int else None
+
+
+def _times_or_none(stored: dict[str, Any], key: str) -> dict[str, int] | None:
+    value = stored.get(key)
+    if value is not None and not (isinstance(value, dict) and all(type(each) is int for each in value.values())):
+        raise ValueError(f"its {key} are no times")
+    return value
 
 
 def _text_or_none(stored: dict[str, Any], key: str) -> str | None:

@@ -77,6 +77,7 @@ class StepV1(Struct, frozen=True, kw_only=True):
     modules: dict[str, ChargeV1] | None = None
     ranges: dict[str, ChargeV1] | None = None
     idle: dict[str, int] | None = None
+    gap_parts: dict[str, int] | UnsetType = UNSET
 
 
 def stored_step(step: Step, labels: Strings) -> StepV1:
@@ -107,6 +108,7 @@ def stored_step(step: Step, labels: Strings) -> StepV1:
         modules=stored_charges(step.modules),
         ranges=stored_charges(step.ranges),
         idle=step.idle,
+        gap_parts=step.gap_parts or UNSET,
     )
 
 
@@ -138,6 +140,7 @@ def upgrade_step(stored: StepV1, labels: list[str]) -> Step:
         modules=upgrade_charges(stored.modules),
         ranges=upgrade_charges(stored.ranges),
         idle=stored.idle,
+        gap_parts=None if stored.gap_parts is UNSET else stored.gap_parts,
     )
 
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from flagprof.analysis.diff import cause, changes, communication, context, doubts, stages
+from flagprof.analysis.diff import between, cause, changes, communication, context, doubts, stages
+from flagprof.analysis.diff.between import GapChange
 from flagprof.analysis.diff.cause import Holdup
 from flagprof.analysis.diff.changes import Change, Part
 from flagprof.analysis.diff.communication import Communication, KindChange
@@ -44,6 +45,8 @@ class Diff:
     steps: dict[SideName, int]
     completeness: dict[SideName, Completeness]
     breakdown: list[Part]
+    between: list[GapChange]
+    """The time between steps, by what it went into."""
     stages: list[StageChange]
     """Empty unless the compared ranks are of several stages."""
     communication: list[KindChange]
@@ -110,6 +113,7 @@ def diff(base: list[Run], new: list[Run], thresholds: Thresholds, categories: Ru
         steps={side.name: side.step_count for side in pairing.sides},
         completeness=judgement.completeness,
         breakdown=breakdown,
+        between=between.by_name(pairing),
         stages=stages.by_stage(pairing, judgement.measurement.stages),
         communication=by_kind.kinds,
         modules=modules,
@@ -158,13 +162,8 @@ def _judge(pairing: Pairing, unit: Unit, differences: list[Difference], threshol
     if not can_tell:
         for metric in every_metric:
             metric.verdict = Verdict.INCONCLUSIVE
-    verdict = measurement.verdict
-
-    slower_between = doubts.slower_between_steps(pairing, metrics[MetricName.WALL_NS])
-    warnings += slower_between
-    if slower_between and verdict is not Verdict.REGRESSION:
-        verdict = Verdict.INCONCLUSIVE
-    return _Judgement(verdict, measurement, can_tell, completeness, warnings)
+    warnings += doubts.slower_between_steps(metrics[MetricName.BETWEEN_NS]) + between.outside_the_window(pairing)
+    return _Judgement(measurement.verdict, measurement, can_tell, completeness, warnings)
 
 
 def _find_cause(pairing: Pairing, judgement: _Judgement, by_kind: Communication, warnings: list[str]) -> Holdup | None:

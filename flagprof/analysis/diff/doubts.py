@@ -9,7 +9,6 @@ from flagprof.analysis.diff.compute import CollectiveKernels
 from flagprof.analysis.diff.metrics import Metric
 from flagprof.analysis.diff.pairing import Pairing, Side
 from flagprof.analysis.diff.verdicts import SideName, Verdict
-from flagprof.analysis.statistics import Estimate, margin
 from flagprof.model.summary import Rank, Run
 from flagprof.model.verdicts import Caveat, Completeness, Level
 
@@ -112,35 +111,13 @@ def _compute_ns_outside_steps(side: Side, collectives: CollectiveKernels) -> flo
     return fmean(means_ns)
 
 
-def slower_between_steps(pairing: Pairing, wall: Metric) -> list[str]:
-    """A warning where the time between steps grew. Logging, evaluation and data loading may lie there, in no metric."""
-    base_runs = _estimate_between_ns(pairing.base)
-    new_runs = _estimate_between_ns(pairing.new)
-    if not base_runs or not new_runs or wall.delta is None or wall.smallest_effect is None:
+def slower_between_steps(between: Metric) -> list[str]:
+    """A warning where the time between steps grew, since the breakdown and the kernels show nothing of it."""
+    if between.base is None or between.new is None or between.smallest_effect is None:
         return []
-    base_ns = fmean(run.mean for run in base_runs)
-    new_ns = fmean(run.mean for run in new_runs)
-    growth_ns = new_ns - base_ns
-    noise_ns = margin(base_runs, new_runs) or 0
-    grew = growth_ns >= max(wall.smallest_effect, noise_ns, 1)
-    is_faster_in_all = growth_ns + wall.delta <= -wall.smallest_effect
-    if not grew or is_faster_in_all:
+    if between.new - between.base < max(between.smallest_effect, 1):
         return []
     return [
-        f"The time between steps went from {base_ns / 1e6:.2f} to {new_ns / 1e6:.2f} ms, which no metric holds. "
+        f"The time between steps went from {between.base / 1e6:.2f} to {between.new / 1e6:.2f} ms. "
         "Look at logging, evaluation, checkpoints and data loading."
     ]
-
-
-def _estimate_between_ns(side: Side) -> list[Estimate]:
-    """The mean time between steps, for each run that recorded any."""
-    runs = []
-    for samples in side.samples:
-        ranks = []
-        for sample in samples:
-            times = [step.between_ns for _, step in sample if step.between_ns is not None]
-            if times:
-                ranks.append(Estimate.of(times))
-        if ranks:
-            runs.append(Estimate.over_ranks(ranks))
-    return runs

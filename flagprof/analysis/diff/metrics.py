@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from flagprof.analysis.diff.pairing import Pairing, Side
 from flagprof.analysis.diff.verdicts import Verdict, judge
@@ -26,6 +26,7 @@ class MetricName(StrEnum):
     KERNEL_NS = "kernel_ns"
     COMPUTE_NS = "compute_ns"
     WALL_NS = "wall_ns"
+    BETWEEN_NS = "between_ns"
     OPERATORS = "operators"
 
     @classmethod
@@ -111,7 +112,27 @@ class Measurement:
 
     @property
     def verdict(self) -> Verdict:
-        return overall({name: each for name, each in self.job.items() if name is self.work or name not in _WORK})
+        counted = {name: each for name, each in self.job.items() if name is self.work or name not in _WORK}
+        between = counted.pop(MetricName.BETWEEN_NS)
+        if verdict := _verdict_with_step(between, counted[MetricName.WALL_NS]):
+            counted[MetricName.BETWEEN_NS] = replace(between, verdict=verdict)
+        return overall(counted)
+
+
+def _verdict_with_step(between: Metric, wall: Metric) -> Verdict | None:
+    """How the time between steps counts in the overall verdict. Time that has only crossed a step's edge is no change.
+
+    None where it does not count: it is unknown, or nothing says that it changed. A short window has few gaps.
+    """
+    if between.delta is None or wall.delta is None or between.smallest_effect is None:
+        return None
+    together_ns = between.delta + wall.delta
+    smallest_ns = max(between.smallest_effect, 1)
+    if between.verdict is Verdict.IMPROVEMENT:
+        return Verdict.IMPROVEMENT if together_ns <= -smallest_ns else None
+    if between.delta < smallest_ns or together_ns <= -smallest_ns:
+        return None
+    return between.verdict if together_ns >= smallest_ns else Verdict.INCONCLUSIVE
 
 
 def measure(pairing: Pairing, unit: Unit, thresholds: Thresholds, warnings: list[str]) -> Measurement:
@@ -130,7 +151,33 @@ def measure(pairing: Pairing, unit: Unit, thresholds: Thresholds, warnings: list
         by_stage = {stage: metrics[of_stages] for stage, metrics in stages.items()} if is_own_work else {}
         if not _add_what_stages_show(name, metric, by_stage, found):
             _add_what_ranks_show(name, metric, pairing, thresholds, found)
+    job[MetricName.BETWEEN_NS] = _compare_between(pairing, job[MetricName.WALL_NS])
     return Measurement(job, stages, work)
+
+
+def _compare_between(pairing: Pairing, wall: Metric) -> Metric:
+    """Over the steps that follow another. Its smallest effect is the wall time's."""
+    base_runs, new_runs = (_estimate_between_ns(side) for side in pairing.sides)
+    if not base_runs or not new_runs or wall.smallest_effect is None:
+        return Metric(base=None, new=None, delta=None, verdict=Verdict.INCONCLUSIVE)
+    metric = _difference(base_runs, new_runs, CONFIDENCE)
+    assert metric.delta is not None
+    metric.smallest_effect = wall.smallest_effect
+    if metric.interval is None and wall.noise is not None and abs(metric.delta) < wall.smallest_effect:
+        # Two steps have one gap, and so no spread. That proves no change, but a step's noise can bound a small one.
+        metric.interval = (metric.delta - wall.noise, metric.delta + wall.noise)
+    metric.verdict = judge(metric.delta, metric.noise, metric.smallest_effect)
+    return metric
+
+
+def _estimate_between_ns(side: Side) -> list[Estimate]:
+    """The mean time between steps, for each run that recorded any."""
+    runs = []
+    for samples in side.samples:
+        by_rank = [[step.between_ns for _, step in sample if step.between_ns is not None] for sample in samples]
+        if ranks := [Estimate.of(times_ns) for times_ns in by_rank if times_ns]:
+            runs.append(Estimate.over_ranks(ranks))
+    return runs
 
 
 def _measure_stages(pairing: Pairing, unit: Unit, thresholds: Thresholds) -> dict[int, Metrics]:
@@ -243,6 +290,10 @@ def compare_figure(figure_of: _Figure, pairing: Pairing, confidence: float) -> M
     new_runs = _estimate_runs(figure_of, pairing.new)
     if base_runs is None or new_runs is None:
         return Metric(base=None, new=None, delta=None, verdict=Verdict.INCONCLUSIVE)
+    return _difference(base_runs, new_runs, confidence)
+
+
+def _difference(base_runs: list[Estimate], new_runs: list[Estimate], confidence: float) -> Metric:
     base_mean = _mean(base_runs)
     new_mean = _mean(new_runs)
     delta = new_mean - base_mean

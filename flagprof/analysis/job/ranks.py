@@ -18,8 +18,8 @@ from flagprof.analysis.job.stages import Stages
 from flagprof.analysis.job.standings import Cause, Comparison
 from flagprof.analysis.job.unrecorded import find_unrecorded_source
 from flagprof.analysis.job.waiting import Sources
-from flagprof.analysis.job.watched import compare_watched, watched_ranks
-from flagprof.config.selection import compact
+from flagprof.analysis.job.watched.compare import compare_watched, watched_ranks
+from flagprof.config.selection import compact, expand
 from flagprof.errors import FlagprofError
 from flagprof.model.groups import Kind
 from flagprof.model.summary import Run
@@ -40,7 +40,11 @@ def compare_ranks(run: Run) -> Comparison:
             raise FlagprofError(_why_too_few_ranks(run, captured))
         result = compare_watched(watched)
         result.layout = layout_of(watched, stages={})
-        result.warnings.append("Only step times were recorded. To see inside the steps, use `flagprof trigger`.")
+        result.unseen_ranks = max(0, (world_size_of(watched) or 0) - len(watched))
+        result.warnings.append(
+            "The steps were only watched, which shows no delay in a part where the ranks wait for each other. "
+            "To see there, use `flagprof trigger`."
+        )
         return result
 
     result.noun = noun_for(captured)
@@ -143,7 +147,12 @@ def _why_too_few_ranks(run: Run, captured: Ranks) -> str:
 def _add_watched(result: Comparison, watched: Comparison) -> None:
     """A rank may be late in the many steps that were only watched, and on time in the few that were captured."""
     result.watched = watched.watched
-    named = {standing.rank for standing in result.stragglers}
-    result.stragglers += [standing for standing in watched.stragglers if standing.rank not in named]
-    if watched.conclusive:
+    named = {standing.rank: standing for standing in result.stragglers}
+    for standing in watched.stragglers:
+        if standing.rank in named:
+            named[standing.rank].since_step = standing.since_step
+            named[standing.rank].until_step = standing.until_step
+        elif not (standing.among and named.keys() & expand(standing.among)):  # Or the capture has told them apart.
+            result.stragglers.append(standing)
+    if watched.stragglers:
         result.conclusive = True

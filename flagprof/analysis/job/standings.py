@@ -16,6 +16,8 @@ class Cause(StrEnum):
     """It waits longer for its data."""
     HOST = "host"
     """Something else on the host holds it up."""
+    UNKNOWN = "unknown"
+    """Watching alone does not tell whether the GPU or the host is slow."""
 
 
 class Evidence(StrEnum):
@@ -62,6 +64,13 @@ class Standing:
     """The share of all ranks' waiting that leads back to it."""
     is_bound: bool = False
     """Its collectives lack a member, so the waiting is at least, and the transfer at most, as given."""
+    part: str | None = None
+    """The part of its watched steps in which it is late. This and the next three come from watching alone."""
+    since_step: int | None = None
+    until_step: int | None = None
+    """The last step in which it was late. None if it still is."""
+    among: str | None = None
+    """The ranks that wait for each other in that part, of which one or more is slow. None if it is this one."""
 
 
 @dataclass

@@ -28,6 +28,8 @@ class Backend(ABC):
     """A range may open and close inside any of its own calls, and between steps. Garbage collections need that."""
     records_calls = False
     """The trace has the calls into the GPU's runtime, so the lines that make the blocking ones are worth marking."""
+    limits_threads = False
+    """The profiler keeps track of every thread that was ever started, and has room for only so many."""
 
     def __init__(self, manifest: Manifest, disk: Disk, make_way: Callable[[], None]) -> None:
         """Runs before the trainer's first line, so it imports nothing. `make_way` ends the window early."""

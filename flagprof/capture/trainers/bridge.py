@@ -9,6 +9,7 @@ from typing import Any
 from flagprof.capture.patching import after_import
 from flagprof.capture.trainers.declaration import Trainer
 from flagprof.capture.trainers.marks import Marks
+from flagprof.capture.trainers.megatron import mark_activities
 
 
 def _install(marks: Marks) -> None:
@@ -24,6 +25,7 @@ def _patch_train(marks: Marks, module: Any) -> None:
         return signature.bind(*args, **kwargs).arguments["global_state"].train_state.step
 
     marks.steps(module, "train_step", step_number)
+    mark_activities(marks, module)
 
 
 TRAINER = Trainer(

@@ -13,6 +13,7 @@ from typing import Any
 from flagprof.capture.patching import after_import, observe
 from flagprof.capture.trainers.declaration import Trainer
 from flagprof.capture.trainers.marks import Marks
+from flagprof.model.parts import CHECKPOINT, EVALUATION, LOGGING
 
 _PACKAGES = ("lightning.pytorch", "pytorch_lightning")
 
@@ -38,6 +39,11 @@ def _patch(marks: Marks, package: Any) -> None:
     observe(find("loops.evaluation_loop", "_EvaluationLoop"), "run", lambda _: fit.interrupted("ran validation"))
     observe(package.callbacks.LearningRateFinder, "lr_find", fit.tuning, fit.tuned)
     observe(package.callbacks.BatchSizeFinder, "scale_batch_size", fit.tuning, fit.tuned)
+
+    marks.activity(package.Trainer, "save_checkpoint", CHECKPOINT)
+    marks.activity(find("loops.evaluation_loop", "_EvaluationLoop"), "run", EVALUATION)
+    logger = find("trainer.connectors.logger_connector.logger_connector", "_LoggerConnector")
+    marks.activity(logger, "log_metrics", LOGGING)
 
     marks.phase(automatic, "_training_step", "forward")
     # Under manual optimization these two are called from `training_step`, which torch.compile may be tracing.

@@ -39,6 +39,12 @@ class Marks:
         phases = self.recorder.phases
         surround(owner, name, lambda *_, **__: phases(phase))
 
+    def activity(self, owner: Any, name: str, activity: str) -> None:
+        """Time each call of `owner.name`, if there is such a thing, as `checkpoint`, `evaluation` or `logging`."""
+        if hasattr(owner, name):
+            stopwatch = self.recorder.stopwatch
+            surround(owner, name, lambda *_, **__: stopwatch(activity))
+
     def claim_at(self, owner: Any, name: str) -> None:
         """Claim the steps as `owner.name` is called, since loading a checkpoint can call `optimizer.step()`."""
 

@@ -11,6 +11,7 @@ from flagprof.capture.patching import after_import, hide_frame
 from flagprof.capture.trainers.declaration import Trainer
 from flagprof.capture.trainers.marks import Marks
 from flagprof.capture.trainers.schedules import mark_schedules
+from flagprof.model.parts import CHECKPOINT, EVALUATION, LOGGING
 
 _MODULES = ("megatron.training.training", "flagscale.train.train")
 _AXES = {
@@ -19,6 +20,12 @@ _AXES = {
     "data": "data_parallel",
     "context": "context_parallel",
     "expert": "expert_model_parallel",
+}
+_ACTIVITIES = {
+    "save_checkpoint_and_time": CHECKPOINT,
+    "save_checkpoint": CHECKPOINT,
+    "evaluate_and_print_results": EVALUATION,
+    "training_log": LOGGING,
 }
 
 
@@ -36,10 +43,17 @@ def _patch_training(marks: Marks, module: Any) -> None:
 
     if hasattr(module, "train_step"):
         marks.steps(module, "train_step", step_number)
+        mark_activities(marks, module)
         if hasattr(module, "pretrain"):
             marks.claim_at(module, "pretrain")
         if hasattr(module, "num_floating_point_operations"):
             _overhear_flops(marks, module)
+
+
+def mark_activities(marks: Marks, module: Any) -> None:
+    """Megatron-Bridge's loop has the same functions."""
+    for name, activity in _ACTIVITIES.items():
+        marks.activity(module, name, activity)
 
 
 def _overhear_flops(marks: Marks, module: Any) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 from flagprof.capture.patching import after_import, observe
 from flagprof.capture.trainers.declaration import Trainer
 from flagprof.capture.trainers.marks import Marks
+from flagprof.model.parts import CHECKPOINT, EVALUATION, LOGGING
 
 
 def _install(marks: Marks) -> None:
@@ -43,6 +44,14 @@ class _Training:
                 self._mark_data(kind, "batch_generator")
                 observe(type(trainer.lr_schedulers), "step", after=self._end)
                 self._marks.phase(kind, "forward_backward_step", "forward_backward")
+            self._mark_activities(trainer)
+
+    def _mark_activities(self, trainer: Any) -> None:
+        """A part that the trainer lacks is None, which has no such method."""
+        checkpointer = getattr(getattr(trainer, "engine", trainer), "checkpointer", None)
+        self._marks.activity(type(checkpointer), "save", CHECKPOINT)
+        self._marks.activity(type(getattr(trainer, "validator", None)), "validate", EVALUATION)
+        self._marks.activity(type(getattr(trainer, "metrics_processor", None)), "log", LOGGING)
 
     def _mark_data(self, kind: type, name: str) -> None:
         """Its loaders need not be torch's, which are marked already."""

@@ -11,6 +11,7 @@ from typing import Any
 from flagprof.capture.patching import after_import, observe
 from flagprof.capture.trainers.declaration import Trainer
 from flagprof.capture.trainers.marks import Marks
+from flagprof.model.parts import CHECKPOINT, EVALUATION, LOGGING
 
 
 def _install(marks: Marks) -> None:
@@ -43,6 +44,9 @@ class _Training:
                     observe(kind, "get_batch_samples", self._begin)
                 self._marks.phase(kind, "compute_loss", "forward")
                 self._marks.phase(type(trainer.accelerator), "backward", "backward")
+                self._marks.activity(kind, "_save_checkpoint", CHECKPOINT)
+                self._marks.activity(kind, "evaluate", EVALUATION)
+                self._marks.activity(kind, "log", LOGGING)
 
     def _finished(self, trainer: Any, returned: bool) -> None:
         self._drop(trainer)

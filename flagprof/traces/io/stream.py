@@ -38,12 +38,12 @@ class Stream:
                     yield block
 
     def head(self, size: int = 1 << 16) -> bytes:
-        head = b""
+        head = bytearray()
         for block in self.blocks():
             head += block
             if len(head) >= size:
                 break
-        return head[:size]
+        return bytes(head[:size])
 
     def whole(self) -> bytearray:
         """All blocks. Unlike `bytes.join`, this never holds them twice."""

@@ -9,6 +9,8 @@ from flagprof.model.manifest import Capture
 
 
 class RocprofSysBackend(RoctxBackend):
+    limits_threads = True
+
     def start(self, capture: Capture, first_step: bool) -> None:
         gpu.synchronize()
         self.control("roctxRangeStartA", self._open_window)

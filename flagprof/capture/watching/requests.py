@@ -13,7 +13,7 @@ from flagprof.model.records import Request, TriggerRecord
 _DOING = "reading a trigger"
 
 
-class Watch:
+class Requests:
     def __init__(self, journal: Journal, schedule: Schedule) -> None:
         self._journal = journal
         self._schedule = schedule
@@ -22,7 +22,7 @@ class Watch:
         self._seen: set[str] = set()
         journal.disk.poll(_DOING, self._look)
 
-    def answer_requests(self, step: int) -> None:
+    def answer(self, step: int) -> None:
         """`step` is about to begin. A late request is refused, so that every rank that captures has the same steps."""
         while self._unanswered:
             with self._journal.tolerating(_DOING):

@@ -1,0 +1,1 @@
+"""Who holds a stalled job, from what its ranks have saved."""

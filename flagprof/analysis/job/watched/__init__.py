@@ -1,0 +1,1 @@
+"""Compare the ranks over the steps that were only watched."""

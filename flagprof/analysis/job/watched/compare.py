@@ -1,0 +1,132 @@
+"""Name the ranks that are slow in a part of their steps.
+
+A whole step takes as long on the ranks that wait as on the late one. A part in which nobody waits does not.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from flagprof.analysis.job import lateness
+from flagprof.analysis.job.standings import Cause, Comparison, Standing
+from flagprof.analysis.job.watched.causes import find_causes
+from flagprof.analysis.job.watched.delays import Delay, against_own_past, against_peers
+from flagprof.analysis.job.watched.teams import peer_teams
+from flagprof.analysis.job.watched.times import GC, Times
+from flagprof.config.selection import compact
+from flagprof.model.parts import BACKWARD, BETWEEN, DATA, FORWARD, OPTIMIZER, OTHER
+from flagprof.model.summary import Rank, Run
+
+_PARTS = (DATA, GC, FORWARD, BACKWARD, OPTIMIZER, BETWEEN, OTHER)
+"""The later in this order, the likelier that a part holds some wait for another rank that nothing shows."""
+_FEWEST_STEPS = 8
+"""For the answer that nobody is late."""
+
+
+def watched_ranks(run: Run) -> list[Rank]:
+    """For each rank, the last attempt that has steps which were only watched."""
+    last_of_each = {rank.rank: rank for rank in run.ranks if any(step.only_watched for step in rank.steps)}
+    return list(last_of_each.values())
+
+
+def compare_watched(ranks: list[Rank]) -> Comparison:
+    result = Comparison()
+    with_gaps = [{step.step for step in rank.steps if step.before_ns is not None} for rank in ranks]
+    numbers = sorted(set.intersection(*with_gaps) - _disturbed_steps(ranks))
+    if not numbers:
+        return result
+    all_times = [Times(rank, numbers) for rank in ranks]
+    wall_ns = float(np.median([times.period_ns for times in all_times]))
+    delays = [delay for part in _PARTS for delay in _delays_in(part, all_times, wall_ns)]
+
+    group = compact(rank.rank or 0 for rank in ranks)
+    standings = {times: _standing(times, group) for times in all_times}
+    for delay in delays:
+        for times in delay.team.watched:
+            if not delay.is_late and delay.mean_ns > standings[times].late_ns:
+                _fill_in(standings[times], delay, wall_ns)
+    for delay, causes in _own_delays(delays):
+        among = delay.team.members if len(causes) > 1 or Cause.HOST not in causes.values() else []
+        for times, cause in causes.items():
+            standing = standings[times]
+            _fill_in(standing, delay, wall_ns)
+            standing.cause = cause
+            standing.part = delay.part
+            standing.among = compact(among) if len(among) > 1 else None
+            standing.since_step = numbers[delay.positions[0]]
+            standing.until_step = numbers[delay.positions[-1]] if delay.has_ended else None
+    for standing in standings.values():
+        result.add(standing)
+    result.stragglers.sort(key=lambda standing: -standing.late_ns)
+    result.watched = result.ranks
+    result.conclusive = bool(result.stragglers) or _forward_is_compared(all_times, len(numbers))
+    return result
+
+
+def _disturbed_steps(ranks: list[Rank]) -> set[int]:
+    """Starting and stopping the profiler holds a rank up too, before each captured step and before the next."""
+    captured = {step.step for rank in ranks for step in rank.steps if not step.only_watched}
+    return captured | {number + 1 for number in captured}
+
+
+def _delays_in(part: str, ranks: list[Times], wall_ns: float) -> list[Delay]:
+    tests = len(ranks) * len(_PARTS)
+    by_work = peer_teams(ranks, part)
+    delays = [delay for teams in by_work if len(teams) > 1 for delay in against_peers(teams, part, wall_ns, tests)]
+    lone = [teams[0] for teams in by_work if len(teams) == 1]
+    # A stage waits for the others outside its passes.
+    if len(lone) > 1 and part in (DATA, FORWARD, BACKWARD):
+        delays += against_own_past(lone, part, wall_ns, tests)
+    return delays
+
+
+def _own_delays(delays: list[Delay]) -> list[tuple[Delay, dict[Times, Cause]]]:
+    """Without those that may only be the effect of one in an earlier part."""
+    found: list[tuple[Delay, dict[Times, Cause]]] = []
+    for delay in delays:
+        if delay.is_late and not any(_may_follow_from(delay, earlier, named) for earlier, named in found):
+            causes = find_causes(delay)
+            for other, named in found:  # A rank is named once, for its largest delay.
+                for times in named.keys() & causes.keys():
+                    del (named if other.mean_ns < delay.mean_ns else causes)[times]
+            found.append((delay, causes))
+    return found
+
+
+def _may_follow_from(delay: Delay, earlier: Delay, named: dict[Times, Cause]) -> bool:
+    if earlier.part == delay.part:
+        return False
+    if not lateness.explains(earlier.mean_ns, delay.mean_ns) and earlier.part in (DATA, GC):
+        return False
+    if any(times in named for times in delay.team.watched):
+        return True
+    # Among three or more, the usual time is that of the ranks that wait.
+    return len(delay.peers) < 2 and bool(lateness.explains(earlier.mean_ns, delay.mean_ns))
+
+
+def _standing(times: Times, group: str) -> Standing:
+    input_ns = times.of(DATA)[~np.isnan(times.of(DATA))]
+    return Standing(
+        rank=times.rank.rank or 0,
+        host=times.rank.host,
+        group=group,
+        steps=len(times.period_ns),
+        late_steps=0,
+        late_ns=0,
+        wall_ns=float(times.period_ns.mean()),
+        input_ns=float(input_ns.mean()) if len(input_ns) else None,
+        stage=times.rank.pipeline_stage,
+    )
+
+
+def _fill_in(standing: Standing, delay: Delay, wall_ns: float) -> None:
+    standing.steps = len(delay.late_ns)
+    standing.late_steps = int((delay.late_ns > lateness.least_late_ns(wall_ns)).sum())
+    standing.late_ns = delay.mean_ns
+
+
+def _forward_is_compared(ranks: list[Times], steps: int) -> bool:
+    """Whether every rank has a peer that does the same forward pass without it."""
+    by_work = peer_teams(ranks, FORWARD)
+    are_timed = all(np.nansum(times.of(FORWARD)) for times in ranks)
+    return steps >= _FEWEST_STEPS and are_timed and bool(by_work) and all(len(teams) > 1 for teams in by_work)

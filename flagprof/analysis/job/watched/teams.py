@@ -1,0 +1,70 @@
+"""Which watched ranks can be told apart in a part of the step, and which do the same work there."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+
+from flagprof.analysis.job.watched.times import GC, Times
+from flagprof.config.selection import expand
+from flagprof.model.groups import Kind
+from flagprof.model.manifest import Partners
+from flagprof.model.parts import BETWEEN, DATA
+
+_NEVER_WAIT = (DATA, GC, BETWEEN)
+"""What these parts are taken to do, where a rank has not recorded its partners."""
+
+
+@dataclass(eq=False)
+class Team:
+    """Ranks that communicate during a part, so that it takes each as long as the slowest. Mostly it is one rank."""
+
+    watched: list[Times]
+    members: list[int]
+    """With those that are not watched."""
+
+
+def peer_teams(ranks: list[Times], part: str) -> list[list[Team]]:
+    """The teams, in lists of those that do the same work."""
+    if part not in _NEVER_WAIT and any(_partners(times) is None for times in ranks):
+        return []
+    by_work: dict[Hashable, list[Team]] = {}
+    for team in _teams(ranks, part):
+        by_work.setdefault(frozenset(_work(times, part) for times in team.watched), []).append(team)
+    return list(by_work.values())
+
+
+def _teams(ranks: list[Times], part: str) -> list[Team]:
+    members_of: dict[int, set[int]] = {}
+    used = {group for times in ranks if (partners := _partners(times)) for group in partners.groups.get(part, ())}
+    for group in sorted(used):
+        members = set(expand(group))
+        for others in {id(members_of[rank]): members_of[rank] for rank in members if rank in members_of}.values():
+            members |= others
+        members_of.update(dict.fromkeys(members, members))
+    teams: dict[int, Team] = {}
+    for times in ranks:
+        number = times.rank.rank or 0
+        members = members_of.setdefault(number, {number})
+        if id(members) not in teams:
+            teams[id(members)] = Team([], sorted(members))
+        teams[id(members)].watched.append(times)
+    return list(teams.values())
+
+
+def _work(times: Times, part: str) -> Hashable:
+    """Equal for ranks that have the same to do in the part."""
+    if part in (BETWEEN, GC):
+        return None
+    coordinates = times.rank.place.coordinates
+    if Kind.PIPELINE not in coordinates:
+        partners = _partners(times)
+        may_be_a_stage = partners is not None and partners.sends
+        return times.rank.rank if may_be_a_stage else None
+    if part == DATA:  # Of a tensor group, only the first rank loads.
+        return coordinates[Kind.PIPELINE], coordinates.get(Kind.TENSOR)
+    return coordinates[Kind.PIPELINE]
+
+
+def _partners(times: Times) -> Partners | None:
+    return times.rank.manifest.partners if times.rank.manifest else None

@@ -1,0 +1,29 @@
+"""The question `status`."""
+
+from __future__ import annotations
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Any
+
+from flagprof.analysis.hang.status import Status, find_status
+from flagprof.api import arguments
+from flagprof.api.arguments import AnyPath
+from flagprof.api.public import public_function
+from flagprof.live.signs import look_at
+
+
+@dataclass
+class StatusAnswer:
+    status: Status
+
+    def document(self) -> dict[str, Any]:
+        return dataclasses.asdict(self.status)
+
+
+def ask_status(path: AnyPath, *, run: str | None = None) -> StatusAnswer:
+    """Is the job moving? If not, who holds it, and where is that rank?"""
+    return StatusAnswer(find_status(look_at(arguments.path("path", path), arguments.optional_text("run", run))))
+
+
+status = public_function("status", ask_status)

@@ -1,0 +1,139 @@
+"""The GPU's time in each part of a step, from events that are read once they have passed. Nothing waits for it."""
+
+from __future__ import annotations
+
+import sys
+from collections import deque
+from dataclasses import dataclass
+from time import perf_counter_ns
+from typing import Any
+
+from flagprof.capture import gpu
+from flagprof.capture.journal import Journal
+from flagprof.model.parts import BACKWARD, FORWARD, OTHER
+from flagprof.model.records import DeviceRecord
+
+_EVENT_COST_NS = 15_000
+"""What it takes the host to record one event and to read it."""
+_MOST_COST_SHARE = 0.002
+"""Where timing every step would take more of the job's time, only every second, fourth and so on is timed."""
+_MOST_EVENTS = 4096
+"""A step with more parts is not timed."""
+_MOST_UNREAD_STEPS = 8
+
+
+@dataclass(slots=True)
+class _Mark:
+    part: str
+    """The one that ends here."""
+    event: Any
+    host_ns: int
+
+
+class DeviceClock:
+    """A follower of the stopwatch. At its first error it says so, and times nothing more."""
+
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
+        self.device: int | None = None
+        """The GPU that the trainer uses, once that is known."""
+        self.peak_bytes: int | None = None
+        self._cuda: Any = None
+        self._has_failed = False
+        self._stride = 1
+        self._marks: list[_Mark] = []
+        """Those of the step that is running. Empty if that is not being timed."""
+        self._unread: deque[tuple[int, list[_Mark]]] = deque(maxlen=_MOST_UNREAD_STEPS)
+        self._spare_events: list[Any] = []
+
+    def step_begins(self, step: int) -> bool:
+        """Whether this step is timed."""
+        if step % self._stride or self._has_failed:
+            return False
+        self._marks = []
+        try:
+            if self.device is None and not self._find_device():
+                return False
+            self._mark(OTHER)
+        except Exception as error:
+            self._fail(error)
+        return bool(self._marks)
+
+    def part_ended(self, part: str) -> None:
+        if self._marks:
+            try:
+                self._mark(part)
+            except Exception as error:
+                self._fail(error)
+
+    def other_was_forward(self) -> None:
+        for mark in self._marks:
+            if mark.part == OTHER:
+                mark.part = FORWARD
+
+    def step_ended(self, step: int, step_ns: int) -> None:
+        if self._unread:
+            self.read_passed()
+        if self._marks:
+            self._unread.append((step, self._marks))
+            share = len(self._marks) * _EVENT_COST_NS / max(step_ns, 1)
+            self._stride = 1 << int(share / _MOST_COST_SHARE).bit_length()
+            self._marks = []
+
+    def step_abandoned(self) -> None:
+        self._marks = []
+
+    def read_passed(self) -> None:
+        """Write the record of each step that the GPU has got through."""
+        try:
+            while self._unread and not self._is_capturing() and self._unread[0][1][-1].event.query():
+                step, marks = self._unread.popleft()
+                self.peak_bytes = self._cuda.memory_stats_as_nested_dict(self.device)["allocated_bytes"]["all"]["peak"]
+                self._journal.disk.add_record(_record_of(step, marks, self.peak_bytes))
+                self._spare_events += [mark.event for mark in marks]
+        except Exception as error:
+            self._fail(error)
+
+    def _find_device(self) -> bool:
+        """An event on a GPU that the trainer does not use would make a context there, which takes its memory."""
+        self._cuda = gpu.cuda()
+        if self._cuda and hasattr(self._cuda, "Event"):
+            device = self._cuda.current_device()
+            if sys.modules["torch"]._C._cuda_hasPrimaryContext(device):
+                self.device = device
+        return self.device is not None
+
+    def _is_capturing(self) -> bool:
+        return self.device is not None and gpu.capturing_graph_on(self.device)
+
+    def _mark(self, part: str) -> None:
+        """In a CUDA graph the event would become a node, and have no time."""
+        is_elsewhere = self._cuda.current_device() != self.device
+        if is_elsewhere or self._is_capturing() or len(self._marks) > _MOST_EVENTS:
+            self._marks = []
+            return
+        event = self._spare_events.pop() if self._spare_events else self._cuda.Event(enable_timing=True)
+        event.record(self._cuda.current_stream(self.device))
+        self._marks.append(_Mark(part, event, perf_counter_ns()))
+
+    def _fail(self, error: Exception) -> None:
+        self._has_failed = True
+        self._marks = []
+        self._unread.clear()
+        with self._journal.tolerating("timing the GPU"):
+            raise error
+
+
+def _record_of(step: int, marks: list[_Mark], peak_bytes: int | None) -> DeviceRecord:
+    first = marks[0]
+    times_ns = [0, *(round(first.event.elapsed_time(mark.event) * 1e6) for mark in marks[1:])]
+    parts_ns: dict[str, int] = {}
+    for mark, start_ns, end_ns in zip(marks[1:], times_ns, times_ns[1:], strict=False):
+        parts_ns[mark.part] = parts_ns.get(mark.part, 0) + max(end_ns - start_ns, 0)
+    # The GPU is taken to have caught up with the host where it lags least.
+    lags_ns = [time_ns - mark.host_ns for mark, time_ns in zip(marks, times_ns, strict=True)]
+    least_ns = min(lags_ns)
+    backlog_ns = sum(
+        lag_ns - least_ns for mark, lag_ns in zip(marks, lags_ns, strict=True) if mark.part in (FORWARD, BACKWARD)
+    )
+    return DeviceRecord(step, parts_ns, backlog_ns, peak_bytes)

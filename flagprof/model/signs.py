@@ -1,0 +1,71 @@
+"""All that can be seen of a job's ranks from outside, from which `status` tells who holds the job."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from flagprof.enums import StrEnum
+from flagprof.model.flight import Dump
+from flagprof.model.pulse import Pulse, Thread
+
+
+class Life(StrEnum):
+    """What has become of a rank's process."""
+
+    ALIVE = "alive"
+    SUSPENDED = "suspended"
+    """It is on this host, and a signal or a debugger has stopped it."""
+    MUTE = "mute"
+    """It is on this host and exists, but its pulse has ceased."""
+    SILENT = "silent"
+    """It is on another host, and writes nothing."""
+    GONE = "gone"
+    """It has ended without a word: it was killed, or it crashed."""
+    FAILED = "failed"
+    FINISHED = "finished"
+    UNKNOWN = "unknown"
+    """There is no more of it than a dump."""
+
+    @property
+    def has_ended(self) -> bool:
+        return self in (Life.GONE, Life.FAILED, Life.FINISHED)
+
+
+@dataclass(kw_only=True)
+class Signs:
+    """Those of one rank."""
+
+    rank: int
+    life: Life
+    source: str
+    """Its folder, or its dump."""
+    host: str | None = None
+    pulse: Pulse | None = None
+    step: int | None = None
+    """The one that is running or comes next."""
+    age_ns: int | None = None
+    """The time since its last step, or at least this much where it has fallen silent."""
+    is_stalled: bool = False
+    threads: list[Thread] = field(default_factory=list)
+    """The one that trains comes first. Empty where no stacks were saved since its last step."""
+    holds_gil: bool = False
+    """`threads` were written while C code held the GIL, so there are no dumps."""
+    is_communicating: bool = False
+    """It finishes no step, but its collectives come and go."""
+    dumps: list[Dump] = field(default_factory=list)
+    """One for each backend."""
+    members: dict[str, tuple[int, ...]] = field(default_factory=dict)
+    """The global ranks of its groups, by their names."""
+
+
+@dataclass
+class JobSigns:
+    ranks: list[Signs]
+    world_size: int
+    run_id: str | None = None
+    """None for a folder of dumps."""
+    is_watched: bool = True
+    missing_ranks: list[int] = field(default_factory=list)
+    """Those that should have left something to read, and have not."""
+    unreadable: list[str] = field(default_factory=list)
+    """One message for each file that could not be read."""

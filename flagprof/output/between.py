@@ -1,0 +1,37 @@
+"""The time outside steps, in sentences."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from flagprof.analysis import between
+from flagprof.model.parts import CHECKPOINT, DATA, EVALUATION, LOGGING, OTHER, PROFILER
+from flagprof.model.step import Step
+from flagprof.output.text import milliseconds
+
+NAMES = {
+    CHECKPOINT: "checkpoints",
+    EVALUATION: "evaluation",
+    LOGGING: "logging",
+    PROFILER: "captures",
+    DATA: "loading data",
+    OTHER: "unnamed",
+}
+_LEAST_SHARE = 0.0005
+"""A smaller one would read as 0.0%."""
+_NOTABLE_SHARE = 0.01
+
+
+def gap_lines(steps: list[Step]) -> list[str]:
+    """Nothing for a capture whose steps follow each other closely."""
+    found = between.of_steps(steps)
+    if found is None or (found.step_share > 1 - _NOTABLE_SHARE and not any(step.only_watched for step in steps)):
+        return []
+    longest = f"The longest gap is {milliseconds(found.longest_ns)} ms, before step {found.longest_before_step}."
+    return [f"{shares_sentence(found.step_share, found.outside_shares)} {longest}"]
+
+
+def shares_sentence(step_share: float, outside_shares: Mapping[str, float]) -> str:
+    text = f"{step_share:.1%} of the time went into steps"
+    parts = [f"{NAMES.get(name, name)} {share:.1%}" for name, share in outside_shares.items() if share >= _LEAST_SHARE]
+    return f"{text}. The rest: {', '.join(parts)}." if parts else f"{text}."
