@@ -23,8 +23,11 @@ _CORES = 4
 _PATIENCE_S = 300
 
 
-def step_times(jobs: dict[str, Callable[[list[str]], object]]) -> dict[str, dict[int, float]]:
-    """Call each job with the overrides that make it take turns. Returns each one's milliseconds by step."""
+def step_times(jobs: dict[str, Callable[[list[str]], object]], script: str = __file__) -> dict[str, dict[int, float]]:
+    """Call each job with the overrides that make it take turns. Returns each one's milliseconds by step.
+
+    Another `script` must end by calling `train`.
+    """
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(len(jobs)) as pool:
         with contextlib.ExitStack() as sockets:
             servers, running = {}, []
@@ -33,7 +36,7 @@ def step_times(jobs: dict[str, Callable[[list[str]], object]]) -> dict[str, dict
                 server.bind(f"{folder}/{name}")
                 server.listen()
                 server.settimeout(_PATIENCE_S)
-                overrides = [f"experiment.task.entrypoint={__file__}", f"+experiment.envs.TURNS_PATH={folder}/{name}"]
+                overrides = [f"experiment.task.entrypoint={script}", f"+experiment.envs.TURNS_PATH={folder}/{name}"]
                 running.append(pool.submit(job, overrides))
             lines: dict[str, TextIO] = {}
             with contextlib.suppress(TimeoutError):  # The job that never came says why, below.
@@ -59,7 +62,7 @@ def _hand_out_turns(lines: dict[str, TextIO]) -> dict[str, dict[int, float]]:
     return times
 
 
-def _train() -> None:
+def train() -> None:
     megatron = Path(os.environ["MEGATRON_LM"])
     sys.path[0] = str(megatron)
     from megatron.training import training
@@ -86,4 +89,4 @@ def _train() -> None:
 
 
 if __name__ == "__main__":
-    _train()
+    train()

@@ -121,7 +121,10 @@ def record(bench: Bench, jobs: dict[str, Job]) -> None:
 
     for batch in batches(jobs):
         started = time.monotonic()
-        shared = {name: SharedJob(job.ranks, job.plant, functools.partial(train, name)) for name, job in batch.items()}
+        shared = {
+            name: SharedJob(job.ranks, [job.plant] if job.plant else [], functools.partial(train, name))
+            for name, job in batch.items()
+        }
         for name, error in run_in_order(shared).items():
             bench.expect(False, f"{name} was recorded: {error}")
         print(f"Recorded {', '.join(batch)} in {time.monotonic() - started:.0f} s.", flush=True)

@@ -22,19 +22,24 @@ from typing import Any, NamedTuple
 FIRST_STEP = 2  # The steps before it compile and connect, and need no turn.
 _POLL_S = 0.1
 _PATIENCE_S = 600
+_GPU_CYCLES_PER_S = 2e9
 
 
 class Plant(NamedTuple):
-    """One rank sleeps before each layer, in these steps."""
+    """One rank is held up before each layer, in these steps."""
 
     rank: int
     steps: list[int]
     sleep_s: float
+    on_gpu: bool = False
+    """A kernel takes that long, and the host goes on."""
+    hangs_while: str | None = None
+    """It sleeps again and again, for as long as this file exists."""
 
 
 class SharedJob(NamedTuple):
     ranks: int
-    plant: Plant | None
+    plants: list[Plant]
     train: Callable[[list[str]], object]
     """Runs the job, with these overrides on top of its own."""
 
@@ -45,7 +50,7 @@ def run_in_order(jobs: dict[str, SharedJob]) -> dict[str, BaseException]:
         running = {}
         for name, job in jobs.items():
             Path(top, name).mkdir()
-            Path(top, name, "plant.json").write_text(json.dumps(job.plant))
+            Path(top, name, "plants.json").write_text(json.dumps(job.plants))
             running[name] = pool.submit(job.train, _overrides(Path(top, name), job.ranks))
         for name, job in jobs.items():
             _await_ranks(Path(top, name), "ready", job.ranks, running[name])
@@ -78,6 +83,16 @@ def _await(condition: Callable[[], bool]) -> None:
         time.sleep(_POLL_S)
 
 
+def _hold_up(plant: Plant) -> None:
+    if plant.on_gpu:
+        sys.modules["torch.cuda"]._sleep(int(plant.sleep_s * _GPU_CYCLES_PER_S))
+    elif plant.hangs_while:
+        while os.path.exists(plant.hangs_while):
+            time.sleep(plant.sleep_s)
+    else:
+        time.sleep(plant.sleep_s)
+
+
 def _train() -> None:
     rank = int(os.environ["RANK"])
     # NCCL refuses two ranks on one GPU of one host. It takes these for separate hosts, and connects them by socket.
@@ -103,13 +118,14 @@ def _train() -> None:
         return result
 
     training.train_step = in_turn
-    planted = json.loads((folder / "plant.json").read_text())
-    if planted and (plant := Plant(*planted)).rank == rank:
+    planted = [Plant(*each) for each in json.loads((folder / "plants.json").read_text())]
+    if plants := [plant for plant in planted if plant.rank == rank]:
         forward = TransformerLayer.forward
 
         def late_forward(*args: Any, **kwargs: Any) -> Any:
-            if get_args().curr_iteration in plant.steps:
-                time.sleep(plant.sleep_s)
+            for plant in plants:
+                if get_args().curr_iteration in plant.steps:
+                    _hold_up(plant)
             return forward(*args, **kwargs)
 
         TransformerLayer.forward = late_forward

@@ -54,6 +54,7 @@ class Recorder:
         self._capturer = Capturer(self._backend, self.journal, self._schedule, guard, python)
         self.stopwatch = Stopwatch()
         self._step = OpenStep(self._backend, self.journal, self._capturer.annotator, self.stopwatch)
+        self._catches_slow_steps = bool(manifest.plan.slow_step)
         self._last_end_ns: int | None = None
         """On the boot clock."""
         self._ring = Ring(self._backend, self.journal)
@@ -145,11 +146,13 @@ class Recorder:
         self._capturer.flops.step_ended(record.step)
         capture = self._capturer.open
         has_new_times = self.journal.history.finished(record.step, record.host_ns, captured=capture is not None)
-        gap_ns = self._gap_before(record)
-        is_slow = not capture and self._schedule.is_slow(record.step, record.host_ns, gap_ns)
+        gap_ns = self._gap_before(record) if self._catches_slow_steps else 0
+        is_slow = (
+            self._catches_slow_steps and not capture and self._schedule.is_slow(record.step, record.host_ns, gap_ns)
+        )
         next_step = record.step + numbers
-        for skipped in range(record.step + 1, next_step):
-            self._note_skipped(skipped)
+        if numbers > 1:
+            self._note_skipped(range(record.step + 1, next_step))
         if self._watch:
             self._watch.step_ended(record, next_step)
         if capture:
@@ -246,8 +249,8 @@ class Recorder:
             gap_ns -= record.before_ns.get(PROFILER, 0)
         return gap_ns
 
-    def _note_skipped(self, step: int) -> None:
-        if self._schedule.wants(step):
+    def _note_skipped(self, steps: range) -> None:
+        for step in filter(self._schedule.wants, steps):
             self.journal.history.skipped(step)
             self.journal.disk.add_record(SkippedRecord(step))
 

@@ -64,15 +64,11 @@ class OpenStep:
         if number is None:
             return None
         inside_ns = self._stopwatch.step_ends()
+        host_ns = boot_ns() - self._boot_ns
+        cpu_ns = self._stopwatch.forward_cpu_ns
+        gc_ns = self.take_gc_ns() if self.take_gc_ns else None
         record = StepRecord(
-            step=number,
-            start_ns=self._start_ns,
-            boot_ns=self._boot_ns,
-            host_ns=boot_ns() - self._boot_ns,
-            inside_ns=inside_ns,
-            before_ns=self._before_ns,
-            forward_cpu_ns=self._stopwatch.forward_cpu_ns,
-            gc_ns=self.take_gc_ns() if self.take_gc_ns else None,
+            number, self._start_ns, self._boot_ns, host_ns, None, inside_ns, self._before_ns, cpu_ns, gc_ns
         )
         self._close(record)
         return record
@@ -80,7 +76,8 @@ class OpenStep:
     def abandon(self) -> None:
         if self.number is not None:
             self._stopwatch.step_ends()
-        self._close(None)
+        if self.number is not None or self._has_range:
+            self._close(None)
 
     def _close(self, record: StepRecord | None) -> None:
         self.number = None

@@ -9,10 +9,10 @@ from threading import get_ident
 from time import perf_counter_ns, thread_time_ns
 from typing import Protocol
 
-from flagprof.model.parts import ACTIVITIES, BACKWARD, FORWARD, OTHER, PHASES
+from flagprof.model.parts import ACTIVITIES, BACKWARD, DATA, FORWARD, OTHER, PHASES
 
 _ACTIVITIES = frozenset(ACTIVITIES)
-_MAY_BE_FORWARD = (FORWARD, OTHER)
+_OUTSIDE_STEPS = frozenset((*ACTIVITIES, DATA))
 
 
 class Follower(Protocol):
@@ -33,48 +33,52 @@ class Stopwatch:
 
     def __init__(self) -> None:
         self.followers: Sequence[Follower] = ()
-        """They are told of the parts inside a step."""
+        """They are told of the parts of a step, and let go as it ends."""
         self.part = OTHER
         self.forward_cpu_ns: int | None = None
         """The time that this thread has spent on a core in the step's forward passes."""
         self._timed = _ACTIVITIES
-        self._times_phases = False
         self._is_compiling: Callable[[], bool] = bool  # The cheapest call that says no.
         self._thread: int | None = None
         self._open: list[str] = []
         self._in_step = False
-        self._has_marked_forward = False
+        self._forward: str | None = None
+        """The part that holds the forward pass: FORWARD or OTHER. None until a pass has shown which."""
         self._totals_ns: dict[str, int] = {}
         self._since_ns = 0
+        self._cpu_ns = 0
+        """In that part. Its clock takes a system call, so it is read for no other."""
         self._cpu_since_ns = 0
-        self._other_cpu_ns = 0
         os.register_at_fork(after_in_child=self._stop)
 
     def time_phases(self) -> None:
         """From now on, phases are timed as well as activities."""
         self._timed = _ACTIVITIES.union(PHASES)
-        self._times_phases = True
         # A clock would break the graph of a step that torch.compile traces.
         self._is_compiling = getattr(sys.modules.get("torch.compiler"), "is_compiling", bool)
 
     def begin(self, name: str) -> None:
-        if name in self._timed and not self._is_compiling() and get_ident() == self._thread:
-            self._open.append(name)
-            if self.part in _ACTIVITIES and name not in _ACTIVITIES:
-                return
-            self._switch(name)
-            if name == FORWARD:
-                self._has_marked_forward |= self._in_step
-            elif name == BACKWARD and self._in_step and not self._has_marked_forward:
-                self._call_other_forward()
+        if name not in self._timed or self._is_compiling() or get_ident() != self._thread:
+            return
+        self._open.append(name)
+        if self.part in _ACTIVITIES and name not in _ACTIVITIES:
+            return
+        if name == FORWARD and self._in_step and self._forward != FORWARD:
+            self._forward = FORWARD
+            self._cpu_ns = 0
+        self._switch(name)
+        if name == BACKWARD and self._in_step and self._forward != FORWARD:
+            self._call_other_forward()
 
     def end(self, name: str) -> None:
         """Calls need not balance."""
-        if name in self._timed and not self._is_compiling() and get_ident() == self._thread and name in self._open:
-            self._open.reverse()
+        if name not in self._timed or self._is_compiling() or get_ident() != self._thread or name not in self._open:
+            return
+        if self._open[-1] == name:
+            self._open.pop()
+        else:
             self._open.remove(name)
-            self._open.reverse()
-            self._switch(self._innermost() if self._open else OTHER)
+        self._switch(self._innermost() if self._open else OTHER)
 
     def __call__(self, name: str) -> _Timed:
         return _Timed(self, name)
@@ -82,20 +86,29 @@ class Stopwatch:
     def step_begins(self) -> dict[str, int]:
         """Returns the named parts of the time since the last step ended."""
         self._thread = get_ident()
-        self._in_step = self._has_marked_forward = False
-        before_ns = self._take_totals()
-        for name in (FORWARD, BACKWARD):  # Outside a step these are of an evaluation that nobody has marked.
-            before_ns.pop(name, None)
+        if self._open:
+            self._close_part()
+        before_ns = self._totals_ns
+        if before_ns:  # Passes outside a step are those of an evaluation that nobody has marked.
+            before_ns = {name: time_ns for name, time_ns in before_ns.items() if name in _OUTSIDE_STEPS}
+        self._totals_ns = {}
         self._in_step = True
         self.forward_cpu_ns = None
-        self._other_cpu_ns = 0
-        if self._times_phases:
+        self._cpu_ns = 0
+        if self.part == self._forward:
             self._cpu_since_ns = thread_time_ns()
+        self._since_ns = perf_counter_ns()
         return before_ns
 
     def step_ends(self) -> dict[str, int]:
         """Returns the named parts of the step."""
-        inside_ns = self._take_totals()
+        if self._open or self.followers:
+            self._close_part()
+        inside_ns = self._totals_ns
+        inside_ns.pop(OTHER, None)
+        if self._forward == FORWARD and FORWARD in inside_ns:
+            self.forward_cpu_ns = self._cpu_ns
+        self._totals_ns = {}
         self._in_step = False
         self.followers = ()
         if self._open:
@@ -113,43 +126,27 @@ class Stopwatch:
     def _switch(self, part: str) -> None:
         if part != self.part:
             self._close_part()
-            if self._in_step and self._times_phases:
-                self._count_cpu_time(part)
             self.part = part
+            if part == self._forward:
+                self._cpu_since_ns = thread_time_ns()
 
     def _close_part(self) -> None:
+        part = self.part
         now_ns = perf_counter_ns()
-        self._totals_ns[self.part] = self._totals_ns.get(self.part, 0) + now_ns - self._since_ns
+        self._totals_ns[part] = self._totals_ns.get(part, 0) + now_ns - self._since_ns
         self._since_ns = now_ns
-        if self._in_step:
-            for follower in self.followers:
-                follower.part_ended(self.part)
-
-    def _count_cpu_time(self, next_part: str) -> None:
-        """This clock takes a system call, so it is read only around what may be a forward pass."""
-        counted = (FORWARD,) if self._has_marked_forward else _MAY_BE_FORWARD
-        if self.part not in counted and next_part not in counted:
-            return
-        now_ns = thread_time_ns()
-        if self.part == FORWARD:
-            self.forward_cpu_ns = (self.forward_cpu_ns or 0) + now_ns - self._cpu_since_ns
-        elif self.part == OTHER:
-            self._other_cpu_ns += now_ns - self._cpu_since_ns
-        self._cpu_since_ns = now_ns
+        if part == self._forward:
+            self._cpu_ns += thread_time_ns() - self._cpu_since_ns
+        for follower in self.followers:
+            follower.part_ended(part)
 
     def _call_other_forward(self) -> None:
         self._totals_ns[FORWARD] = self._totals_ns.get(FORWARD, 0) + self._totals_ns.pop(OTHER, 0)
-        self.forward_cpu_ns = (self.forward_cpu_ns or 0) + self._other_cpu_ns
-        self._other_cpu_ns = 0
+        if self._forward == OTHER:
+            self.forward_cpu_ns = self._cpu_ns
+        self._forward = OTHER
         for follower in self.followers:
             follower.other_was_forward()
-
-    def _take_totals(self) -> dict[str, int]:
-        self._close_part()
-        totals_ns = self._totals_ns
-        self._totals_ns = {}
-        totals_ns.pop(OTHER, None)
-        return totals_ns
 
 
 class _Timed:

@@ -48,7 +48,7 @@ class DeviceClock:
 
     def step_begins(self, step: int) -> bool:
         """Whether this step is timed."""
-        if step % self._stride or self._has_failed:
+        if step % self._stride or self._has_failed or "torch.cuda" not in sys.modules:
             return False
         self._marks = []
         try:

@@ -11,7 +11,8 @@ def members() -> dict[Any, list[int]]:
     c10d = sys.modules.get("torch.distributed.distributed_c10d")
     if c10d is None:
         return {}
-    return {group: list(ranks) for group, ranks in list(c10d._world.pg_group_ranks.items())}
+    listed = list(c10d._world.pg_group_ranks.items())  # One of its keys stands for the groups of others.
+    return {group: list(ranks) for group, ranks in listed if group in c10d._world.pg_names}
 
 
 def name_of(group: Any) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
+from dataclasses import dataclass
 from statistics import median_low
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ from flagprof.capture.steps import boot_ns
 from flagprof.model.parts import ACTIVITIES, OTHER
 from flagprof.model.records import StepRecord
 
+_ACTIVITIES = frozenset(ACTIVITIES)
 _RECENT_STEPS = 32
 _TIMEOUT_STEPS = 20
 _LEAST_TIMEOUT_NS = 30 * 10**9
@@ -17,7 +19,8 @@ _FIRST_TIMEOUT_NS = 300 * 10**9
 """For the first step, which compiles and connects. It is half of NCCL's own time-out."""
 
 
-class Move(NamedTuple):
+@dataclass(slots=True, eq=False)
+class Move:
     """The last step has finished, or the first has begun."""
 
     last_step: int | None
@@ -66,7 +69,7 @@ class Progress:
         self.training_ns += record.host_ns
         if record.before_ns:
             self._add_activities(record.before_ns)
-        if record.inside_ns:  # A plain loop has its checkpoints there.
+        if record.inside_ns and not _ACTIVITIES.isdisjoint(record.inside_ns):  # A plain loop has its checkpoints there.
             self.training_ns -= self._add_activities(record.inside_ns)
 
     def forget(self) -> None:
