@@ -32,7 +32,7 @@ SLOW_KERNELS = range(16, 28)
 SLOW_HOST = range(34, 46)
 HANG = 47
 TIMEOUT_S = 10
-ONLY_WATCHED = ("profile_step_start=100000", "profile_step_end=100001", "profile_watch=true")
+ONLY_WATCHED = ("~train.model.profile", "profile_step_end=12", "profile_watch=true")
 MEASURED = range(20, 220)
 
 

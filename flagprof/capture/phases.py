@@ -60,6 +60,10 @@ class Phases:
                 self._close(name)
         self._stopwatch.end(name)
 
+    def before_sync(self) -> None:
+        """The host is about to wait for the GPU. Just before, it can be seen which of the two is behind."""
+        self._stopwatch.split()
+
     def __call__(self, name: str, microbatch: Microbatch | None = None) -> _Phase:
         return _Phase(self, name, microbatch)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import time
 from collections.abc import Callable
 from typing import Any
@@ -18,7 +17,10 @@ from flagprof.model.records import StepRecord
 
 _BOOT_CLOCK = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)
 """A steady clock, and the one that ROCm's tools use."""
-boot_ns = functools.partial(time.clock_gettime_ns, _BOOT_CLOCK)
+
+
+def boot_ns() -> int:
+    return time.clock_gettime_ns(_BOOT_CLOCK)
 
 
 class OpenStep:

@@ -80,6 +80,12 @@ class Stopwatch:
             self._open.remove(name)
         self._switch(self._innermost() if self._open else OTHER)
 
+    def split(self) -> None:
+        """Give the followers one more reading in the middle of a part."""
+        if self.followers and get_ident() == self._thread:
+            for follower in self.followers:
+                follower.part_ended(self.part)
+
     def __call__(self, name: str) -> _Timed:
         return _Timed(self, name)
 

@@ -74,7 +74,8 @@ def _stragglers(standings: list[Standing], cause: Cause, noun: str) -> str:
         late = f"late by {milliseconds(only.late_ns)} ms a step, in {only.late_steps} of {only.steps} steps"
         return f"{who} is {late}: {_CAUSE_OF_ONE[cause]}."
     late_ns = [standing.late_ns for standing in standings]
-    late = f"late by {milliseconds(min(late_ns))} to {milliseconds(max(late_ns))} ms a step"
+    extremes = dict.fromkeys(milliseconds(each_ns) for each_ns in (min(late_ns), max(late_ns)))
+    late = f"late by {' to '.join(extremes)} ms a step"
     return f"{who} are {late}: {_CAUSE_OF_SEVERAL[cause]}."
 
 

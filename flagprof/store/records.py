@@ -18,8 +18,8 @@ from flagprof.model.records import (
     TriggerRecord,
 )
 
-COUNTS_LINE_START = b'{"record":"counts"'
-_ENCODER = json.JSONEncoder(separators=(",", ":"), check_circular=False)
+COUNTS_LINE_START = b'{"record": "counts"'
+_ENCODER = json.JSONEncoder(check_circular=False)
 
 
 class RecordV1(TypedDict):
@@ -89,7 +89,7 @@ def to_stored(record: Record) -> RecordV1:
             peak_bytes=record.peak_bytes,
         )
     if isinstance(record, StallRecord):
-        return StallV1(record="stall", step=record.step, age_ns=record.age_ns, activity=record.activity)
+        return StallV1(record="stalled", step=record.step, age_ns=record.age_ns, activity=record.activity)
     if isinstance(record, ResumedRecord):
         return ResumedV1(record="resumed", step=record.step, age_ns=record.age_ns)
     if isinstance(record, CountsRecord):
@@ -160,7 +160,7 @@ def upgrade(stored: Any) -> Record | None:
             backlog_ns=_integer(stored, "backlog_ns"),
             peak_bytes=_integer_or_none(stored, "peak_bytes"),
         )
-    if kind == "stall":
+    if kind == "stalled":
         return StallRecord(_integer(stored, "step"), _integer(stored, "age_ns"), _text_or_none(stored, "activity"))
     if kind == "resumed":
         return ResumedRecord(_integer(stored, "step"), _integer(stored, "age_ns"))
@@ -190,7 +190,7 @@ def upgrade(stored: Any) -> Record | None:
 def encode_lines(records: Iterable[Record]) -> bytes:
     """They are encoded as one list, which takes half the time, and that is then cut into lines."""
     listed = _ENCODER.encode([to_stored(record) for record in records])
-    return (listed[1:-1].replace('},{"record":', '}\n{"record":') + "\n").encode()
+    return (listed[1:-1].replace('}, {"record":', '}\n{"record":') + "\n").encode()
 
 
 def decode_lines(lines: Iterable[bytes]) -> tuple[list[Record], int]:

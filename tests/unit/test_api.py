@@ -100,7 +100,7 @@ def test_a_function_has_its_commands_options_and_defaults(name):
 
 def test_only_presentation_is_left_to_the_commands():
     left_out = {flag.opts[0] for name in QUESTIONS for flag in COMMANDS[name].params if flag.name in PRESENTATION}
-    assert left_out == {"--json", "--top", "--markdown", "--breakdown", "--check", "--follow"}
+    assert left_out == {"--json", "--top", "--markdown", "--breakdown", "--check", "--follow", "--prometheus"}
 
 
 @pytest.mark.parametrize("name", QUESTIONS)

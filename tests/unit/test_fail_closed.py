@@ -72,10 +72,10 @@ def test_intact_files_of_other_kinds_are_refused_for_the_true_reason(cli, folder
 
 
 @needs_shared
-@pytest.mark.parametrize(("folder", "ending"), [("no_gpu_work", "sqlite"), ("between_steps", "json")])
-def test_the_gate_does_not_pass_on_reported_pairs(cli, folder, ending):
+@pytest.mark.parametrize(("folder", "ending", "status"), [("no_gpu_work", "sqlite", 3), ("between_steps", "json", 1)])
+def test_the_gate_does_not_pass_on_reported_pairs(cli, folder, ending, status):
     base, new = (REPORTED / folder / f"{side}.{ending}" for side in ("base", "new"))
-    assert (cli("diff", base, new, "--check").returncode, cli("diff", base, base, "--check").returncode) == (3, 0)
+    assert (cli("diff", base, new, "--check").returncode, cli("diff", base, base, "--check").returncode) == (status, 0)
 
 
 @needs_shared
@@ -250,7 +250,7 @@ def spaced(period):
 def test_time_between_steps_keeps_the_gate_from_passing(cli):
     assert cli("baseline", spaced(1100), "-o", "base.json").returncode == 0
     slower = cli("diff", "base.json", spaced(3000), "--check")
-    assert (slower.returncode, "between steps went from 0.10 to 2.00 ms" in slower.stderr) == (3, True)
+    assert (slower.returncode, "between steps went from 0.10 to 2.00 ms" in slower.stderr) == (1, True)
     assert [cli("diff", "base.json", spaced(period), "--check").returncode for period in (1000, 1110)] == [0, 0]
 
 

@@ -137,9 +137,10 @@ def test_the_backend_sees_exactly_the_window(start_job):
         "close ProfilerStep#3",
         "stop",
     ]
-    assert job.records(StepRecord) == [
+    assert [record._replace(before_ns=None) for record in job.records(StepRecord)] == [
         StepRecord(step, step * STEP_NS, step * STEP_NS, STEP_NS, "rank0-step2") for step in (2, 3)
     ]
+    assert [list(record.before_ns) for record in job.records(StepRecord)] == [["profiler"]] * 2
     assert (manifest.outcome, manifest.problems) == (Outcome.CAPTURED, [])
     assert (manifest.first_step, manifest.last_step, manifest.step_source) == (0, 5, "test")
     assert [capture.state for capture in manifest.captures] == [CaptureState.SAVED]

@@ -76,6 +76,7 @@ def test_a_digest_of_each_version_keeps_the_device_and_the_shapes(cli, folder, d
 
 def test_a_baseline_of_format_1_equals_its_run(cli, folder):
     result = cli("diff", FORMAT1 / "baseline.json", "run", "--json").json
+    assert result["metrics"].pop("between_ns")["delta"] is None, "that release did not store it"
     assert {metric["delta"] for metric in result["metrics"].values()} == {0}
     assert (result["metrics"]["kernels"]["base"], result["changes"], result["operators"]) == (11, [], [])
 

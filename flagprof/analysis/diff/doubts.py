@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from statistics import fmean
 
 from flagprof.analysis.diff.compute import CollectiveKernels
-from flagprof.analysis.diff.metrics import Metric
+from flagprof.analysis.diff.metrics import Metric, has_grown
 from flagprof.analysis.diff.pairing import Pairing, Side
 from flagprof.analysis.diff.verdicts import SideName, Verdict
 from flagprof.model.summary import Rank, Run
@@ -113,9 +113,7 @@ def _compute_ns_outside_steps(side: Side, collectives: CollectiveKernels) -> flo
 
 def slower_between_steps(between: Metric) -> list[str]:
     """A warning where the time between steps grew, since the breakdown and the kernels show nothing of it."""
-    if between.base is None or between.new is None or between.smallest_effect is None:
-        return []
-    if between.new - between.base < max(between.smallest_effect, 1):
+    if between.base is None or between.new is None or not has_grown(between):
         return []
     return [
         f"The time between steps went from {between.base / 1e6:.2f} to {between.new / 1e6:.2f} ms. "

@@ -130,9 +130,18 @@ def _verdict_with_step(between: Metric, wall: Metric) -> Verdict | None:
     smallest_ns = max(between.smallest_effect, 1)
     if between.verdict is Verdict.IMPROVEMENT:
         return Verdict.IMPROVEMENT if together_ns <= -smallest_ns else None
-    if between.delta < smallest_ns or together_ns <= -smallest_ns:
+    if not has_grown(between) or together_ns <= -smallest_ns:
         return None
     return between.verdict if together_ns >= smallest_ns else Verdict.INCONCLUSIVE
+
+
+def has_grown(between: Metric) -> bool:
+    """Whether the time between steps rose by the smallest effect, and by more than its noise excuses."""
+    if between.delta is None or between.smallest_effect is None:
+        return False
+    return between.delta >= max(between.smallest_effect, 1) and (
+        between.delta > (between.noise or 0) or _seems_slower(between)
+    )
 
 
 def measure(pairing: Pairing, unit: Unit, thresholds: Thresholds, warnings: list[str]) -> Measurement:

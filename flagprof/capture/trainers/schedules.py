@@ -39,7 +39,13 @@ def _patch(phases: Phases, module: Any) -> None:
         output = args[1] if len(args) > 1 else kwargs.get("output_tensor")
         return phases("backward", phases.awaiting_backward.pop(id(output), None))
 
+    def calculating_loss(*_: object, **__: object) -> AbstractContextManager[None]:
+        phases.before_sync()  # Megatron's loss function checks for NaN.
+        return contextlib.nullcontext()
+
     module.forward_step = forward_step
+    if hasattr(module, "forward_step_calc_loss"):
+        surround(module, "forward_step_calc_loss", calculating_loss)
     surround(module, "backward_step", backward)
     if hasattr(module, "backward_step_multimodule"):
         surround(module, "backward_step_multimodule", backward)

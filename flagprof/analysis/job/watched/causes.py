@@ -35,7 +35,7 @@ def _cause(times: Times, delay: Delay) -> Cause:
     on_host_ns = _excess_ns(times, delay, lambda each: each.on_host(delay.part))
     if times.has_device:
         backlog_ns = _excess_ns(times, delay, lambda each: each.backlog_ns)
-        if not lateness.explains(on_host_ns, delay.mean_ns) or backlog_ns >= _BACKLOG_SHARE * delay.mean_ns:
+        if not lateness.explains(on_host_ns, delay.per_step_ns) or backlog_ns >= _BACKLOG_SHARE * delay.per_step_ns:
             return Cause.COMPUTE
     if delay.part != FORWARD:
         return Cause.UNKNOWN

@@ -43,7 +43,7 @@ def compare_watched(ranks: list[Rank]) -> Comparison:
     standings = {times: _standing(times, group) for times in all_times}
     for delay in delays:
         for times in delay.team.watched:
-            if not delay.is_late and delay.mean_ns > standings[times].late_ns:
+            if not delay.is_late and delay.per_step_ns > standings[times].late_ns:
                 _fill_in(standings[times], delay, wall_ns)
     for delay, causes in _own_delays(delays):
         among = delay.team.members if len(causes) > 1 or Cause.HOST not in causes.values() else []
@@ -88,7 +88,7 @@ def _own_delays(delays: list[Delay]) -> list[tuple[Delay, dict[Times, Cause]]]:
             causes = find_causes(delay)
             for other, named in found:  # A rank is named once, for its largest delay.
                 for times in named.keys() & causes.keys():
-                    del (named if other.mean_ns < delay.mean_ns else causes)[times]
+                    del (named if other.per_step_ns < delay.per_step_ns else causes)[times]
             found.append((delay, causes))
     return found
 
@@ -96,12 +96,12 @@ def _own_delays(delays: list[Delay]) -> list[tuple[Delay, dict[Times, Cause]]]:
 def _may_follow_from(delay: Delay, earlier: Delay, named: dict[Times, Cause]) -> bool:
     if earlier.part == delay.part:
         return False
-    if not lateness.explains(earlier.mean_ns, delay.mean_ns) and earlier.part in (DATA, GC):
+    if not lateness.explains(earlier.per_step_ns, delay.per_step_ns) and earlier.part in (DATA, GC):
         return False
     if any(times in named for times in delay.team.watched):
         return True
     # Among three or more, the usual time is that of the ranks that wait.
-    return len(delay.peers) < 2 and bool(lateness.explains(earlier.mean_ns, delay.mean_ns))
+    return len(delay.peers) < 2 and bool(lateness.explains(earlier.per_step_ns, delay.per_step_ns))
 
 
 def _standing(times: Times, group: str) -> Standing:
@@ -122,7 +122,7 @@ def _standing(times: Times, group: str) -> Standing:
 def _fill_in(standing: Standing, delay: Delay, wall_ns: float) -> None:
     standing.steps = len(delay.late_ns)
     standing.late_steps = int((delay.late_ns > lateness.least_late_ns(wall_ns)).sum())
-    standing.late_ns = delay.mean_ns
+    standing.late_ns = delay.per_step_ns
 
 
 def _forward_is_compared(ranks: list[Times], steps: int) -> bool:

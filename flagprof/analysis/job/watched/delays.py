@@ -30,8 +30,9 @@ class Delay:
     has_ended: bool = False
 
     @property
-    def mean_ns(self) -> float:
-        return float(self.late_ns.mean())
+    def per_step_ns(self) -> float:
+        """For a team that is not late it is the median, so that one long pause does not read as a habit."""
+        return float(self.late_ns.mean() if self.is_late else np.median(self.late_ns))
 
 
 def against_peers(teams: list[Team], part: str, wall_ns: float, tests: int) -> list[Delay]:

@@ -14,8 +14,8 @@ _LATE_WHEN_SLOW = 0.9
 _LEAST_LATE_BY_CHANCE = 0.1
 _FALSE_ALARMS = 0.01
 """For one job, over all its steps, ranks and parts."""
-_LEAST_SHARE_OF_A_PAST_STRETCH = 0.25
-"""A shorter stretch that is over is passed by, since every host has a bad moment."""
+_PAST_FACTOR = 2
+"""A stretch that is over must be this much longer, since every host has a bad moment."""
 _STEPS_OF_THE_END = 2
 
 
@@ -36,12 +36,11 @@ def find_stretch(late_ns: Series, wall_ns: float, late_by_chance: float, tests: 
     needed = math.log(steps * tests / _FALSE_ALARMS)
     stop = int(np.argmax(gains))
     start = _last_lowest(sums[: stop + 1])
-    if stop < steps - _STEPS_OF_THE_END and stop - start < _LEAST_SHARE_OF_A_PAST_STRETCH * steps:
-        stop = steps
-        start = _last_lowest(sums)
-    if gains[stop] < needed:
-        return None
-    return slice(start, steps if stop >= steps - _STEPS_OF_THE_END else stop)
+    if gains[-1] >= needed and _last_lowest(sums) != start:  # A present stretch matters more than a greater past one.
+        return slice(_last_lowest(sums), steps)
+    if stop >= steps - _STEPS_OF_THE_END:
+        return slice(start, steps) if gains[stop] >= needed else None
+    return slice(start, stop) if gains[stop] >= _PAST_FACTOR * needed or gains[-1] >= needed else None
 
 
 def _last_lowest(values: Series) -> int:
