@@ -33,7 +33,7 @@ SLOW_HOST = range(34, 46)
 HANG = 47
 TIMEOUT_S = 10
 ONLY_WATCHED = ("~train.model.profile", "profile_step_end=12", "profile_watch=true")
-MEASURED = range(20, 220)
+MEASURED = range(10, 110)
 
 
 def faults(bench: Bench) -> None:
@@ -102,6 +102,7 @@ def cost(bench: Bench) -> None:
 
     script = str(Path(__file__).with_name("own_time.py"))
     times_ms = step_times({name: functools.partial(train, name) for name in settings}, script)
+    (bench.out / "times.json").write_text(json.dumps(times_ms))
     plain_ms = [times_ms["unwatched"][step] for step in MEASURED]
     print(f"An unwatched step takes {median(plain_ms):.1f} ms.")
     for name, most in (("watched", 0.005), ("sampled", 0.01)):

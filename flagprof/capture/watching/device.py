@@ -5,18 +5,19 @@ from __future__ import annotations
 import sys
 from collections import deque
 from dataclasses import dataclass
+from statistics import median_low
 from time import perf_counter_ns
 from typing import Any
 
 from flagprof.capture import gpu
 from flagprof.capture.journal import Journal
+from flagprof.capture.watching.progress import Progress
 from flagprof.model.parts import BACKWARD, FORWARD, OTHER
 from flagprof.model.records import DeviceRecord
 
-_EVENT_COST_NS = 15_000
-"""What it takes the host to record one event and to read it."""
-_MOST_COST_SHARE = 0.002
+_MOST_COST_SHARE = 0.0015
 """Where timing every step would take more of the job's time, only every second, fourth and so on is timed."""
+_COSTS_KEPT = 3
 _MOST_EVENTS = 4096
 """A step with more parts is not timed."""
 _MOST_UNREAD_STEPS = 8
@@ -28,13 +29,15 @@ class _Mark:
     """The one that ends here."""
     event: Any
     host_ns: int
+    cost_ns: int
 
 
 class DeviceClock:
     """A follower of the stopwatch. At its first error it says so, and times nothing more."""
 
-    def __init__(self, journal: Journal) -> None:
+    def __init__(self, journal: Journal, progress: Progress) -> None:
         self._journal = journal
+        self._progress = progress
         self.device: int | None = None
         """The GPU that the trainer uses, once that is known."""
         self.peak_bytes: int | None = None
@@ -45,6 +48,10 @@ class DeviceClock:
         """Those of the step that is running. Empty if that is not being timed."""
         self._unread: deque[tuple[int, list[_Mark]]] = deque(maxlen=_MOST_UNREAD_STEPS)
         self._spare_events: list[Any] = []
+        self._streams: dict[int, Any] = {}
+        """By their handles, since torch takes longer to give the current stream than to record an event."""
+        self._costs_ns: deque[int] = deque(maxlen=_COSTS_KEPT)
+        """What it took the host to time each of the latest steps."""
 
     def step_begins(self, step: int) -> bool:
         """Whether this step is timed."""
@@ -71,13 +78,11 @@ class DeviceClock:
             if mark.part == OTHER:
                 mark.part = FORWARD
 
-    def step_ended(self, step: int, step_ns: int) -> None:
+    def step_ended(self, step: int) -> None:
         if self._unread:
             self.read_passed()
         if self._marks:
             self._unread.append((step, self._marks))
-            share = len(self._marks) * _EVENT_COST_NS / max(step_ns, 1)
-            self._stride = 1 << int(share / _MOST_COST_SHARE).bit_length()
             self._marks = []
 
     def step_abandoned(self) -> None:
@@ -87,12 +92,20 @@ class DeviceClock:
         """Write the record of each step that the GPU has got through."""
         try:
             while self._unread and not self._is_capturing() and self._unread[0][1][-1].event.query():
-                step, marks = self._unread.popleft()
-                self.peak_bytes = self._cuda.memory_stats_as_nested_dict(self.device)["allocated_bytes"]["all"]["peak"]
-                self._journal.disk.add_record(_record_of(step, marks, self.peak_bytes))
-                self._spare_events += [mark.event for mark in marks]
+                self._read(*self._unread.popleft())
         except Exception as error:
             self._fail(error)
+
+    def _read(self, step: int, marks: list[_Mark]) -> None:
+        began_ns = perf_counter_ns()
+        self.peak_bytes = self._cuda.memory_stats_as_nested_dict(self.device)["allocated_bytes"]["all"]["peak"]
+        self._journal.disk.add_record(_record_of(step, marks, self.peak_bytes))
+        self._spare_events += [mark.event for mark in marks]
+        self._costs_ns.append(perf_counter_ns() - began_ns + sum(mark.cost_ns for mark in marks))
+        if len(self._costs_ns) == _COSTS_KEPT:
+            # With powers of two, ranks whose costs differ still have steps in common.
+            share = median_low(self._costs_ns) / (self._progress.step_ns or 1)
+            self._stride = 1 << int(share / _MOST_COST_SHARE).bit_length()
 
     def _find_device(self) -> bool:
         """An event on a GPU that the trainer does not use would make a context there, which takes its memory."""
@@ -108,13 +121,17 @@ class DeviceClock:
 
     def _mark(self, part: str) -> None:
         """In a CUDA graph the event would become a node, and have no time."""
-        is_elsewhere = self._cuda.current_device() != self.device
-        if is_elsewhere or self._is_capturing() or len(self._marks) > _MOST_EVENTS:
+        began_ns = perf_counter_ns()
+        handle = sys.modules["torch"]._C._cuda_getCurrentRawStream(self.device)
+        if (handle and self._is_capturing()) or len(self._marks) > _MOST_EVENTS:
             self._marks = []
             return
+        if handle not in self._streams:
+            self._streams[handle] = self._cuda.current_stream(self.device)
         event = self._spare_events.pop() if self._spare_events else self._cuda.Event(enable_timing=True)
-        event.record(self._cuda.current_stream(self.device))
-        self._marks.append(_Mark(part, event, perf_counter_ns()))
+        event.record(self._streams[handle])
+        now_ns = perf_counter_ns()
+        self._marks.append(_Mark(part, event, now_ns, now_ns - began_ns))
 
     def _fail(self, error: Exception) -> None:
         self._has_failed = True

@@ -10,6 +10,7 @@ the first sleep, and during the second the watchdog gets its turn.
 
 from __future__ import annotations
 
+import _signal  # type: ignore[import-not-found]
 import _thread
 import ctypes
 import faulthandler
@@ -29,6 +30,7 @@ _LONGEST_SWITCH_INTERVAL_S = 0.1
 _WRITING_US = 100_000
 """Writing the stacks takes a few milliseconds of this."""
 
+_ALL_SIGNALS = [int(number) for number in signal.valid_signals()]
 _LIBC = ctypes.PyDLL(None)  # Calls through it keep the GIL.
 
 
@@ -93,7 +95,8 @@ def _end_a_thread_with(values: dict[int, int]) -> None:
 
     def run() -> None:
         try:
-            signal.pthread_sigmask(signal.SIG_BLOCK, _ALL_SIGNALS)  # One would cut a sleep short.
+            # A signal would cut a sleep short. The public function takes long to name each one that was blocked.
+            _signal.pthread_sigmask(signal.SIG_BLOCK, _ALL_SIGNALS)
             for key, value in values.items():
                 _LIBC.pthread_setspecific(key, ctypes.c_void_p(value))
         finally:
@@ -101,6 +104,3 @@ def _end_a_thread_with(values: dict[int, int]) -> None:
 
     _thread.start_new_thread(run, ())
     is_ready.acquire()
-
-
-_ALL_SIGNALS = [int(number) for number in signal.valid_signals()]

@@ -31,7 +31,7 @@ class Watch:
         self.requests = Requests(journal, schedule)
         self.progress = Progress(journal.manifest.plan.stall_timeout_s)
         self.collections = CollectionClock()
-        self._device = DeviceClock(journal)
+        self._device = DeviceClock(journal, self.progress)
         self._survey: Survey | None = None
         self._next_survey = _FIRST_SURVEY
         self._has_started = False
@@ -67,7 +67,7 @@ class Watch:
 
     def step_ended(self, record: StepRecord, next_step: int) -> None:
         self.progress.step_ended(record, next_step)
-        self._device.step_ended(record.step, record.host_ns)
+        self._device.step_ended(record.step)
         if self.progress.finished_steps <= _STEPS_WITH_A_BEAT:
             self._watchdog.beat()
 
