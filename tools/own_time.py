@@ -56,6 +56,7 @@ def main() -> None:
     for owner in (Recorder, Phases, Stopwatch):
         own.count(owner, "begin")
         own.count(owner, "end")
+    own.count(Stopwatch, "split")
     result = {"in_calls_ns": own.in_calls_ns, "in_threads_ns": own.in_threads_ns}
     atexit.register(lambda: Path(os.environ["OWN_TIME_FILE"]).write_text(json.dumps(result)))
     in_turn.train()

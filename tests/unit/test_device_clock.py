@@ -63,17 +63,17 @@ def gpu(monkeypatch):
     return gpu
 
 
-def train(gpu, steps, in_forward=lambda step: None):
+def train(gpu, steps, in_forward=lambda step: None, unit_ms=1000):
     """The GPU stays one step behind the host. Returns each step's times on it."""
     with flagprof.StepProfiler.from_config({"profile_watch": True}) as profiler:
         for step in range(steps):
             gpu.passed_ms = gpu.now_ms
             with profiler.step(step):
                 with profiler.phase("forward"):
-                    gpu.now_ms += 10 + step
+                    gpu.now_ms += (10 + step) * unit_ms
                     in_forward(step)
                 with profiler.phase("backward"):
-                    gpu.now_ms += 20
+                    gpu.now_ms += 20 * unit_ms
                 gpu.is_capturing = False
     assert manifests()[0]["problems"] == []
     return [step["watched"]["device_ns"] for step in ask("steps", "profile")["ranks"][0]["steps"]]
@@ -81,14 +81,18 @@ def train(gpu, steps, in_forward=lambda step: None):
 
 def test_a_step_is_read_once_the_gpu_has_got_through_it(gpu):
     first, second, last = train(gpu, 3)
-    assert (first["forward"], second["forward"], second["backward"], second["optimizer"]) == (10e6, 11e6, 20e6, None)
+    assert (first["forward"], second["forward"], second["backward"], second["optimizer"]) == (10e9, 11e9, 20e9, None)
     assert last is None, "nothing waits for the GPU, even at the end"
 
 
 def test_steps_too_short_to_be_worth_their_events_are_timed_seldom(gpu):
-    timed = [step for step, times in enumerate(train(gpu, 200)) if times]
+    timed = [step for step, times in enumerate(train(gpu, 200, unit_ms=0.001)) if times]
     assert timed[:3] == [0, 1, 2]
-    assert all(step % 2 == 0 for step in timed if step > 4)
+    assert all(step % 8 == 0 for step in timed if step > 4)
+
+
+def test_long_steps_are_all_timed(gpu):
+    assert all(train(gpu, 20, unit_ms=1e6)[:-1])
 
 
 def test_a_step_that_records_a_graph_gets_no_event_in_it(gpu):

@@ -11,12 +11,11 @@ from typing import Any
 
 from flagprof.capture import gpu
 from flagprof.capture.journal import Journal
-from flagprof.capture.watching.progress import Progress
 from flagprof.model.parts import BACKWARD, FORWARD, OTHER
 from flagprof.model.records import DeviceRecord
 
-_MOST_COST_SHARE = 0.0015
-"""Where timing every step would take more of the job's time, only every second, fourth and so on is timed."""
+_MOST_COST_SHARE = 0.001
+"""Where timing every step would take more of the steps' time, only every second, fourth and so on is timed."""
 _COSTS_KEPT = 3
 _MOST_EVENTS = 4096
 """A step with more parts is not timed."""
@@ -35,9 +34,8 @@ class _Mark:
 class DeviceClock:
     """A follower of the stopwatch. At its first error it says so, and times nothing more."""
 
-    def __init__(self, journal: Journal, progress: Progress) -> None:
+    def __init__(self, journal: Journal) -> None:
         self._journal = journal
-        self._progress = progress
         self.device: int | None = None
         """The GPU that the trainer uses, once that is known."""
         self.peak_bytes: int | None = None
@@ -50,8 +48,8 @@ class DeviceClock:
         self._spare_events: list[Any] = []
         self._streams: dict[int, Any] = {}
         """By their handles, since torch takes longer to give the current stream than to record an event."""
-        self._costs_ns: deque[int] = deque(maxlen=_COSTS_KEPT)
-        """What it took the host to time each of the latest steps."""
+        self._cost_shares: deque[float] = deque(maxlen=_COSTS_KEPT)
+        """What it took the host to time each of the latest steps, as a share of that step."""
 
     def step_begins(self, step: int) -> bool:
         """Whether this step is timed."""
@@ -99,13 +97,14 @@ class DeviceClock:
     def _read(self, step: int, marks: list[_Mark]) -> None:
         began_ns = perf_counter_ns()
         self.peak_bytes = self._cuda.memory_stats_as_nested_dict(self.device)["allocated_bytes"]["all"]["peak"]
-        self._journal.disk.add_record(_record_of(step, marks, self.peak_bytes))
+        record = _record_of(step, marks, self.peak_bytes)
+        self._journal.disk.add_record(record)
         self._spare_events += [mark.event for mark in marks]
-        self._costs_ns.append(perf_counter_ns() - began_ns + sum(mark.cost_ns for mark in marks))
-        if len(self._costs_ns) == _COSTS_KEPT:
+        cost_ns = perf_counter_ns() - began_ns + sum(mark.cost_ns for mark in marks)
+        self._cost_shares.append(cost_ns / max(sum(record.inside_ns.values()), cost_ns, 1))
+        if len(self._cost_shares) == _COSTS_KEPT:
             # With powers of two, ranks whose costs differ still have steps in common.
-            share = median_low(self._costs_ns) / (self._progress.step_ns or 1)
-            self._stride = 1 << int(share / _MOST_COST_SHARE).bit_length()
+            self._stride = 1 << int(median_low(self._cost_shares) / _MOST_COST_SHARE).bit_length()
 
     def _find_device(self) -> bool:
         """An event on a GPU that the trainer does not use would make a context there, which takes its memory."""

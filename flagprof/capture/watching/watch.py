@@ -31,7 +31,7 @@ class Watch:
         self.requests = Requests(journal, schedule)
         self.progress = Progress(journal.manifest.plan.stall_timeout_s)
         self.collections = CollectionClock()
-        self._device = DeviceClock(journal, self.progress)
+        self._device = DeviceClock(journal)
         self._survey: Survey | None = None
         self._next_survey = _FIRST_SURVEY
         self._has_started = False
