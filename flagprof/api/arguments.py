@@ -87,6 +87,14 @@ def optional_number(name: str, value: object) -> float | None:
     return number(name, value)
 
 
+def optional_count(name: str, value: object) -> int | None:
+    if value is None:
+        return None
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < 0:
+        raise FlagprofError(f"{name} cannot be {value!r}. Give a whole number, counted from 0.")
+    return int(value)
+
+
 def choice(name: str, value: object, choices: type[Choice], any_case: bool = False) -> Choice:
     if isinstance(value, str):
         for member in choices:

@@ -21,9 +21,11 @@ class StatusAnswer:
         return dataclasses.asdict(self.status)
 
 
-def ask_status(path: AnyPath, *, run: str | None = None) -> StatusAnswer:
+def ask_status(path: AnyPath, *, run: str | None = None, attempt: int | None = None) -> StatusAnswer:
     """Is the job moving? If not, who holds it, and where is that rank?"""
-    return StatusAnswer(find_status(look_at(arguments.path("path", path), arguments.optional_text("run", run))))
+    attempt = arguments.optional_count("attempt", attempt)
+    job = look_at(arguments.path("path", path), arguments.optional_text("run", run), attempt)
+    return StatusAnswer(find_status(job))
 
 
 status = public_function("status", ask_status)

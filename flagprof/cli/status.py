@@ -6,7 +6,7 @@ import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -35,6 +35,9 @@ def status(
     prometheus: Annotated[bool, typer.Option("--prometheus", help="Print a node exporter's text file.")] = False,
     top: Top = 16,
     run: RunId = None,
+    attempt: Annotated[
+        int | None, typer.Option(min=0, metavar="N", help="Look at this attempt of a restarted job, not the latest.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Is the job moving? If not, who holds it, and where is that rank?"""
@@ -44,7 +47,7 @@ def status(
         raise FlagprofError("--prometheus prints one whole text file. Leave out --json and --follow.")
     answer = ask_status(**question_options(context))
     if follow:
-        answer = _follow(answer, path, check, top, as_json)
+        answer = _follow(answer, question_options(context), check, top, as_json)
     elif prometheus:
         from flagprof.output.prometheus import text_file
 
@@ -68,7 +71,7 @@ def _exit_code(status: Status) -> ExitCode:
     return ExitCode.FINE if status.can_tell else ExitCode.CHECK_CANNOT_TELL
 
 
-def _follow(first: StatusAnswer, path: Path, until_stall: bool, top: int, as_json: bool) -> StatusAnswer:
+def _follow(first: StatusAnswer, options: dict[str, Any], until_stall: bool, top: int, as_json: bool) -> StatusAnswer:
     """Print the whole answer when it changes, and otherwise one line for each new step. Returns the last."""
     from flagprof.output import json
     from flagprof.output.status import headline, show_status
@@ -76,7 +79,7 @@ def _follow(first: StatusAnswer, path: Path, until_stall: bool, top: int, as_jso
 
     answer = first
     shown: Status | None = None
-    for answer in _answers(first, path, until_stall):
+    for answer in _answers(first, options, until_stall):
         now = answer.status
         if as_json:
             print(json.dumps(answer.document(), indent=None))
@@ -88,7 +91,7 @@ def _follow(first: StatusAnswer, path: Path, until_stall: bool, top: int, as_jso
     return answer
 
 
-def _answers(answer: StatusAnswer, path: Path, until_stall: bool) -> Iterator[StatusAnswer]:
+def _answers(answer: StatusAnswer, options: dict[str, Any], until_stall: bool) -> Iterator[StatusAnswer]:
     from flagprof.api.status import ask_status
 
     while True:
@@ -98,4 +101,4 @@ def _answers(answer: StatusAnswer, path: Path, until_stall: bool) -> Iterator[St
         if not status.is_alive or is_unread or (until_stall and _exit_code(status) is ExitCode.CHECK_FAILED):
             return
         time.sleep(_FOLLOW_S)
-        answer = ask_status(path, run=status.run_id)
+        answer = ask_status(**options | {"run": status.run_id})

@@ -11,13 +11,13 @@ import os
 import time
 from pathlib import Path
 
-from flagprof.config.selection import expand
+from flagprof.config.selection import compact, expand
 from flagprof.errors import FlagprofError
 from flagprof.live.tail import Tail, latest_attempts
 from flagprof.load import stalls
 from flagprof.load.discover import discover
 from flagprof.load.dumps import read_dumps
-from flagprof.load.runs import is_alive, select_run
+from flagprof.load.runs import StoredRun, is_alive, select_run
 from flagprof.model.manifest import Outcome
 from flagprof.model.pulse import PULSE_S, Ending, Pulse, Snapshot
 from flagprof.model.records import StepRecord
@@ -33,7 +33,8 @@ _LONG_GONE_NS = 3600 * 10**9
 """A silent rank whose last word is this old has ended, however far its clock may be off."""
 
 
-def look_at(path: Path, run_id: str | None) -> JobSigns:
+def look_at(path: Path, run_id: str | None, attempt: int | None) -> JobSigns:
+    """By default, at each rank's latest attempt."""
     found = discover(path)
     if not found.rank_folders:
         files = [file for folder in found.folders for file in folder.files] if path.is_dir() else [path]
@@ -47,19 +48,35 @@ def look_at(path: Path, run_id: str | None) -> JobSigns:
     selection = select_run(path, found.rank_folders, run_id, prefer_alive=True)
     if selection.run is None:
         raise FlagprofError(selection.unreadable[0])
-    newest = max(selection.run.manifests, key=lambda manifest: (manifest.attempt, manifest.started_ns))
+    run = selection.run if attempt is None else _only_attempt(selection.run, attempt)
+    latest = latest_attempts(run)
+    newest = max(run.manifests, key=lambda manifest: (manifest.attempt, manifest.started_ns))
     job = JobSigns(
         ranks=[],
         world_size=newest.world_size,
-        run_id=selection.run.run_id,
+        run_id=run.run_id,
         is_watched=newest.plan.watch,
-        missing_ranks=selection.run.missing_ranks(),
+        missing_ranks=run.missing_ranks(),
         unreadable=found.unreadable + selection.unreadable,
+        stalled_attempts=_stalled_before(newest.attempt, run),
     )
-    ranks = [_Rank(Tail(stored)) for stored in latest_attempts(selection.run) if stored.manifest.rank < job.world_size]
+    ranks = [_Rank(Tail(stored)) for stored in latest if stored.manifest.rank < job.world_size]
     _await_signs_of_life(ranks)
     job.ranks = [rank.signs(job.unreadable) for rank in ranks]
     return job
+
+
+def _only_attempt(run: StoredRun, attempt: int) -> StoredRun:
+    ranks = [stored for stored in run.ranks if stored.manifest.attempt == attempt]
+    if not ranks:
+        known = compact(manifest.attempt for manifest in run.manifests)
+        raise FlagprofError(f"Run {run.run_id} has no attempt {attempt}. Choose from: {known}.")
+    return StoredRun(run.run_id, ranks)
+
+
+def _stalled_before(attempt: int, run: StoredRun) -> list[int]:
+    earlier = [stored for stored in run.ranks if stored.manifest.attempt < attempt]
+    return sorted({stored.manifest.attempt for stored in earlier if stalls.present_stall(stored.folder)})
 
 
 def _await_signs_of_life(ranks: list[_Rank]) -> None:
@@ -139,9 +156,12 @@ class _Rank:
 
     def _add_snapshot(self, signs: Signs, snapshot: Snapshot) -> None:
         signs.threads = snapshot.threads
-        signs.is_communicating = snapshot.is_communicating
+        # A job that is being torn down moves too, and there the snapshot from before is the one that counts.
+        has_moved_on = signs.life is Life.ALIVE and signs.pulse is not None and signs.pulse.snapshot_is_stale
+        signs.is_communicating = snapshot.is_communicating or has_moved_on
         signs.members = {name: _expand(ranks) for name, ranks in snapshot.groups.items()}
-        signs.dumps = [read_dump(self._folder / Path(name).name) for name in snapshot.dumps]
+        if not signs.is_communicating:
+            signs.dumps = [read_dump(self._folder / Path(name).name) for name in snapshot.dumps]
 
     def _read_pulse(self) -> None:
         try:

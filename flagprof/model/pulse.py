@@ -44,6 +44,8 @@ class Pulse:
     """How many it has had, with the present one."""
     has_snapshot: bool
     """Whether the folder's snapshot was taken since the last step."""
+    snapshot_is_stale: bool
+    """Collectives have begun or ended since that snapshot."""
     gil_offset: int
     """What the file of stacks under a held GIL has from this byte on was written after this pulse."""
     uses_gpu: bool

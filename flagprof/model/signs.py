@@ -69,3 +69,5 @@ class JobSigns:
     """Those that should have left something to read, and have not."""
     unreadable: list[str] = field(default_factory=list)
     """One message for each file that could not be read."""
+    stalled_attempts: list[int] = field(default_factory=list)
+    """The earlier attempts of the run that ended in a stall."""

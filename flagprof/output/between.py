@@ -19,7 +19,7 @@ NAMES = {
 }
 _LEAST_SHARE = 0.0005
 """A smaller one would read as 0.0%."""
-_NOTABLE_SHARE = 0.01
+_NOTABLE_SHARE = 0.05
 
 
 def gap_lines(steps: list[Step]) -> list[str]:

@@ -99,7 +99,7 @@ def _show_place(page: Page, rank: RankStatus) -> None:
     if rank.activity in _PLACES:
         page.line(f"  In {_PLACES[rank.activity]}.")
     if rank.wait:
-        page.line(f"  Its oldest unfinished call is {_call(rank.wait)}.")
+        page.line(f"  It has not finished {_call(rank.wait)}.")
     frames = [frame for frame in rank.stack or () if not frame.startswith(_GLUE)]
     for frame in frames[:_MOST_FRAMES]:
         page.line(f"    {frame}")

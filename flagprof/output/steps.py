@@ -18,7 +18,16 @@ from flagprof.output.text import NO_FIGURE, Page, Style, capitalised, counted, m
 from flagprof.output.watched import parts_lines, stall_lines
 
 _MOST_WATCHED_STEPS = 10
-_HEADER = ["step", "kernels", "kernel ms", "operators", "host ms", "wall ms", "between ms", "completeness"]
+_COLUMNS: dict[str, Callable[[Step], str]] = {
+    "step": lambda step: str(step.step),
+    "kernels": lambda step: number(step.kernels),
+    "kernel ms": lambda step: milliseconds(step.kernel_ns),
+    "operators": lambda step: number(step.operators),
+    "host ms": lambda step: milliseconds(step.host_ns),
+    "wall ms": lambda step: milliseconds(step.wall_ns),
+    "between ms": lambda step: milliseconds(step.gap_ns),
+    "completeness": lambda step: step.completeness,
+}
 
 
 def warnings(run: Run) -> list[str]:
@@ -58,7 +67,8 @@ def show_steps(page: Page, run: Run, top: int, breakdown: JobBreakdown | None, r
     if run.run_id:
         title += f", run {run.run_id}"
     page.line(f"{title}: {run.completeness}", Style.BOLD)
-    if stalled := [rank for rank in run.ranks if rank.is_stalled]:
+    last_attempts = {rank.rank: rank for rank in run.ranks}.values()
+    if stalled := [rank for rank in last_attempts if rank.is_stalled]:
         page.line(f"Stalled: {_list_ranks(stalled)}. `flagprof status` shows who holds the job.", Style.BAD)
     if breakdown:
         show_job_breakdown(page, breakdown, _is_one_job(run))
@@ -147,12 +157,14 @@ def _title_of_rank(rank: Rank, run: Run) -> str:
 
 def _show_steps_of_rank(page: Page, rank: Rank, every_step: bool) -> None:
     watched = [step for step in rank.steps if step.only_watched]
+    on_gaps = gap_lines(rank.steps)
     hidden: set[int] = set()
     if not every_step:
         hidden = {step.step for step in watched[:-_MOST_WATCHED_STEPS]}
     if rank.steps:
-        rows = [_cells_of_step(step) for step in rank.steps if step.step not in hidden]
-        page.table(_HEADER, rows)
+        header = [heading for heading in _COLUMNS if on_gaps or heading != "between ms"]
+        shown = [step for step in rank.steps if step.step not in hidden]
+        page.table(header, [[_COLUMNS[heading](step) for heading in header] for step in shown])
     if watched:
         median_ns = median(step.host_ns for step in watched)
         slowest = max(watched, key=lambda step: step.host_ns)
@@ -160,21 +172,8 @@ def _show_steps_of_rank(page: Page, rank: Rank, every_step: bool) -> None:
             f"  {len(watched)} steps were only watched ({len(hidden)} not shown): "
             f"median {milliseconds(median_ns)} ms, slowest {milliseconds(slowest.host_ns)} ms at step {slowest.step}."
         )
-    for line in (*parts_lines(watched), *gap_lines(rank.steps), *stall_lines(rank.stalls)):
+    for line in (*parts_lines(watched), *on_gaps, *stall_lines(rank.stalls)):
         page.line(f"  {line}")
-
-
-def _cells_of_step(step: Step) -> list[str]:
-    return [
-        str(step.step),
-        number(step.kernels),
-        milliseconds(step.kernel_ns),
-        number(step.operators),
-        milliseconds(step.host_ns),
-        milliseconds(step.wall_ns),
-        milliseconds(step.gap_ns),
-        step.completeness,
-    ]
 
 
 def _footnotes(rank: Rank) -> list[str]:

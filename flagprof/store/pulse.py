@@ -27,6 +27,7 @@ class PulseV1(TypedDict):
     outside_ns: dict[str, int]
     stalls: int
     has_snapshot: bool
+    snapshot_is_stale: bool
     gil_offset: int
     uses_gpu: bool
     peak_host_bytes: int | None
@@ -62,6 +63,7 @@ def stored_pulse(pulse: Pulse) -> PulseV1:
         outside_ns=pulse.outside_ns,
         stalls=pulse.stalls,
         has_snapshot=pulse.has_snapshot,
+        snapshot_is_stale=pulse.snapshot_is_stale,
         gil_offset=pulse.gil_offset,
         uses_gpu=pulse.uses_gpu,
         peak_host_bytes=pulse.peak_host_bytes,
@@ -87,6 +89,7 @@ def upgrade_pulse(stored: PulseV1) -> Pulse:
         outside_ns=stored["outside_ns"],
         stalls=stored["stalls"],
         has_snapshot=stored["has_snapshot"],
+        snapshot_is_stale=stored["snapshot_is_stale"],
         gil_offset=stored["gil_offset"],
         uses_gpu=stored["uses_gpu"],
         peak_host_bytes=stored["peak_host_bytes"],

@@ -167,6 +167,24 @@ def test_a_real_trainer_from_the_start_and_after_a_resume(trainer):
     assert losses_and_checkpoints(result) == losses_and_checkpoints(plain)
 
 
+@pytest.mark.parametrize("trainer", REAL)
+def test_watching_a_real_trainer_times_its_phases_names_its_gaps_and_changes_no_loss(trainer):
+    result = profiled(trainer, "--profile-watch")
+    assert manifests()[0]["problems"] == []
+    rank = only_rank()
+    assert all(time_ns > 0 for time_ns in rank["steps"][1]["watched"]["host_ns"].values())
+    assert rank["between"]["outside_ns"].keys() >= {"checkpoint", "logging"}
+    assert ask("status", "profile")["outside_shares"].keys() >= {"checkpoint", "logging"}
+    shutil.rmtree("checkpoints")
+    assert losses_and_checkpoints(result) == losses_and_checkpoints(run(sys.executable, *REAL[trainer].command))
+
+
+def test_megatrons_gaps_are_named():
+    assert wrapped(MEGATRON, "--profile-watch").returncode == 0
+    names = [set(step["between_parts_ns"]) - {"other"} for step in only_rank()["steps"][1:]]
+    assert names == [{"logging"}, {"logging"}, {"logging", "evaluation", "checkpoint"}, {"logging"}, {"logging"}]
+
+
 def test_a_step_skipped_on_overflow_keeps_its_number():
     result = profiled("lightning", "--overflow", 1, *window(1, 4))
     assert "scale 1.0" in result.stdout

@@ -178,6 +178,14 @@ def test_a_long_checkpoint_accuses_nobody_and_changes_no_loss(cli):
     assert flagprof.status("profile")["outside_shares"]["checkpoint"] > 0
 
 
+def test_ranks_that_keep_communicating_without_a_step_are_stalled_with_no_culprit():
+    with running(*fault("0-1", 4, "between", "evaluate_until_asked()")) as job:
+        status = stall_at(5)
+        Path("stop").touch()
+        assert finish(job).returncode == 0
+    assert (status["culprits"], status["suspects"], reasons(status)) == ([], [], {0: "moving", 1: "moving"})
+
+
 def test_a_job_that_moves_is_running_until_it_ends(cli):
     words = ["--profile-watch", "--steps=100000", "--pace=0.02"]
     stop = fault(

@@ -71,6 +71,16 @@ def save_checkpoint():
     dist.barrier()
 
 
+def evaluate_until_asked():
+    """Collectives come and go, and the first rank is always the last to arrive."""
+    while True:
+        time.sleep(0.1 if RANK == 0 else 0)
+        is_asked = torch.tensor(int(Path("stop").exists()))
+        dist.all_reduce(is_asked)
+        if is_asked:
+            return
+
+
 class Data(torch.utils.data.Dataset):
     def __len__(self):
         return args.steps

@@ -254,6 +254,27 @@ def test_time_between_steps_keeps_the_gate_from_passing(cli):
     assert [cli("diff", "base.json", spaced(period), "--check").returncode for period in (1000, 1110)] == [0, 0]
 
 
+def test_time_between_steps_is_a_metric_in_both_directions(cli):
+    slower = cli("diff", spaced(1100), spaced(3000), "--json").json
+    between = slower["metrics"]["between_ns"]
+    assert (between["base"], between["new"], between["verdict"]) == (100_000, 2_000_000, "regression")
+    assert slower["between"] == [{"part": "other", "base_ns": 100_000, "new_ns": 2_000_000, "delta_ns": 1_900_000}]
+    assert cli("diff", "3000.json", "1100.json").stdout.startswith("improvement: -1.90 ms between steps")
+    steps = cli("steps", "3000.json", "--json").json["ranks"][0]["steps"]
+    assert [step["between_ns"] for step in steps] == [None, *[2_000_000] * 3]
+
+
+def test_time_that_only_moves_from_the_gap_into_the_step_is_no_improvement(cli):
+    for name, length in (("base", 1000), ("new", 1045)):
+        trace = Kineto()
+        for step in range(4):
+            trace.step(step, 1000 + (1100 if name == "base" else 1090) * step, length)
+            trace.kernel("gemm", 1001 + (1100 if name == "base" else 1090) * step, dur=100)
+        trace.write(f"{name}.json")
+    result = cli("diff", "base.json", "new.json", "--json").json
+    assert (result["metrics"]["between_ns"]["verdict"], result["verdict"]) == ("improvement", "no_change")
+
+
 def test_uneven_time_between_steps_raises_no_alarm(cli):
     for name, starts in (("base", (1000, 2010, 3100, 4120)), ("new", (1000, 2010, 3300, 4320))):
         trace = Kineto()

@@ -323,6 +323,23 @@ def test_a_slow_step_sets_off_a_capture(start_job, kind, captured, from_ring):
     assert manifest.captures[0].steps_from_ring == from_ring
 
 
+@pytest.mark.parametrize(("gap_ns", "slow_steps"), [(0, []), (STEP_NS // 2, []), (3 * STEP_NS, [20])])
+def test_a_long_gap_before_a_step_sets_off_a_capture(start_job, gap_ns, slow_steps):
+    job = start_job(profile_slow_step=2)
+    job.train(range(20))
+    job.now_ns += gap_ns
+    job.train(range(20, 30))
+    assert job.close().slow_steps == slow_steps
+
+
+def test_a_slow_step_is_caught_although_the_usual_gap_is_longer(start_job):
+    job = start_job(profile_slow_step=2)
+    for step in range(30):
+        job.now_ns += 10 * STEP_NS
+        job.train([step], step_ns=3 * STEP_NS if step == 20 else STEP_NS)
+    assert job.close().slow_steps == [20]
+
+
 @pytest.mark.parametrize(("hurried", "captured"), [(False, {}), (True, {"rank0-step2": [2, 3, 4, 5]})])
 def test_the_ring_is_saved_only_when_the_job_fails(start_job, hurried, captured):
     job = start_job(Ringing, profile_slow_step=2)

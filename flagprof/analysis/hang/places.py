@@ -72,7 +72,7 @@ def _is_saving(frame: Frame) -> bool:
 def is_in_communication(signs: Signs) -> bool:
     """gloo's sends and receives leave nothing in a dump, and neither does the setting up of a connection."""
     stack = stack_of(signs)
-    if not stack or signs.holds_gil:
+    if not stack or signs.holds_gil or signs.is_communicating:
         return False
     return signs.threads[0].calls_wait or any(_COMMUNICATING_FILES.search(frame.file) for frame in stack)
 

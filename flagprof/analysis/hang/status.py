@@ -23,7 +23,7 @@ class State(StrEnum):
 
 @dataclass
 class Wait:
-    """A rank's oldest unfinished call."""
+    """The unfinished call that holds a rank."""
 
     operation: str
     group: str
@@ -115,6 +115,9 @@ def find_status(job: JobSigns) -> Status:
     else:
         _judge_unstalled(job, status)
     _add_pace(job, status)
+    if job.stalled_attempts:
+        earlier = job.stalled_attempts
+        status.remarks.append(f"Attempt {compact(earlier)} ended in a stall. See it with --attempt {earlier[-1]}.")
     return status
 
 
@@ -190,7 +193,7 @@ def _lacks_dump(signs: Signs, blame: Blame) -> bool:
 def _add_place(signs: Signs, blame: Blame, rank: RankStatus) -> None:
     stack = places.stack_of(signs)
     if meeting := blame.waits.meeting_of.get(signs.rank):
-        call = blame.waits.recorded[signs.rank].unfinished[0]
+        call = blame.waits.call_of[signs.rank]
         group = call.description if call.description not in ("", "undefined") else f"group {call.group}"
         rank.wait = Wait(call.operation, group, call.number, *meeting.spelled)
         stack = stack or list(call.frames)

@@ -19,13 +19,13 @@ _SAME_INPUTS_EVERYWHERE = re.compile(r"all_?reduce|broadcast|reduce_scatter|all_
 
 @dataclass(eq=False)
 class Meeting:
-    """A collective or a message, as the oldest unfinished call of some ranks."""
+    """A collective or a message, that holds some ranks."""
 
     call: Call
     members: tuple[int, ...]
     """Empty where they are not known."""
     waiting: list[int] = field(default_factory=list)
-    """The ranks that have it as their oldest unfinished call."""
+    """The ranks that it holds."""
     absent: list[int] = field(default_factory=list)
     """The members that have not reached it, or of which nothing is known."""
     finished: list[int] = field(default_factory=list)
@@ -50,6 +50,15 @@ class Recorded:
         for group, on_host, number in self._collectives:
             if number is not None:
                 self._last_number[group, on_host] = max(number, self._last_number.get((group, on_host), 0))
+
+    @functools.cached_property
+    def finished_up_to(self) -> dict[str, int]:
+        """For each group on the GPU, the number of its last finished collective."""
+        numbers = {group: number for (group, on_host), number in self._last_number.items() if not on_host}
+        for call in self.unfinished:
+            if call.number is not None and not call.on_host:
+                numbers[call.group] = min(numbers[call.group], call.number - 1)
+        return numbers
 
     def members_of(self, group: str) -> tuple[int, ...]:
         listed = (dump.members[group] for dump in self.dumps if group in dump.members)
@@ -79,18 +88,24 @@ class Recorded:
 
 
 class Waits:
-    """A rank is held by its oldest unfinished call. The later ones only queue behind that."""
+    """A rank is held by its oldest unfinished call. The later ones only queue behind that.
+
+    But one that needs every member, and has finished on another, comes first: this rank's GPU should be past it too.
+    """
 
     def __init__(self, ranks: list[Signs], world_size: int) -> None:
         every = {signs.rank: Recorded(signs) for signs in ranks}
         self.recorded = {rank: recorded for rank, recorded in every.items() if recorded.dumps}
         self._world = tuple(range(world_size))
         self.meeting_of: dict[int, Meeting] = {}
+        self.call_of: dict[int, Call] = {}
+        """The one that holds each rank."""
         collectives: dict[tuple[str, bool, int, int], Meeting] = {}
         for rank, recorded in self.recorded.items():
             if not recorded.unfinished:
                 continue
-            call = recorded.unfinished[0]
+            overdue = (call for call in recorded.unfinished if self._has_finished_elsewhere(call, recorded))
+            call = self.call_of[rank] = next(overdue, recorded.unfinished[0])
             members = recorded.members_of(call.group) or self._guess_members(call)
             if call.number is None:
                 meeting = _message(call, members)
@@ -110,9 +125,24 @@ class Waits:
         """The waiting ranks, sorted by what they have called. More than one list is a mismatch."""
         by_call = defaultdict(list)
         for rank in meeting.waiting:
-            call = self.recorded[rank].unfinished[0]
+            call = self.call_of[rank]
             by_call[call.operation, call.inputs if _SAME_INPUTS_EVERYWHERE.search(call.operation) else ""].append(rank)
         return sorted(by_call.values(), key=len, reverse=True)
+
+    def _has_finished_elsewhere(self, call: Call, recorded: Recorded) -> bool:
+        if call.number is None or call.on_host or not _NEEDS_EVERY_MEMBER.search(call.operation):
+            return False
+        return call.number <= self._furthest.get((call.group, recorded.members_of(call.group)[:1]), -1)
+
+    @functools.cached_property
+    def _furthest(self) -> dict[tuple[str, tuple[int, ...]], int]:
+        """The last collective that any member has finished, by the group's name and its first member."""
+        furthest: dict[tuple[str, tuple[int, ...]], int] = {}
+        for recorded in self.recorded.values():
+            for group, number in recorded.finished_up_to.items():
+                key = group, recorded.members_of(group)[:1]
+                furthest[key] = max(number, furthest.get(key, number))
+        return furthest
 
     def _guess_members(self, call: Call) -> tuple[int, ...]:
         """gloo's dumps do not list them."""

@@ -34,6 +34,10 @@ class Snapshots:
         """How often the collectives were seen to have moved, since they were last dumped."""
         self._taken_at_ns = 0
 
+    @property
+    def is_stale(self) -> bool:
+        return self._moves > 0
+
     def look(self, age_ns: int, timeout_ns: int, device: int | None) -> None:
         """Take a new snapshot if one is due. All times are ages: they count from the last step."""
         counts = self._recorder.counts()

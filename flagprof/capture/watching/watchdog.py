@@ -167,6 +167,7 @@ class Watchdog:
             outside_ns=progress.outside_ns,
             stalls=self._stalls,
             has_snapshot=bool(self._snapshots and self._snapshots.latest),
+            snapshot_is_stale=bool(self._snapshots and self._snapshots.is_stale),
             gil_offset=self._gil.written_bytes if self._gil else 0,
             uses_gpu=bool(gpu.cuda()),
             peak_host_bytes=resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024,

@@ -25,6 +25,18 @@ def train_step(model, optimizer):
     return "losses"
 
 
+def training_log():
+    torch.rand(4).erfinv()  # It is no part of the step.
+
+
+def evaluate_and_print_results():
+    pass
+
+
+def save_checkpoint_and_time():
+    pass
+
+
 def pretrain():
     parser = argparse.ArgumentParser()
     parser.add_argument("--first", type=int, default=0)
@@ -43,4 +55,7 @@ def pretrain():
             batch_size = 4 if iteration >= _ARGS.larger_batch_from else 2
             assert num_floating_point_operations(_ARGS, batch_size) == 96 * batch_size
             num_floating_point_operations(_ARGS, 1)  # Only the first count after a step is that step's.
-            torch.rand(4).erfinv()  # Logging, which is no part of the step.
+            training_log()
+            if iteration == 2:
+                evaluate_and_print_results()
+                save_checkpoint_and_time()
