@@ -94,6 +94,7 @@ def _follow(first: StatusAnswer, options: dict[str, Any], until_stall: bool, top
 def _answers(answer: StatusAnswer, options: dict[str, Any], until_stall: bool) -> Iterator[StatusAnswer]:
     from flagprof.api.status import ask_status
 
+    options = options | {"run": answer.status.run_id}
     while True:
         yield answer
         status = answer.status
@@ -101,4 +102,4 @@ def _answers(answer: StatusAnswer, options: dict[str, Any], until_stall: bool) -
         if not status.is_alive or is_unread or (until_stall and _exit_code(status) is ExitCode.CHECK_FAILED):
             return
         time.sleep(_FOLLOW_S)
-        answer = ask_status(**options | {"run": status.run_id})
+        answer = ask_status(**options)

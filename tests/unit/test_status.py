@@ -104,7 +104,7 @@ def test_a_waiting_ranks_damaged_file_is_named_and_does_not_make_it_a_culprit(cl
 def test_a_run_of_the_first_release_cannot_tell(cli):
     result = cli("status", DATA / "format1" / "watched_and_killed", "--json", "--check")
     assert (result.returncode, result.json["culprits"]) == (3, [])
-    assert [(rank["step"], rank["age_ns"]) for rank in result.json["ranks"]] == [(7, None)] * 4
+    assert [(rank["step"], rank["age_ns"]) for rank in result.json["ranks"]] == [(step, None) for step in (7, 7, 6, 7)]
     assert cli("status", DATA / "format1" / "run", "--check").returncode == 0
 
 

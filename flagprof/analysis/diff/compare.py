@@ -12,6 +12,7 @@ from flagprof.analysis.diff.communication import Communication, KindChange
 from flagprof.analysis.diff.context import Difference, Fact
 from flagprof.analysis.diff.metrics import Measurement, Metric, MetricName, Metrics, Thresholds, measure
 from flagprof.analysis.diff.modules import ModuleChange, by_module
+from flagprof.analysis.diff.overall import verdict_of_job
 from flagprof.analysis.diff.pairing import Pairing, pair
 from flagprof.analysis.diff.stages import StageChange
 from flagprof.analysis.diff.verdicts import SideName, Verdict
@@ -163,7 +164,7 @@ def _judge(pairing: Pairing, unit: Unit, differences: list[Difference], threshol
         for metric in every_metric:
             metric.verdict = Verdict.INCONCLUSIVE
     warnings += doubts.slower_between_steps(metrics[MetricName.BETWEEN_NS]) + between.outside_the_window(pairing)
-    return _Judgement(measurement.verdict, measurement, can_tell, completeness, warnings)
+    return _Judgement(verdict_of_job(measurement), measurement, can_tell, completeness, warnings)
 
 
 def _find_cause(pairing: Pairing, judgement: _Judgement, by_kind: Communication, warnings: list[str]) -> Holdup | None:

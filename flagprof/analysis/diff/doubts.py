@@ -6,7 +6,8 @@ from collections.abc import Iterable
 from statistics import fmean
 
 from flagprof.analysis.diff.compute import CollectiveKernels
-from flagprof.analysis.diff.metrics import Metric, has_grown
+from flagprof.analysis.diff.metrics import Metric
+from flagprof.analysis.diff.overall import has_grown
 from flagprof.analysis.diff.pairing import Pairing, Side
 from flagprof.analysis.diff.verdicts import SideName, Verdict
 from flagprof.model.summary import Rank, Run

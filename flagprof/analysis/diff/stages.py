@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 from flagprof.analysis.diff import changes
 from flagprof.analysis.diff.changes import Part
-from flagprof.analysis.diff.metrics import MetricName, Metrics, overall
+from flagprof.analysis.diff.metrics import MetricName, Metrics
+from flagprof.analysis.diff.overall import overall
 from flagprof.analysis.diff.pairing import Pairing
 from flagprof.analysis.diff.verdicts import Verdict
 
