@@ -73,7 +73,7 @@ def _rank(number, layout):
     everyone = [compact(range(size))]
     manifest = Manifest("run", number, 0, size, size, "node0", 1, 0, resolve({"profile_watch": True}), [], {})
     groups = {"forward": team, "backward": team, "optimizer": everyone, "other": everyone}
-    manifest.partners = Partners(groups, sends=pipeline > 1)
+    manifest.partners = Partners(groups, {}, sends=pipeline > 1)
     return Rank(Source(f"rank{number}"), rank=number, world_size=size, manifest=manifest, place=Place(coordinates))
 
 

@@ -134,7 +134,7 @@ class _Rank:
             return signs
 
         signs.age_ns = pulse.age_ns
-        has_stepped_since = signs.step is not None and signs.step > pulse.step and signs.life is not Life.FINISHED
+        has_stepped_since = signs.step is not None and signs.step > pulse.step and signs.life is not Life.EXITED
         signs.step = max(signs.step or 0, pulse.step)
         if has_stepped_since:
             signs.age_ns = 0
@@ -183,9 +183,9 @@ class _Rank:
     def _life(self) -> Life:
         manifest = self._tail.manifest
         if self._pulse and self._pulse.ending:
-            return Life.FINISHED if self._pulse.ending is Ending.FINISHED else Life.FAILED
+            return Life.EXITED if self._pulse.ending is Ending.FINISHED else Life.FAILED
         if manifest.outcome is not Outcome.RUNNING:
-            return Life.FINISHED
+            return Life.EXITED
         if self._has_moved:
             return Life.ALIVE
         if not self._is_local:

@@ -93,10 +93,12 @@ class StepTimes(NamedTuple):
 
 
 class Partners(NamedTuple):
-    """With whom a watched rank communicates."""
+    """For whom a watched rank waits."""
 
     groups: dict[str, list[str]]
-    """For each part of a step that has any, the members of the groups that it uses, each as in `0-3,8`."""
+    """For each part of a step that has any, the members of the groups that it waits for, each as in `0-3,8`."""
+    started: dict[str, list[str]]
+    """The same for the groups in which it only starts calls there, to wait for them later."""
     sends: bool
     """Whether it sends or receives, as the stages of a pipeline do."""
 

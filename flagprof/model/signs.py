@@ -22,13 +22,14 @@ class Life(StrEnum):
     GONE = "gone"
     """It has ended without a word: it was killed, or it crashed."""
     FAILED = "failed"
-    FINISHED = "finished"
+    EXITED = "exited"
+    """It has left Python in order. Its exit status is not known."""
     UNKNOWN = "unknown"
     """There is no more of it than a dump."""
 
     @property
     def has_ended(self) -> bool:
-        return self in (Life.GONE, Life.FAILED, Life.FINISHED)
+        return self in (Life.GONE, Life.FAILED, Life.EXITED)
 
 
 @dataclass(kw_only=True)

@@ -7,7 +7,7 @@ from statistics import median
 from flagprof.analysis.job.standings import Cause, Comparison, Evidence, Pauses, Standing, UnevenWork, UnrecordedSource
 from flagprof.analysis.job.watched.times import GC
 from flagprof.config.selection import compact
-from flagprof.model.parts import BACKWARD, BETWEEN, FORWARD, OPTIMIZER
+from flagprof.model.parts import BACKWARD, BETWEEN, FORWARD, OPTIMIZER, OTHER
 from flagprof.output.text import milliseconds
 
 _CAUSE_OF_ONE = {
@@ -26,6 +26,7 @@ _PARTS = {
     FORWARD: "in the forward pass",
     BACKWARD: "in the backward pass",
     OPTIMIZER: "in the optimizer",
+    OTHER: "outside the phases",
     BETWEEN: "between steps",
     GC: "in garbage collection",
 }
@@ -57,7 +58,14 @@ def sentences(result: Comparison) -> list[str]:
         lines.append(_unrecorded_source(result.unrecorded_source))
     if result.stragglers:
         return lines
-    return [_no_straggler(result), *(lines or result.remarks)]
+    return [_no_straggler(result), *(lines or result.remarks), *_unseen_parts(result)]
+
+
+def _unseen_parts(result: Comparison) -> list[str]:
+    if not result.unseen_parts:
+        return []
+    places = ", ".join(_PARTS[part] for part in result.unseen_parts)
+    return [f"Watching would miss a delay {places}. There the ranks wait for each other, lack peers, or are not timed."]
 
 
 def _named(numbers: list[int], noun: str) -> str:
@@ -160,6 +168,8 @@ def _no_straggler(result: Comparison) -> str:
         missed.append(f"rank(s) {compact(result.uncompared_ranks)} could not be compared")
     if missed:
         return f"No straggler among the compared ranks: {'; '.join(missed)}. A wait for those looks like transfer."
+    if result.unseen_parts:
+        return "No straggler in the parts that can be compared."
     if result.remarks and not result.names_a_cause:
         return "No steady straggler."
     return "No straggler."

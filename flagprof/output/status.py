@@ -30,7 +30,7 @@ _REASONS = {
     Reason.SKIPPED: "out of its usual order of collectives, so it has skipped or added one",
     Reason.MISMATCH: "in another call than other members of the group",
     Reason.BUSY: "busy, and accused of nothing",
-    Reason.MOVING: "still moving",
+    Reason.MOVING: "making steps or collectives when last seen",
     Reason.NO_EVIDENCE: "not watched, or with no dump that shows for whom it waits",
     Reason.CIRCLE: "waiting for each other in a circle",
     Reason.TRANSFER: "all in one collective that does not finish, so look at their GPUs and the network between them",
@@ -99,7 +99,7 @@ def _show_place(page: Page, rank: RankStatus) -> None:
     if rank.activity in _PLACES:
         page.line(f"  In {_PLACES[rank.activity]}.")
     if rank.wait:
-        page.line(f"  It has not finished {_call(rank.wait)}.")
+        page.line(f"  Unfinished: {_call(rank.wait)}.")
     frames = [frame for frame in rank.stack or () if not frame.startswith(_GLUE)]
     for frame in frames[:_MOST_FRAMES]:
         page.line(f"    {frame}")

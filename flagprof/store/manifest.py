@@ -37,9 +37,13 @@ class StepTimesV1(TypedDict, total=False):
     after: int | None
 
 
-class PartnersV1(TypedDict):
+class _RequiredPartnersV1(TypedDict):
     groups: dict[str, list[str]]
     sends: bool
+
+
+class PartnersV1(_RequiredPartnersV1, total=False):
+    started: dict[str, list[str]]
 
 
 class _RequiredManifestV1(TypedDict):
@@ -109,8 +113,8 @@ def to_stored(manifest: Manifest) -> ManifestV1:
         unwritten_records=manifest.unwritten_records,
         flops_per_step=manifest.flops_per_step,
     )
-    if manifest.partners:
-        stored["partners"] = PartnersV1(groups=manifest.partners.groups, sends=manifest.partners.sends)
+    if partners := manifest.partners:
+        stored["partners"] = PartnersV1(groups=partners.groups, started=partners.started, sends=partners.sends)
     return stored
 
 
@@ -144,7 +148,7 @@ def upgrade(stored: ManifestV1) -> Manifest:
         attached=stored.get("attached", True),
         unwritten_records=stored.get("unwritten_records", 0),
         flops_per_step=stored.get("flops_per_step"),
-        partners=Partners(partners["groups"], partners["sends"]) if partners else None,
+        partners=Partners(partners["groups"], partners.get("started", {}), partners["sends"]) if partners else None,
     )
 
 

@@ -1,6 +1,6 @@
 """Real jobs with a slow rank, which `ranks` names from watching alone."""
 
-from support import SCRIPTS, ask, torchrun
+from support import SCRIPTS, ask, manifests, torchrun
 
 JOB = [SCRIPTS / "watched_job.py", "--profile-watch", "--steps=32", "--pace=0.1"]
 
@@ -55,3 +55,25 @@ def test_ranks_that_wait_for_each_other_in_the_forward_pass_are_named_together()
         (3, "unknown", "forward", "2-3"),
     ]
     assert_named("20-39", 0, "input", "data", 28)
+
+
+def test_a_rank_that_waits_in_its_forward_pass_for_a_call_of_the_step_before_is_not_named():
+    faults = [
+        *("--fault", 1, "8-31", "between", "time.sleep(0.05)"),
+        *("--fault", "0-1", "0-30", "between", "start_a_call()"),
+        *("--fault", "0-1", "1-31", "forward", "await_calls()"),
+    ]
+    assert torchrun(*JOB, "--marked", *faults).returncode == 0
+    partners = manifests()[0]["partners"]
+    assert (partners["groups"], partners["started"]) == ({"forward": ["0-1"], "other": ["0-1"]}, {"between": ["0-1"]})
+    assert stragglers() == []
+    assert "forward" in ask("ranks", "profile")["unseen_parts"]
+
+
+def test_watching_makes_the_compiler_do_nothing_again_and_changes_no_loss():
+    script = SCRIPTS / "compiled_collectives.py"
+    plain = torchrun(script)
+    watched = torchrun(script, "--profile-watch", env={"TORCH_LOGS": "recompiles"})
+    assert (watched.returncode, watched.stdout) == (0, plain.stdout), watched.stderr
+    assert "Recompiling" not in watched.stderr
+    assert manifests()[0]["partners"]["groups"]

@@ -26,6 +26,7 @@ torch = quick_start.torch_without_compiler()
 dist = torch.distributed
 step = 0
 skipped = set()
+started = []
 
 
 def is_among(number, span):
@@ -56,6 +57,15 @@ def spin(seconds):
     until = time.thread_time() + seconds
     while time.thread_time() < until:
         pass
+
+
+def start_a_call():
+    started.append(dist.all_reduce(torch.zeros(1), async_op=True))
+
+
+def await_calls():
+    while started:
+        started.pop().wait()
 
 
 def save_checkpoint():

@@ -108,6 +108,15 @@ def test_a_run_of_the_first_release_cannot_tell(cli):
     assert cli("status", DATA / "format1" / "run", "--check").returncode == 0
 
 
+def test_the_share_of_steps_is_that_of_the_rank_which_writes_the_checkpoints(folders):
+    edit(folders[0] / "pulse.json", training_ns=100, outside_ns={"other": 0})
+    edit(folders[1] / "pulse.json", training_ns=39, outside_ns={"other": 61})
+    edit(folders[2] / "pulse.json", training_ns=40, outside_ns={"checkpoint": 60})
+    edit(folders[3] / "pulse.json", training_ns=100, outside_ns={"other": 0})
+    status = flagprof.status("run")
+    assert (status["step_share"], status["outside_shares"]) == (0.4, {"checkpoint": 0.6})
+
+
 def test_a_stall_before_a_restart_is_mentioned_and_can_be_asked_for(cli, folders):
     for folder in folders:
         later = Path(shutil.copytree(folder, str(folder).replace("attempt0", "attempt1")))

@@ -34,13 +34,39 @@ def test_a_bad_moment_or_a_small_delay_names_nobody(fault):
     assert named(simulate((1, 1, 4), 300, fault)) == []
 
 
-@pytest.mark.parametrize("partners", [None, Partners({"forward": ["0-3"], "backward": ["0-3"]}, sends=False)])
+@pytest.mark.parametrize("partners", [None, Partners({"forward": ["0-3"], "backward": ["0-3"]}, {}, sends=False)])
 def test_passes_in_which_all_ranks_may_wait_for_each_other_prove_nothing(partners):
-    ranks = simulate((1, 1, 4), 100, Fault("gpu", 2, range(50, 100)))
+    ranks = simulate((1, 1, 4), 100, Fault("gpu", 2, range(100)))
     for rank in ranks:
         rank.manifest.partners = partners
     result = compare_watched(ranks)
     assert (result.stragglers, result.conclusive) == ([], False)
+
+
+@pytest.mark.parametrize(("replicas", "answer"), [(2, []), (4, [(1, "compute", 50)])])
+@pytest.mark.parametrize("kind", ["groups", "started"])
+def test_where_a_wait_may_lengthen_a_pass_it_takes_a_majority_to_name_a_rank(replicas, answer, kind):
+    ranks = simulate((1, 1, replicas), 100, Fault("gpu", 1, range(50, 100)))
+    for rank in ranks:
+        getattr(rank.manifest.partners, kind)["forward"] = [f"0-{replicas - 1}"]
+    assert named(ranks) == answer
+
+
+def test_steps_that_slow_down_with_nobody_named_are_no_clean_bill():
+    ranks = simulate((1, 1, 4), 100)
+    for rank in ranks:
+        for step in rank.steps[60:]:
+            step.host_ns *= 2
+    result = compare_watched(ranks)
+    assert (result.conclusive, result.remarks) == (False, ["Steps went from 201.00 to 401.00 ms at about step 60."])
+
+
+@pytest.mark.parametrize(("name", "answer"), [("checkpoint", []), ("logging", [(0, "host", 10)])])
+def test_a_checkpoint_that_falls_to_one_rank_makes_it_no_straggler(name, answer):
+    ranks = simulate((1, 1, 4), 100)
+    for step in ranks[0].steps[10::5]:
+        step.before_ns, step.gap_parts = 10**9, {name: 10**9}
+    assert named(ranks) == answer
 
 
 def test_the_stages_of_a_pipeline_that_gives_no_layout_are_not_taken_for_replicas():

@@ -183,6 +183,8 @@ def _require_counts(run: Run) -> None:
     if run.has_data:
         return
     first_warning = next((warning for rank in run.ranks for warning in rank.warnings), "")
+    if run.has_watched_steps and not first_warning:
+        first_warning = "Its steps were only watched. Capture some with `profile: true` or `flagprof trigger`."
     raise FlagprofError(f"{run.path} has no counts to compare. {first_warning}".strip())
 
 

@@ -96,7 +96,7 @@ def _reason(signs: Signs | None, has_dump: bool, oldest_ns: int) -> Reason:
         if signs.holds_gil:
             return Reason.HOLDS_GIL
         return Reason.HOST if has_dump or not places.may_wait_unseen(signs) else Reason.NO_EVIDENCE
-    if signs.life is Life.FINISHED:
+    if signs.life is Life.EXITED:
         return Reason.ENDED
     if signs.pulse is None or signs.pulse.has_snapshot or signs.life is Life.UNKNOWN:
         return Reason.NO_EVIDENCE

@@ -10,6 +10,7 @@ from flagprof.analysis.hang import places
 from flagprof.analysis.hang.blame import Blame, Reason, find_blame
 from flagprof.config.selection import compact
 from flagprof.enums import StrEnum
+from flagprof.model.parts import OTHER
 from flagprof.model.pulse import Frame, Pulse
 from flagprof.model.signs import JobSigns, Life, Signs
 
@@ -103,7 +104,7 @@ def find_status(job: JobSigns) -> Status:
         is_alive=_is_alive(job),
         run_id=job.run_id,
         world_size=job.world_size,
-        step=min((signs.step for signs in job.ranks if signs.step is not None), default=None),
+        step=_lowest_step(job),
         missing_ranks=job.missing_ranks,
         unreadable=job.unreadable,
         ranks=[_rank_status(signs) for signs in job.ranks],
@@ -119,6 +120,12 @@ def find_status(job: JobSigns) -> Status:
         earlier = job.stalled_attempts
         status.remarks.append(f"Attempt {compact(earlier)} ended in a stall. See it with --attempt {earlier[-1]}.")
     return status
+
+
+def _lowest_step(job: JobSigns) -> int | None:
+    """A rank that has fallen silent may have got further than it has written, so those that report a stall go first."""
+    reporting = [signs for signs in job.ranks if signs.pulse and signs.pulse.is_stalled]
+    return min((signs.step for signs in reporting or job.ranks if signs.step is not None), default=None)
 
 
 def _is_alive(job: JobSigns) -> bool | None:
@@ -186,8 +193,10 @@ def _add_stall(job: JobSigns, blame: Blame, status: Status) -> None:
 
 
 def _lacks_dump(signs: Signs, blame: Blame) -> bool:
+    """Without a GPU, its stack shows whether it waits."""
     is_distributed = any(len(ranks) > 1 for ranks in signs.members.values())
-    return is_distributed and not signs.is_communicating and signs.rank not in blame.waits.recorded
+    uses_gpu = signs.pulse is not None and signs.pulse.uses_gpu
+    return is_distributed and uses_gpu and not signs.is_communicating and signs.rank not in blame.waits.recorded
 
 
 def _add_place(signs: Signs, blame: Blame, rank: RankStatus) -> None:
@@ -222,7 +231,7 @@ def _judge_unstalled(job: JobSigns, status: Status) -> None:
         status.state = State.RUNNING
 
     doubts = []
-    unwatched = [signs.rank for signs in job.ranks if signs.age_ns is None and signs.life is not Life.FINISHED]
+    unwatched = [signs.rank for signs in job.ranks if signs.age_ns is None and signs.life is not Life.EXITED]
     if unwatched and not job.is_watched:
         doubts.append("The job is not watched, so a stall would not show. Start it with `profile_watch: true`.")
     elif unwatched:
@@ -235,11 +244,13 @@ def _judge_unstalled(job: JobSigns, status: Status) -> None:
             doubts.append(f"Rank(s) {compact(ranks)} {_DOUBTS[life]}.")
         elif life in _ENDINGS:
             status.remarks.append(f"Rank(s) {compact(ranks)} {_ENDINGS[life]}.")
+    if status.is_alive is False and job.is_watched and status.step is None:
+        status.remarks.append("No step was seen. If the job failed as it started, its log says why.")
     status.remarks += doubts
     status.can_tell = not (doubts or job.unreadable or job.missing_ranks)
 
 
-_ENDINGS = {Life.GONE: "were killed, or crashed", Life.FAILED: "ended with an error or by a signal"}
+_ENDINGS = {Life.GONE: "ended without a word, by a kill or a crash", Life.FAILED: "ended with an error or by a signal"}
 _DOUBTS = _ENDINGS | {
     Life.SUSPENDED: "are suspended",
     Life.MUTE: "have stopped writing their pulse: C code may hold the GIL, or the disk may hang",
@@ -256,10 +267,14 @@ def _add_pace(job: JobSigns, status: Status) -> None:
         status.steps_per_s = median(pulse.steps_per_s or 0 for pulse in pulses)
     elif status.state is not State.UNKNOWN:
         status.steps_per_s = 0
-    outside_ns: Counter[str] = Counter()
-    for pulse in pulses:
-        outside_ns.update(pulse.outside_ns)
-    training_ns = sum(pulse.training_ns for pulse in pulses)
-    if (total_ns := training_ns + outside_ns.total()) > 0:
-        status.step_share = training_ns / total_ns
+    # While one rank writes a checkpoint, the others wait for it unnamed, or in their next step.
+    busiest = max(pulses, key=_weight_outside_steps)
+    outside_ns = Counter(busiest.outside_ns)
+    if (total_ns := busiest.training_ns + outside_ns.total()) > 0:
+        status.step_share = busiest.training_ns / total_ns
         status.outside_shares = {name: time_ns / total_ns for name, time_ns in outside_ns.most_common()}
+
+
+def _weight_outside_steps(pulse: Pulse) -> int:
+    """Named time counts twice, so that the rank at work comes before one that waits for it as long."""
+    return sum(time_ns if name == OTHER else 2 * time_ns for name, time_ns in pulse.outside_ns.items())

@@ -41,10 +41,7 @@ def compare_ranks(run: Run) -> Comparison:
         result = compare_watched(watched)
         result.layout = layout_of(watched, stages={})
         result.unseen_ranks = max(0, (world_size_of(watched) or 0) - len(watched))
-        result.warnings.append(
-            "The steps were only watched, which shows no delay in a part where the ranks wait for each other. "
-            "To see there, use `flagprof trigger`."
-        )
+        result.warnings.append("The steps were only watched. To see all that is in them, use `flagprof trigger`.")
         return result
 
     result.noun = noun_for(captured)

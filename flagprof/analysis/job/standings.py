@@ -160,6 +160,8 @@ class Comparison:
     """Ranks of another job, or of another window."""
     has_mismatches: bool = False
     """Whether some collectives did not match up, and were left out."""
+    unseen_parts: list[str] = field(default_factory=list)
+    """Where all steps were only watched: the parts in which some rank could not be compared with a peer."""
     noun: str = "rank"
     """What the numbers are: `process` or `device` for the parts of one file that gives no rank."""
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dis
+import os
 import sys
 import threading
 import traceback
@@ -11,6 +12,7 @@ from types import FrameType
 from flagprof.model.pulse import Frame, Thread
 
 _DEEPEST = 200
+_OURS = os.path.dirname(os.path.dirname(__file__))
 
 
 def all_threads(training_thread: int) -> list[Thread]:
@@ -27,6 +29,8 @@ def _describe(name: str, innermost: FrameType) -> Thread:
         Frame(frame.f_code.co_filename, line or 0, frame.f_code.co_name)
         for frame, line in traceback.walk_stack(innermost)
     ]
+    while innermost.f_back and innermost.f_code.co_filename.startswith(_OURS):  # We may have wrapped that `wait`.
+        innermost = innermost.f_back
     return Thread(name, frames[:_DEEPEST], "wait" in _names_on_line(innermost))
 
 

@@ -20,7 +20,6 @@ _STEPS_WITH_A_BEAT = 3
 _FIRST_SURVEY = 1
 _SURVEY_GROWTH = 4
 """Partners are surveyed after 1, 4, 16 and so on finished steps."""
-_SURVEYING = "finding out who communicates"
 
 
 class Watch:
@@ -45,20 +44,16 @@ class Watch:
                 self._watchdog.prepare_for_held_gil()
 
     def step_begins(self, step: int, is_captured: bool) -> None:
-        """A captured step gets no events of ours."""
+        """A captured step gets no events of ours, and begins no survey."""
         self.progress.step_begins(step)
         if not self._has_started:
             self._has_started = True
             with self._journal.tolerating("watching for a stall"):
                 self._watchdog.start()
-        if self._survey:
-            self._finish_survey(self._survey)
-        followers: list[Follower] = []
-        if self.progress.finished_steps >= self._next_survey:
-            self._next_survey *= _SURVEY_GROWTH
-            with self._journal.tolerating(_SURVEYING):
-                self._survey = Survey()
-                followers.append(self._survey)
+        if self._survey or (self.progress.finished_steps >= self._next_survey and not is_captured):
+            with self._journal.tolerating("finding out for whom it waits"):
+                self._advance_survey()
+        followers: list[Follower] = [self._survey] if self._survey else []
         if is_captured:
             self._device.step_abandoned()
         elif self._device.step_begins(step):
@@ -79,9 +74,15 @@ class Watch:
             self._device.read_passed()
         self._watchdog.close(Ending.FAILED if hurried else Ending.FINISHED)
 
-    def _finish_survey(self, survey: Survey) -> None:
-        self._survey = None
-        with self._journal.tolerating(_SURVEYING):
+    def _advance_survey(self) -> None:
+        survey = self._survey
+        if survey is None:
+            self._next_survey *= _SURVEY_GROWTH
+            self._survey = Survey()
+        elif not survey.has_seen_a_step:
+            survey.second_step_begins()
+        else:
+            self._survey = None
             partners = survey.finish()
             if partners != self._journal.manifest.partners:
                 self._journal.manifest.partners = partners

@@ -10,15 +10,17 @@ import numpy as np
 from flagprof.analysis.job import lateness
 from flagprof.analysis.job.standings import Cause, Comparison, Standing
 from flagprof.analysis.job.watched.causes import find_causes
-from flagprof.analysis.job.watched.delays import Delay, against_own_past, against_peers
-from flagprof.analysis.job.watched.teams import peer_teams
+from flagprof.analysis.job.watched.delays import Delay, against_own_past, against_partners, against_peers
+from flagprof.analysis.job.watched.teams import lone_members, peer_teams
 from flagprof.analysis.job.watched.times import GC, Times
 from flagprof.config.selection import compact
-from flagprof.model.parts import BACKWARD, BETWEEN, DATA, FORWARD, OPTIMIZER, OTHER
+from flagprof.model.parts import BACKWARD, BETWEEN, CHECKPOINT, DATA, EVALUATION, FORWARD, OPTIMIZER, OTHER
+from flagprof.model.step import Step
 from flagprof.model.summary import Rank, Run
 
 _PARTS = (DATA, GC, FORWARD, BACKWARD, OPTIMIZER, BETWEEN, OTHER)
 """The later in this order, the likelier that a part holds some wait for another rank that nothing shows."""
+_SLOWER = 1.1
 _FEWEST_STEPS = 8
 """For the answer that nobody is late."""
 
@@ -59,14 +61,31 @@ def compare_watched(ranks: list[Rank]) -> Comparison:
         result.add(standing)
     result.stragglers.sort(key=lambda standing: -standing.late_ns)
     result.watched = result.ranks
-    result.conclusive = bool(result.stragglers) or _forward_is_compared(all_times, len(numbers))
+    result.unseen_parts = [part for part in (FORWARD, BACKWARD, OPTIMIZER, OTHER) if not _is_compared(all_times, part)]
+    result.conclusive = bool(result.stragglers)
+    if not result.stragglers and (remark := _slowing(all_times[0], numbers)):
+        result.remarks.append(remark)
+    elif len(numbers) >= _FEWEST_STEPS and FORWARD not in result.unseen_parts:
+        result.conclusive = True
     return result
 
 
 def _disturbed_steps(ranks: list[Rank]) -> set[int]:
-    """Starting and stopping the profiler holds a rank up too, before each captured step and before the next."""
+    """Starting and stopping the profiler holds a rank up too, before each captured step and before the next.
+
+    A checkpoint or an evaluation may fall to one rank, which is no fault of that rank's.
+    """
     captured = {step.step for rank in ranks for step in rank.steps if not step.only_watched}
-    return captured | {number + 1 for number in captured}
+    with_chores = {step.step for rank in ranks for step in rank.steps if _has_chores(step)}
+    return captured | {number + 1 for number in captured} | with_chores
+
+
+def _has_chores(step: Step) -> bool:
+    """Some trainers pass through those functions at every step, to find nothing to do."""
+    inside_ns = step.record.inside_ns if step.record else None
+    timed = (inside_ns or {}, step.gap_parts or {})
+    chores_ns = sum(parts_ns.get(name, 0) for parts_ns in timed for name in (CHECKPOINT, EVALUATION))
+    return lateness.is_late(chores_ns, step.host_ns)
 
 
 def _delays_in(part: str, ranks: list[Times], wall_ns: float) -> list[Delay]:
@@ -77,6 +96,8 @@ def _delays_in(part: str, ranks: list[Times], wall_ns: float) -> list[Delay]:
     # A stage waits for the others outside its passes.
     if len(lone) > 1 and part in (DATA, FORWARD, BACKWARD):
         delays += against_own_past(lone, part, wall_ns, tests)
+    elif len(lone) == 1 and part == FORWARD and (members := lone_members(lone[0], part)):
+        delays += against_partners(members, part, wall_ns, tests)
     return delays
 
 
@@ -125,8 +146,22 @@ def _fill_in(standing: Standing, delay: Delay, wall_ns: float) -> None:
     standing.late_ns = delay.per_step_ns
 
 
-def _forward_is_compared(ranks: list[Times], steps: int) -> bool:
-    """Whether every rank has a peer that does the same forward pass without it."""
-    by_work = peer_teams(ranks, FORWARD)
-    are_timed = all(np.nansum(times.of(FORWARD)) for times in ranks)
-    return steps >= _FEWEST_STEPS and are_timed and bool(by_work) and all(len(teams) > 1 for teams in by_work)
+def _is_compared(ranks: list[Times], part: str) -> bool:
+    """Whether every rank has a peer that does the same part without it."""
+    by_work = peer_teams(ranks, part)
+    are_timed = all(np.nansum(times.of(part)) for times in ranks)
+    return are_timed and bool(by_work) and all(len(teams) > 1 for teams in by_work)
+
+
+def _slowing(times: Times, numbers: list[int]) -> str | None:
+    """A remark if the last quarter of the steps is slower than the first."""
+    quarter = len(numbers) // 4
+    if quarter < _FEWEST_STEPS // 2:
+        return None
+    early_ns, late_ns = (np.median(each) for each in (times.period_ns[:quarter], times.period_ns[-quarter:]))
+    if late_ns < _SLOWER * early_ns:
+        return None
+    # The sum of the differences from the middle falls until the change, and rises from there.
+    turn = int(np.argmin(np.cumsum(np.sign(times.period_ns - (early_ns + late_ns) / 2))))
+    since = numbers[min(turn + 1, len(numbers) - 1)]
+    return f"Steps went from {early_ns / 1e6:.2f} to {late_ns / 1e6:.2f} ms at about step {since}."

@@ -12,6 +12,7 @@ from flagprof.analysis.job.watched.teams import Team
 from flagprof.analysis.job.watched.times import Series
 
 _STEPS_OF_THE_PAST = 8
+_FEWEST_EARLIER_STEPS = 3
 
 
 @dataclass
@@ -53,6 +54,21 @@ def against_own_past(teams: list[Team], part: str, wall_ns: float, tests: int) -
     return _judge(teams, part, times_ns - past_ns * common_growth, positions, wall_ns, tests, have_peers=False)
 
 
+def against_partners(members: list[Team], part: str, wall_ns: float, tests: int) -> list[Delay]:
+    """For ranks that meet somewhere in the part, such as at its start. One may also be longer by having come early.
+
+    So it counts only if the steps themselves grew as it became late, which no early rank causes.
+    """
+    delays = []
+    for delay in against_peers(members, part, wall_ns, tests):
+        if delay.is_late and delay.positions[0] >= _FEWEST_EARLIER_STEPS:
+            period_ns = delay.team.watched[0].period_ns
+            growth_ns = np.median(period_ns[delay.positions]) - np.median(period_ns[: delay.positions[0]])
+            if lateness.explains(growth_ns, delay.per_step_ns):
+                delays.append(delay)
+    return delays
+
+
 def _recorded(teams: list[Team], part: str) -> tuple[Series, list[int]]:
     """A row for each team over the steps that all have recorded, and those steps' places.
 
@@ -77,7 +93,7 @@ def _judge(
         by_chance = (late_shares.sum() - own_share) / (len(teams) - 1)
         stretch = find_stretch(own_ns, wall_ns, by_chance, tests) if own_share else None
         if stretch is None and own_share and have_peers and _is_late_throughout(own_ns, late_ns, wall_ns):
-            stretch = slice(0, len(positions))
+            stretch = slice(int(np.argmax(own_ns > lateness.least_late_ns(wall_ns))), len(positions))
         peers = [other for other in teams if other is not team] if stretch and have_peers else []
         if stretch:
             has_ended = stretch.stop < len(positions)

@@ -28,15 +28,36 @@ def peer_teams(ranks: list[Times], part: str) -> list[list[Team]]:
     """The teams, in lists of those that do the same work."""
     if part not in _NEVER_WAIT and any(_partners(times) is None for times in ranks):
         return []
+    by_work = _by_work(_teams(ranks, part, with_started=False), part)
+    # A GPU's queue can back up behind calls that it has only started. Of two teams, that could be the longer one.
+    if any(len(teams) == 2 for teams in by_work):
+        return _by_work(_teams(ranks, part, with_started=True), part)
+    return by_work
+
+
+def lone_members(team: Team, part: str) -> list[Team]:
+    """Each member as a team, where they are three or more replicas that meet in the part all together or not at all."""
+    used = {group for times in team.watched if (each := _partners(times)) for group in each.groups.get(part, ())}
+    if len(team.watched) < 3 or len(used) != 1 or len({_work(times, part) for times in team.watched}) > 1:
+        return []
+    if any(times.rank.place.coordinates.get(Kind.TENSOR) for times in team.watched):
+        return []
+    return [Team([times], [times.rank.rank or 0]) for times in team.watched]
+
+
+def _by_work(teams: list[Team], part: str) -> list[list[Team]]:
     by_work: dict[Hashable, list[Team]] = {}
-    for team in _teams(ranks, part):
+    for team in teams:
         by_work.setdefault(frozenset(_work(times, part) for times in team.watched), []).append(team)
     return list(by_work.values())
 
 
-def _teams(ranks: list[Times], part: str) -> list[Team]:
+def _teams(ranks: list[Times], part: str, with_started: bool) -> list[Team]:
     members_of: dict[int, set[int]] = {}
-    used = {group for times in ranks if (partners := _partners(times)) for group in partners.groups.get(part, ())}
+    recorded = [partners for times in ranks if (partners := _partners(times))]
+    used = {group for partners in recorded for group in partners.groups.get(part, ())}
+    if with_started:
+        used |= {group for partners in recorded for group in partners.started.get(part, ())}
     for group in sorted(used):
         members = set(expand(group))
         for others in {id(members_of[rank]): members_of[rank] for rank in members if rank in members_of}.values():
