@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from flagprof.model.parts import ACTIVITIES, OTHER
+from flagprof.model.parts import ACTIVITIES, OTHER, PROFILER
 from flagprof.model.step import Step
 
 
@@ -63,3 +63,8 @@ def named_gap(step: Step) -> dict[str, int]:
     on_host_ns = max(step.before_ns or 0, sum(named_ns.values()), gap_ns, 1)
     parts_ns = {name: time_ns * gap_ns // on_host_ns for name, time_ns in named_ns.items()}
     return parts_ns | {OTHER: gap_ns - sum(parts_ns.values())}
+
+
+def trainers_gap(step: Step) -> dict[str, int]:
+    """`named_gap` without the time that flagprof took to save the step before."""
+    return {name: time_ns for name, time_ns in named_gap(step).items() if name != PROFILER}

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from flagprof.analysis import between
 from flagprof.model.parts import CHECKPOINT, DATA, EVALUATION, LOGGING, OTHER, PROFILER
-from flagprof.model.step import Step
+from flagprof.model.summary import Rank
 from flagprof.output.text import milliseconds
 
 NAMES = {
@@ -20,12 +20,17 @@ NAMES = {
 _LEAST_SHARE = 0.0005
 """A smaller one would read as 0.0%."""
 _NOTABLE_SHARE = 0.05
+_PLAIN_LOOP = "optimizer"
 
 
-def gap_lines(steps: list[Step]) -> list[str]:
-    """Nothing for a capture whose steps follow each other closely."""
-    found = between.of_steps(steps)
-    if found is None or (found.step_share > 1 - _NOTABLE_SHARE and not any(step.only_watched for step in steps)):
+def gap_lines(rank: Rank) -> list[str]:
+    """Nothing for a capture whose steps follow each other closely, but for flagprof's own work."""
+    found = between.of_steps(rank.steps)
+    if found is None:
+        return []
+    trainers_share = sum(share for name, share in found.outside_shares.items() if name != PROFILER)
+    has_gaps = trainers_share >= _NOTABLE_SHARE and rank.step_source != _PLAIN_LOOP
+    if not has_gaps and not any(step.only_watched for step in rank.steps):
         return []
     longest = f"The longest gap is {milliseconds(found.longest_ns)} ms, before step {found.longest_before_step}."
     return [f"{shares_sentence(found.step_share, found.outside_shares)} {longest}"]

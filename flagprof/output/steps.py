@@ -157,7 +157,7 @@ def _title_of_rank(rank: Rank, run: Run) -> str:
 
 def _show_steps_of_rank(page: Page, rank: Rank, every_step: bool) -> None:
     watched = [step for step in rank.steps if step.only_watched]
-    on_gaps = gap_lines(rank.steps)
+    on_gaps = gap_lines(rank)
     hidden: set[int] = set()
     if not every_step:
         hidden = {step.step for step in watched[:-_MOST_WATCHED_STEPS]}

@@ -1,5 +1,6 @@
 """A compiled step with collectives that break its graph. It prints what torch.compile has had to do."""
 
+import atexit
 import os
 
 import torch
@@ -29,4 +30,5 @@ losses = [step(torch.ones(4)).item() for _ in range(20)]
 if dist.get_rank() == 0:
     print(counters["stats"]["unique_graphs"], losses[-1], flush=True)
 dist.barrier()
+atexit._run_exitfuncs()
 os._exit(0)  # The compiler holds on to the group, whose threads may then abort an orderly exit.

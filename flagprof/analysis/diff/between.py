@@ -34,7 +34,7 @@ def _means_ns(side: Side) -> dict[str, float]:
     steps = [step for _, step in side.steps if step.between_ns is not None]
     means_ns: dict[str, float] = defaultdict(float)
     for step in steps:
-        for name, time_ns in between.named_gap(step).items():
+        for name, time_ns in between.trainers_gap(step).items():
             means_ns[name] += time_ns / len(steps)
     return means_ns
 

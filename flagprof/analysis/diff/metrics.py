@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
+from flagprof.analysis.between import trainers_gap
 from flagprof.analysis.diff.pairing import Pairing, Side
 from flagprof.analysis.diff.verdicts import Verdict, judge
 from flagprof.analysis.statistics import CONFIDENCE, Estimate, margin
@@ -153,7 +154,10 @@ def _estimate_between_ns(side: Side) -> list[Estimate]:
     """The mean time between steps, for each run that recorded any."""
     runs = []
     for samples in side.samples:
-        by_rank = [[step.between_ns for _, step in sample if step.between_ns is not None] for sample in samples]
+        by_rank = [
+            [sum(trainers_gap(step).values()) for _, step in sample if step.between_ns is not None]
+            for sample in samples
+        ]
         if ranks := [Estimate.of(times_ns) for times_ns in by_rank if times_ns]:
             runs.append(Estimate.over_ranks(ranks))
     return runs
