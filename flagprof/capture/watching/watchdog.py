@@ -62,6 +62,7 @@ class Watchdog:
 
     def start(self) -> None:
         self.beat()
+        self._journal.disk.flush()  # A rank that hangs at once still has a pulse.
         threading.Thread(target=self._run, name="flagprof-watchdog", daemon=True).start()
 
     def beat(self) -> None:
@@ -83,7 +84,7 @@ class Watchdog:
                 self._gil.close()
             self._note_recoveries()
             self._follow(self._progress.move)
-            self._hand_over(self._pulse(ending))
+            self._hand_over(self._pulse(self._progress.step, _age_ns(self._move), ending))
         finally:
             if has_lock:
                 self._lock.release()
@@ -102,6 +103,7 @@ class Watchdog:
         self._disarm_gil_timer()
         self._note_recoveries()
         progress.update_timeout()
+        step = progress.step  # Before the move, since the training thread changes them the other way round.
         move = progress.move
         self._follow(move)
         age_ns = _age_ns(move)
@@ -109,11 +111,13 @@ class Watchdog:
         # Snapshots begin early, so that every rank has one by the time that the first calls it a stall.
         if self._snapshots and age_ns >= progress.timeout_ns / 2:
             self._snapshots.look(age_ns, progress.timeout_ns, self._device.device)
+        if progress.move is not move:  # A step has finished meanwhile, and the next beat says so.
+            age_ns = 0
         if move and age_ns >= progress.timeout_ns and move != self._stalled_since:
             self._disarm_gil_timer()
-            self._note_stall(move, progress.step or 0, age_ns, self._activity)
+            self._note_stall(move, step or 0, age_ns, self._activity)
             self._arm_gil_timer(age_ns)
-        self._hand_over(self._pulse(ending=None, age_ns=age_ns))
+        self._hand_over(self._pulse(step, age_ns, ending=None))
 
     def _follow(self, move: Move | None) -> None:
         if move != self._move:
@@ -152,13 +156,13 @@ class Watchdog:
             self._journal.disk.add_record(ResumedRecord(step, waited_ns))
             self._journal.tell(f"moving again: step {step} has finished, after {waited_ns / 1e9:.0f} s.")
 
-    def _pulse(self, ending: Ending | None, age_ns: int | None = None) -> Pulse:
+    def _pulse(self, step: int | None, age_ns: int, ending: Ending | None) -> Pulse:
         progress = self._progress
         return Pulse(
             time_ns=time.time_ns(),
-            step=progress.step,
+            step=step,
             last_step=self._move.last_step if self._move else None,
-            age_ns=_age_ns(self._move) if age_ns is None else age_ns,
+            age_ns=age_ns,
             timeout_ns=progress.timeout_ns,
             activity=self._activity,
             step_ns=progress.step_ns,
