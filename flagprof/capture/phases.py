@@ -41,7 +41,7 @@ class Phases:
     def begin(self, name: str, microbatch: Microbatch | None = None) -> None:
         """Where phases of one name nest, only the outermost is marked."""
         self._stopwatch.begin(name)
-        if self._thread is None or not self.are_marked:
+        if not self.are_marked:
             return
         self._depth[name] += 1
         if self._depth[name] > 1:
@@ -54,7 +54,7 @@ class Phases:
                 handles.append(self._backend.open_range(text))
 
     def end(self, name: str) -> None:
-        if self._thread is not None and self.are_marked and self._depth[name]:
+        if self.are_marked and self._depth[name]:
             self._depth[name] -= 1
             if not self._depth[name]:
                 self._close(name)

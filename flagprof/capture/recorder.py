@@ -54,7 +54,6 @@ class Recorder:
         self._capturer = Capturer(self._backend, self.journal, self._schedule, guard, python)
         self.stopwatch = Stopwatch()
         self._step = OpenStep(self._backend, self.journal, self._capturer.annotator, self.stopwatch)
-        self._catches_slow_steps = bool(manifest.plan.slow_step)
         self._last_end_ns: int | None = None
         """On the boot clock."""
         self._ring = Ring(self._backend, self.journal)
@@ -146,10 +145,8 @@ class Recorder:
         self._capturer.flops.step_ended(record.step)
         capture = self._capturer.open
         has_new_times = self.journal.history.finished(record.step, record.host_ns, captured=capture is not None)
-        gap_ns = self._gap_before(record) if self._catches_slow_steps else 0
-        is_slow = (
-            self._catches_slow_steps and not capture and self._schedule.is_slow(record.step, record.host_ns, gap_ns)
-        )
+        gap_ns = self._gap_before(record)
+        is_slow = not capture and self._schedule.is_slow(record.step, record.host_ns, gap_ns)
         next_step = record.step + numbers
         if numbers > 1:
             self._note_skipped(range(record.step + 1, next_step))

@@ -140,7 +140,7 @@ class _Rank:
             signs.age_ns = 0
         if signs.life in (Life.SUSPENDED, Life.MUTE):
             signs.age_ns += max(self._quiet_ns, 0)
-        signs.is_stalled = signs.age_ns >= pulse.timeout_ns and pulse.ending is not Ending.FINISHED
+        signs.is_stalled = pulse.is_stalled_at(signs.age_ns)
 
         if not self._has_moved and (threads := stalls.read_gil_stacks(self._folder, pulse)):
             signs.threads = threads

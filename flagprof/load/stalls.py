@@ -19,7 +19,6 @@ from flagprof.store import pulse as stored
 _MOST_BYTES = 16 << 20
 _THREAD = re.compile(r"(?:Current thread|Thread) 0x[0-9a-f]+.*\(most recent call first\):")
 _FRAME = re.compile(r'  File "(?P<file>.*)", line (?P<line>\d{1,9}) in (?P<function>.*)')
-_STARTED_BY_PYTHON = "_bootstrap"
 
 _Stored = TypeVar("_Stored")
 
@@ -55,7 +54,7 @@ def read_gil_stacks(folder: Path, pulse: Pulse) -> list[Thread]:
         elif stacks and (frame := _FRAME.fullmatch(line)):
             stacks[-1].append(Frame(frame["file"], int(frame["line"]), frame["function"]))
     # faulthandler lists the oldest thread last, and knows no names.
-    return [Thread(_name_of(frames), frames) for frames in reversed(stacks) if frames]
+    return [_named_if_ours(Thread("", frames)) for frames in reversed(stacks) if frames]
 
 
 def present_stall(folder: Path) -> Stall | None:
@@ -74,9 +73,9 @@ def past_stalls(records: list[Record]) -> list[Stall]:
     return [Stall(record.step, record.age_ns, activities.get(record.step), resumed=True) for record in resumed]
 
 
-def _name_of(frames: list[Frame]) -> str:
-    is_ours = any(frame.file.endswith(("watching/watchdog.py", "capture/disk.py")) for frame in frames)
-    return "flagprof" if is_ours and frames[-1].function == _STARTED_BY_PYTHON else ""
+def _named_if_ours(thread: Thread) -> Thread:
+    is_ours = any(frame.file.endswith(("watching/watchdog.py", "capture/disk.py")) for frame in thread.frames)
+    return thread._replace(name="flagprof") if is_ours and thread.was_started_by_python else thread
 
 
 def _read(path: Path, kind: type[_Stored]) -> _Stored | None:

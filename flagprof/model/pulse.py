@@ -56,7 +56,11 @@ class Pulse:
 
     @property
     def is_stalled(self) -> bool:
-        return self.age_ns >= self.timeout_ns and self.ending is not Ending.FINISHED
+        return self.is_stalled_at(self.age_ns)
+
+    def is_stalled_at(self, age_ns: int) -> bool:
+        """For a rank whose age is known better than from this pulse."""
+        return age_ns >= self.timeout_ns and self.ending is not Ending.FINISHED
 
 
 class Frame(NamedTuple):
@@ -74,6 +78,11 @@ class Thread(NamedTuple):
     """The innermost comes first."""
     calls_wait: bool = False
     """Its innermost line calls a `wait` that is written in C, as that of a send or a receive is."""
+
+    @property
+    def was_started_by_python(self) -> bool:
+        """False for the main thread, and for those of C code, such as autograd's."""
+        return bool(self.frames) and self.frames[-1].function == "_bootstrap"
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,7 +8,7 @@ from flagprof.analysis.job.standings import Cause, Comparison, Evidence, Pauses,
 from flagprof.analysis.job.watched.times import GC
 from flagprof.config.selection import compact
 from flagprof.model.parts import BACKWARD, BETWEEN, FORWARD, OPTIMIZER, OTHER
-from flagprof.output.text import milliseconds
+from flagprof.output.text import milliseconds, named
 
 _CAUSE_OF_ONE = {
     Cause.COMPUTE: "its kernels take longer",
@@ -37,7 +37,6 @@ _EVIDENCE = {
     Evidence.SHAPES: "the operators there have other shapes, as with longer sequences or more tokens for an expert",
     Evidence.ATTENTION: "only attention takes longer there, as with longer sequences in a packed batch",
 }
-_PLURALS = {"rank": "ranks", "process": "processes", "device": "devices"}
 _MOST_HOSTS_NAMED = 3
 _MORE_KERNELS = 1.25
 """A stage that launches this many times the others' kernels has more work, whatever the speed of its GPU."""
@@ -68,12 +67,8 @@ def _unseen_parts(result: Comparison) -> list[str]:
     return [f"Watching would miss a delay {places}. There the ranks wait for each other, lack peers, or are not timed."]
 
 
-def _named(numbers: list[int], noun: str) -> str:
-    return f"{noun if len(numbers) == 1 else _PLURALS[noun]} {compact(numbers)}"
-
-
 def _stragglers(standings: list[Standing], cause: Cause, noun: str) -> str:
-    who = _named([standing.rank for standing in standings], noun).capitalize()
+    who = named([standing.rank for standing in standings], noun).capitalize()
     hosts = sorted({standing.host for standing in standings if standing.host})
     if 0 < len(hosts) <= _MOST_HOSTS_NAMED:
         who += f" on {', '.join(hosts)}"
@@ -126,7 +121,7 @@ def _slow_stage(result: Comparison) -> str:
 
 
 def _uneven_work(uneven: UnevenWork, noun: str) -> str:
-    who = _named(uneven.ranks, noun)
+    who = named(uneven.ranks, noun)
     if uneven.evidence is Evidence.MOVES:
         return (
             f"Work is uneven among replicas: in each step one computes {milliseconds(uneven.late_ns)} ms longer than "
@@ -140,16 +135,16 @@ def _pauses(pauses: Pauses, noun: str) -> str:
     where = "while loading data" if pauses.in_input else "on the host, as garbage collection does"
     return (
         f"Pauses of {milliseconds(pauses.pause_ns)} ms move from {noun} to {noun} {where}: "
-        f"in {pauses.paused_steps} of {pauses.steps} steps, on {_named(pauses.ranks, noun)}."
+        f"in {pauses.paused_steps} of {pauses.steps} steps, on {named(pauses.ranks, noun)}."
     )
 
 
 def _unrecorded_source(source: UnrecordedSource) -> str:
     verb = "was" if len(source.ranks) == 1 else "were"
     return (
-        f"The waiting leads to {_named(source.ranks, 'rank')}, which {verb} not recorded, or not whole: "
+        f"The waiting leads to {named(source.ranks, 'rank')}, which {verb} not recorded, or not whole: "
         f"collectives there take {milliseconds(source.wait_ns)} ms a step longer for "
-        f"{_named(source.seen_from, 'rank')} than for the peers. "
+        f"{named(source.seen_from, 'rank')} than for the peers. "
         f"Capture again with {compact(source.ranks)} in profile_ranks."
     )
 

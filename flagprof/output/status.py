@@ -6,10 +6,9 @@ from collections.abc import Callable, Hashable, Iterable
 
 from flagprof.analysis.hang.blame import Reason
 from flagprof.analysis.hang.status import RankStatus, State, Status, Wait
-from flagprof.config.selection import compact
 from flagprof.model.parts import CHECKPOINT, DATA, EVALUATION, LOGGING, PROFILER
 from flagprof.output.between import shares_sentence
-from flagprof.output.text import NO_FIGURE, Page, Style, capitalised, first, milliseconds, number
+from flagprof.output.text import NO_FIGURE, Page, Style, capitalised, first, milliseconds, named, number
 
 _STYLES = {State.RUNNING: Style.GOOD, State.STALLED: Style.BAD, State.ENDED: Style.BOLD, State.UNKNOWN: Style.DOUBTFUL}
 _PLACES = {
@@ -67,9 +66,9 @@ def headline(status: Status) -> str:
     if status.is_alive is False:
         text += ", and then ended"
     if status.culprits:
-        return f"{text}: held by {_named(status.culprits)}."
+        return f"{text}: held by {named(status.culprits)}."
     if status.suspects:
-        return f"{text}: the waiting leads to {_named(status.suspects)}, and no culprit can be named."
+        return f"{text}: the waiting leads to {named(status.suspects)}, and no culprit can be named."
     if status.activity in _PLACES:
         return f"{text}: in {_PLACES[status.activity]}, with no culprit."
     return f"{text}: no rank stands out."
@@ -89,7 +88,7 @@ def _show_heads(page: Page, status: Status, top: int) -> None:
         ranks = [by_number[number] for number in numbers if number in by_number]
         page.line()
         reason = _REASONS[reasons[numbers[0]]]
-        page.line(f"{capitalised(_named(numbers))}{_hosts(ranks)}: {reason}.", Style.BOLD)
+        page.line(f"{capitalised(named(numbers))}{_hosts(ranks)}: {reason}.", Style.BOLD)
         if ranks:
             _show_place(page, ranks[0])
     _note_hidden(page, folds, top)
@@ -118,7 +117,7 @@ def _show_the_others(page: Page, status: Status, top: int) -> None:
         page.line("The others:" if heads else "Where the ranks are:")
     for numbers in first(folds, top):
         ranks = [others[number] for number in numbers]
-        page.line(f"  {capitalised(_named(numbers))}: {_doing(ranks)}")
+        page.line(f"  {capitalised(named(numbers))}: {_doing(ranks)}")
     _note_hidden(page, folds, top)
     page.line()
 
@@ -145,7 +144,7 @@ def _gaps(status: Status) -> list[str]:
     """What could not be read, and what that leaves open."""
     lines = list(status.unreadable)
     if status.missing_ranks:
-        line = f"Nothing can be read of {_named(status.missing_ranks)}."
+        line = f"Nothing can be read of {named(status.missing_ranks)}."
         if status.state is State.STALLED and set(status.missing_ranks) - set(status.culprits):
             line += " A rank that is not here may be at fault, or may be waiting like the others."
         lines.append(line)
@@ -195,10 +194,6 @@ def _note_hidden(page: Page, folds: list[list[int]], top: int) -> None:
 def _call(wait: Wait) -> str:
     numbered = wait.operation if wait.number is None else f"{wait.operation} {wait.number}"
     return f"{numbered} of {wait.group}"
-
-
-def _named(numbers: list[int]) -> str:
-    return f"{'rank' if len(numbers) == 1 else 'ranks'} {compact(numbers)}"
 
 
 def _hosts(ranks: list[RankStatus]) -> str:

@@ -12,6 +12,7 @@ from rich.console import Console
 from rich.text import Text
 
 from flagprof.analysis.diff.verdicts import Verdict
+from flagprof.config.selection import compact
 from flagprof.enums import StrEnum
 from flagprof.errors import printable
 from flagprof.model.verdicts import CheckResult, Completeness
@@ -49,6 +50,7 @@ _WIDTH_OF_A_LOG = 160
 _COLUMN_GAP = "  "
 _LEAST_ROOM_FOR_NAMES = 40
 _ELLIPSIS = "..."
+_PLURALS = {"rank": "ranks", "process": "processes", "device": "devices"}
 
 
 class Table(NamedTuple):
@@ -144,6 +146,11 @@ def counted(count: int, noun: str) -> str:
     if count == 1:
         return f"1 {noun}"
     return f"{count} {noun}s"
+
+
+def named(numbers: list[int], noun: str = "rank") -> str:
+    """As in "rank 2" and "ranks 0-3,8"."""
+    return f"{noun if len(numbers) == 1 else _PLURALS[noun]} {compact(numbers)}"
 
 
 def capitalised(sentence: str) -> str:

@@ -56,8 +56,7 @@ class RankFolder:
 
     def write_manifest(self, manifest: Manifest) -> None:
         text = json.dumps(manifest_format.to_stored(manifest), indent=1) + "\n"
-        with publishing(self.path / MANIFEST) as partial:
-            partial.write_text(text)
+        self._publish(MANIFEST, text.encode())
 
     def read_manifest(self) -> Manifest:
         """What another process of this same rank wrote. Commands use `store.validation`, which trusts nothing."""
@@ -120,8 +119,7 @@ class RankFolder:
 
     def add_request(self, request: Request) -> None:
         (self.path / REQUESTS).mkdir(exist_ok=True)
-        with publishing(self.path / REQUESTS / f"{request.name}.json") as partial:
-            partial.write_bytes(records_format.encode_request(request))
+        self._publish(f"{REQUESTS}/{request.name}.json", records_format.encode_request(request))
 
     def new_requests(self, seen: set[str]) -> Iterator[Request]:
         """The requests whose files are not in `seen`, which are added to it. Other files are passed over."""

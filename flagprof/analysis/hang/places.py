@@ -18,7 +18,6 @@ _EVALUATING_FUNCTIONS = re.compile(r"_*(run_|do_)?(evaluate|evaluation|validatio
 _LOADER = "/torch/utils/data/"
 _COMMUNICATING_FILES = re.compile(r"/torch/distributed/distributed_c10d\.py$|/deep_ep/")
 _RUNS_BACKWARD = ("_engine_run_backward", "backward")
-_STARTED_BY_PYTHON = "_bootstrap"
 _LIBRARIES = re.compile(r"/torch/|/lib/python[\d.]+t?/(?!(site|dist)-packages/)|^<frozen ")
 
 
@@ -32,7 +31,7 @@ def stack_of(signs: Signs) -> list[Frame]:
     training, *others = signs.threads
     frames = without_ours(training)
     if frames and frames[0].function in _RUNS_BACKWARD and "/torch/autograd/" in frames[0].file:
-        of_autograd = [each.frames for each in others if each.frames and each.frames[-1].function != _STARTED_BY_PYTHON]
+        of_autograd = [each.frames for each in others if each.frames and not each.was_started_by_python]
         if of_autograd:
             return [*of_autograd[0], *frames]
     return frames

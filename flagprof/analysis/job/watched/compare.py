@@ -11,7 +11,7 @@ from flagprof.analysis.job import lateness
 from flagprof.analysis.job.standings import Cause, Comparison, Standing
 from flagprof.analysis.job.watched.causes import find_causes
 from flagprof.analysis.job.watched.delays import Delay, against_own_past, against_partners, against_peers
-from flagprof.analysis.job.watched.teams import lone_members, peer_teams
+from flagprof.analysis.job.watched.teams import Team, lone_members, peer_teams
 from flagprof.analysis.job.watched.times import GC, Times
 from flagprof.config.selection import compact
 from flagprof.model.parts import BACKWARD, BETWEEN, CHECKPOINT, DATA, EVALUATION, FORWARD, OPTIMIZER, OTHER
@@ -20,7 +20,9 @@ from flagprof.model.summary import Rank, Run
 
 _PARTS = (DATA, GC, FORWARD, BACKWARD, OPTIMIZER, BETWEEN, OTHER)
 """The later in this order, the likelier that a part holds some wait for another rank that nothing shows."""
+_OF_THE_STEP = (FORWARD, BACKWARD, OPTIMIZER, OTHER)
 _SLOWER = 1.1
+"""Steps that have grown this many times as long, with nobody named, leave the answer open."""
 _FEWEST_STEPS = 8
 """For the answer that nobody is late."""
 
@@ -39,7 +41,9 @@ def compare_watched(ranks: list[Rank]) -> Comparison:
         return result
     all_times = [Times(rank, numbers) for rank in ranks]
     wall_ns = float(np.median([times.period_ns for times in all_times]))
-    delays = [delay for part in _PARTS for delay in _delays_in(part, all_times, wall_ns)]
+    peers = {part: peer_teams(all_times, part) for part in _PARTS}
+    tests = len(ranks) * len(_PARTS)
+    delays = [delay for part in _PARTS for delay in _delays_in(part, peers[part], wall_ns, tests)]
 
     group = compact(rank.rank or 0 for rank in ranks)
     standings = {times: _standing(times, group) for times in all_times}
@@ -61,7 +65,7 @@ def compare_watched(ranks: list[Rank]) -> Comparison:
         result.add(standing)
     result.stragglers.sort(key=lambda standing: -standing.late_ns)
     result.watched = result.ranks
-    result.unseen_parts = [part for part in (FORWARD, BACKWARD, OPTIMIZER, OTHER) if not _is_compared(all_times, part)]
+    result.unseen_parts = [part for part in _OF_THE_STEP if not _is_compared(all_times, part, peers[part])]
     result.conclusive = bool(result.stragglers)
     if not result.stragglers and (remark := _slowing(all_times[0], numbers)):
         result.remarks.append(remark)
@@ -88,9 +92,7 @@ def _has_chores(step: Step) -> bool:
     return lateness.is_late(chores_ns, step.host_ns)
 
 
-def _delays_in(part: str, ranks: list[Times], wall_ns: float) -> list[Delay]:
-    tests = len(ranks) * len(_PARTS)
-    by_work = peer_teams(ranks, part)
+def _delays_in(part: str, by_work: list[list[Team]], wall_ns: float, tests: int) -> list[Delay]:
     delays = [delay for teams in by_work if len(teams) > 1 for delay in against_peers(teams, part, wall_ns, tests)]
     lone = [teams[0] for teams in by_work if len(teams) == 1]
     # A stage waits for the others outside its passes.
@@ -146,9 +148,8 @@ def _fill_in(standing: Standing, delay: Delay, wall_ns: float) -> None:
     standing.late_ns = delay.per_step_ns
 
 
-def _is_compared(ranks: list[Times], part: str) -> bool:
+def _is_compared(ranks: list[Times], part: str, by_work: list[list[Team]]) -> bool:
     """Whether every rank has a peer that does the same part without it."""
-    by_work = peer_teams(ranks, part)
     are_timed = all(np.nansum(times.of(part)) for times in ranks)
     return are_timed and bool(by_work) and all(len(teams) > 1 for teams in by_work)
 

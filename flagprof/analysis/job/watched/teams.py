@@ -12,7 +12,7 @@ from flagprof.model.manifest import Partners
 from flagprof.model.parts import BETWEEN, DATA
 
 _NEVER_WAIT = (DATA, GC, BETWEEN)
-"""What these parts are taken to do, where a rank has not recorded its partners."""
+"""Where a rank has not recorded its partners, only these parts are taken to hold no wait."""
 
 
 @dataclass(eq=False)
@@ -36,7 +36,7 @@ def peer_teams(ranks: list[Times], part: str) -> list[list[Team]]:
 
 
 def lone_members(team: Team, part: str) -> list[Team]:
-    """Each member as a team, where they are three or more replicas that meet in the part all together or not at all."""
+    """Each member as a team, where they are three or more replicas that wait for only one group in the part."""
     used = {group for times in team.watched if (each := _partners(times)) for group in each.groups.get(part, ())}
     if len(team.watched) < 3 or len(used) != 1 or len({_work(times, part) for times in team.watched}) > 1:
         return []
