@@ -61,6 +61,13 @@ class CriticalPath:
         self.edges: Edges = np.concatenate(paths)
         self._inside_ns: Integers = np.concatenate(inside_ns)
 
+    @property
+    def timed_edges(self) -> Edges:
+        """Those that stand for a stretch of one rank's time."""
+        edges = self.edges
+        result: Edges = edges[(edges["duration_ns"] > 0) & ~np.isin(edges["role"], (Role.LATE_START, Role.ORDER))]
+        return result
+
     def share_of(self, *roles: Role) -> float:
         return float(self._inside_ns[np.isin(self.edges["role"], roles)].sum() / max(self._inside_ns.sum(), 1))
 

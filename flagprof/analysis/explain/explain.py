@@ -3,20 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import reduce
+from typing import NamedTuple
+
+import numpy as np
 
 from flagprof.analysis.explain import findings, mfu, trusted
 from flagprof.analysis.explain.case import Case, NotChecked
 from flagprof.analysis.explain.critical_path import UNKNOWN, Part
 from flagprof.analysis.explain.explanation import Explanation, Finding, Unchecked, WhatIf
-from flagprof.analysis.explain.graph import Role
+from flagprof.analysis.explain.graph import Durations, Graph, Role
 from flagprof.analysis.explain.pricing import Pricer
 from flagprof.analysis.explain.profiler_cost import ProfilerCost
 from flagprof.analysis.explain.subject import Subject
 from flagprof.analysis.explain.what_if import Change
 from flagprof.analysis.job.ranks import compare_ranks
 from flagprof.model.categories import Rules
+from flagprof.model.events import Integers
 from flagprof.model.summary import Run
 
 LEAST_SHARE = 0.03
@@ -33,8 +37,34 @@ class Question:
     peak_tflops: float | None = None
 
 
+class Eased(NamedTuple):
+    """The edges that a fix would shorten, and by how much each."""
+
+    edges: Integers
+    by_ns: Durations
+
+    @classmethod
+    def of(cls, graph: Graph, durations: Durations) -> Eased:
+        by_ns = graph.edges["duration_ns"] - np.maximum(durations, 0)
+        edges = np.flatnonzero(by_ns > 0)
+        return cls(edges, by_ns[edges])
+
+
+@dataclass
+class Study:
+    """An explanation, with what it was worked out from."""
+
+    explanation: Explanation
+    replay: trusted.Replay | None = None
+    eased: list[Eased] = field(default_factory=list)
+    """For each of the findings."""
+
+
 def explain(run: Run, question: Question) -> Explanation:
-    subject = Subject.of(run)
+    return study(run, Subject.of(run), question).explanation
+
+
+def study(run: Run, subject: Subject, question: Question) -> Study:
     result = _measured(subject, question)
     try:
         replay = trusted.replay(subject, question.rules)
@@ -43,7 +73,7 @@ def explain(run: Run, question: Question) -> Explanation:
         result.replayed_ns = error.replayed_ns
         result.not_checked = [Unchecked(kind, "there is no replay") for kind in findings.FINDERS]
         result.what_if = [WhatIf([change.text], None) for change in question.changes]
-        return result
+        return Study(result)
 
     result.replayed_ns = round(replay.pricer.wall_ns)
     result.unexplained_ns = round(replay.path.share_of(Role.UNEXPLAINED) * result.wall_ns)
@@ -53,8 +83,8 @@ def explain(run: Run, question: Question) -> Explanation:
         result.warnings.append(f"{subject.unseen_ranks} rank(s) of the job are not here, and may limit the gains.")
     case = Case(subject.job, replay.model, compare_ranks(run) if len(subject.job.ranks) > 1 else None)
     result.what_if = _price_changes(case, replay.pricer, question.changes)
-    _add_findings(result, case, replay.pricer)
-    return result
+    eased = _add_findings(result, case, replay.pricer)
+    return Study(result, replay, eased)
 
 
 def _measured(subject: Subject, question: Question) -> Explanation:
@@ -87,7 +117,8 @@ def _price_changes(case: Case, pricer: Pricer, changes: Sequence[Change]) -> lis
     return priced
 
 
-def _add_findings(result: Explanation, case: Case, pricer: Pricer) -> None:
+def _add_findings(result: Explanation, case: Case, pricer: Pricer) -> list[Eased]:
+    """Returns `Study.eased`."""
     cost = ProfilerCost.of(pricer, case.job.ranks) if case.has_gpu else None
     result.profiler_ns = cost.slowed_ns if cost else None
     found = []
@@ -100,9 +131,10 @@ def _add_findings(result: Explanation, case: Case, pricer: Pricer) -> None:
                 finding = Finding(kind, gain_ns, each.ranks, each.stage, each.evidence, each.fix, each.is_bound)
                 if cost and kind in findings.ON_HOST:
                     finding.profiler_ns = cost.part_of(gain_ns, each.durations)
-                found.append(finding)
+                found.append((finding, Eased.of(case.graph, each.durations)))
         except NotChecked as reason:
             result.not_checked.append(Unchecked(kind, str(reason)))
-    found.sort(key=lambda finding: -finding.gain_ns)
-    result.findings = [each for each in found if each.gain_ns >= LEAST_SHARE * pricer.period_ns]
-    result.minor_findings = found[len(result.findings) :]
+    found.sort(key=lambda pair: -pair[0].gain_ns)
+    result.findings = [each for each, _ in found if each.gain_ns >= LEAST_SHARE * pricer.period_ns]
+    result.minor_findings = [each for each, _ in found[len(result.findings) :]]
+    return [eased for _, eased in found[: len(result.findings)]]

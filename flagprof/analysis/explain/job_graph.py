@@ -56,7 +56,7 @@ class _Assembly:
             step: Meetings.of(job.matchings[step]) for step in steps if has_steps and step in job.matchings
         }
         for number, rank in job.ranks.items():
-            for timeline in _timelines(rank):
+            for timeline in timelines_of(rank):
                 host = HostTime(timeline)
                 self._sees_launches &= host.sees_launches
                 for marks in _consecutive(timeline, steps):
@@ -114,7 +114,8 @@ class _Assembly:
         )
 
 
-def _timelines(rank: Rank) -> Iterator[Timeline]:
+def timelines_of(rank: Rank) -> Iterator[Timeline]:
+    """A trace that marks no steps is given as one step."""
     for timeline in rank.timelines():
         if rank.steps:
             yield timeline

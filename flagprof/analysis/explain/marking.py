@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 
 from flagprof.analysis.explain import trusted
 from flagprof.analysis.explain.critical_path import parts_of
-from flagprof.analysis.explain.graph import Role
 from flagprof.analysis.explain.subject import Subject
 from flagprof.analysis.job.members import cycles_of
 from flagprof.errors import FlagprofError
@@ -43,8 +42,7 @@ def mark(run: Run) -> Marking:
         return Marking(why_not=str(error))
 
     graph = replay.model.graph
-    edges = replay.path.edges
-    edges = edges[(edges["duration_ns"] > 0) & (edges["role"] != Role.LATE_START) & (edges["role"] != Role.ORDER)]
+    edges = replay.path.timed_edges
     names, parts = parts_of(graph, edges)
     sources = {
         (number, step): cycle.source

@@ -1,0 +1,1 @@
+"""A step as a lane for each rank, on one clock: what the report's timeline draws."""
