@@ -8,6 +8,9 @@ from flagprof.config.plan import Plan
 from flagprof.config.selection import Ranks, Window
 from flagprof.model.manifest import Manifest
 
+HOSTILE = ["</script><img src=x onerror=alert(1)>", "=1+1", "[/red]", "$x^$", '{{ 7 * 7 }} "a"  &amp; <!--']
+"""Names that mean something to a page, a spreadsheet, a terminal or a template."""
+
 
 class Kineto:
     def __init__(self, rank=0, **metadata):

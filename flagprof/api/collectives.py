@@ -14,6 +14,7 @@ from flagprof.api.arguments import AnyPath, Numbers
 from flagprof.api.public import public_function
 from flagprof.api.reading import Reader, require_data, warn
 from flagprof.errors import FlagprofError
+from flagprof.model.summary import Run
 from flagprof.output import json
 
 
@@ -41,6 +42,16 @@ def ask_collectives(
     steps = arguments.selection("step", step)
     reader = Reader.of(step_pattern=step_pattern, no_cache=no_cache, categories=categories, scheduler=scheduler)
     whole = narrow(reader.run(arguments.path("path", path), arguments.optional_text("run", run)), None, steps)
+    result = collectives_of_run(whole, ranks)
+    warn(result.warnings)
+    return CollectivesAnswer(result)
+
+
+collectives = public_function("collectives", ask_collectives)
+
+
+def collectives_of_run(whole: Run, ranks: str | None) -> Collectives:
+    """The figures are those of the chosen ranks, whose calls are matched with those of all."""
     require_data(whole)
     if whole.is_baseline or all(each.summary_only for each in whole.ranks):
         raise FlagprofError(f"{whole.path} holds totals, and no single collective. Give the traces themselves.")
@@ -50,8 +61,4 @@ def ask_collectives(
     job = Job.of(latest_ranks(whole, warnings, without_steps=True))
     result = tabulate(job, {number for number, each in job.ranks.items() if each.rank in chosen})
     result.warnings = warnings + result.warnings
-    warn(result.warnings)
-    return CollectivesAnswer(result)
-
-
-collectives = public_function("collectives", ask_collectives)
+    return result

@@ -56,19 +56,15 @@ def ask_diff(
     base_id, new_id = arguments.run_ids("run", run)
     of_base = Selection(arguments.selection("rank", base_rank), arguments.selection("step", base_step))
     of_new = Selection(arguments.selection("rank", new_rank), arguments.selection("step", new_step))
-    thresholds = compare.Thresholds(
-        count=arguments.number("count_threshold", count_threshold, minimum=0),
-        kernel_percent=arguments.number("kernel_threshold", kernel_threshold, minimum=0),
-        wall_percent=arguments.number("wall_threshold", wall_threshold, minimum=0),
-    )
+    thresholds = thresholds_of(count_threshold, kernel_threshold, wall_threshold)
     is_within_base = new is None
     selections_differ = of_base != of_new
     if is_within_base and not selections_differ and not base_id:
         raise FlagprofError(
             "There is nothing to compare BASE with. Give NEW, or choose steps or ranks, as in --new-step 12."
         )
-    _refuse_duplicates([base_path, *more_base])
-    _refuse_duplicates([new_path, *more_new])
+    refuse_duplicates([base_path, *more_base])
+    refuse_duplicates([new_path, *more_new])
     if is_within_base and selections_differ:
         new_id = new_id or base_id
 
@@ -95,7 +91,15 @@ def ask_diff(
 diff = public_function("diff", ask_diff)
 
 
-def _refuse_duplicates(side: list[Path]) -> None:
+def thresholds_of(count: float, kernel: float, wall: float) -> compare.Thresholds:
+    return compare.Thresholds(
+        count=arguments.number("count_threshold", count, minimum=0),
+        kernel_percent=arguments.number("kernel_threshold", kernel, minimum=0),
+        wall_percent=arguments.number("wall_threshold", wall, minimum=0),
+    )
+
+
+def refuse_duplicates(side: list[Path]) -> None:
     if len({os.path.realpath(path) for path in side}) < len(side):
         raise FlagprofError("One path is given twice on a side, which is no repeat. Give each run once.")
 

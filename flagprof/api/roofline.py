@@ -102,6 +102,13 @@ def roofline_of_run(reader: Reader, path: Path, run: Run, question: RooflineQues
     return assemble.answer(everything, question, None)
 
 
+def roofline_of_counters(reader: Reader, path: Path, run_id: str | None, question: RooflineQuestion) -> Roofline | None:
+    """None where the path holds no counters."""
+    with _refusing_unreadable(path):
+        files = find_counter_files(path, run_id, reader.find)
+        return assemble.answer(_from_counters(path, files, question), question, None) if files else None
+
+
 def _from_counters(path: Path, files: list[Path], question: RooflineQuestion) -> Roofline:
     question.check_for_counters(str(path))
     recording = read_counter_recording(files, counters.NEEDED, question.kernel_trace)

@@ -20,6 +20,15 @@ from flagprof.cli.reading import (
 )
 from flagprof.cli.writing import print_json
 
+BaseRepeats = Annotated[list[Path] | None, typer.Option("--base", metavar="PATH", help="A repeat of the base.")]
+NewRepeats = Annotated[list[Path] | None, typer.Option("--new", metavar="PATH", help="A repeat of NEW.")]
+CountThreshold = Annotated[float, typer.Option(min=0, metavar="N", help="The fewest kernels that count.")]
+KernelThreshold = Annotated[
+    float, typer.Option(min=0, metavar="PERCENT", help="The smallest change in kernel time or compute that counts.")
+]
+WallThreshold = Annotated[
+    float, typer.Option(min=0, metavar="PERCENT", help="The smallest change in wall time that counts.")
+]
 _Numbers = Annotated[str | None, typer.Option(metavar="N", help="Only these on that side, as in 12 or 0-3,8.")]
 
 
@@ -29,20 +38,16 @@ def diff(
     new: Annotated[
         Path | None, typer.Argument(help="The one that may have changed. Leave it out to compare within BASE.")
     ] = None,
-    base_repeats: Annotated[list[Path] | None, typer.Option("--base", metavar="PATH", help="A repeat of BASE.")] = None,
-    new_repeats: Annotated[list[Path] | None, typer.Option("--new", metavar="PATH", help="A repeat of NEW.")] = None,
+    base_repeats: BaseRepeats = None,
+    new_repeats: NewRepeats = None,
     base_step: _Numbers = None,
     new_step: _Numbers = None,
     base_rank: _Numbers = None,
     new_rank: _Numbers = None,
     check: Annotated[bool, typer.Option("--check", help="Exit 1 on a regression, 3 where it cannot tell.")] = False,
-    count_threshold: Annotated[float, typer.Option(min=0, metavar="N", help="The fewest kernels that count.")] = 1,
-    kernel_threshold: Annotated[
-        float, typer.Option(min=0, metavar="PERCENT", help="The smallest change in kernel time or compute that counts.")
-    ] = 1,
-    wall_threshold: Annotated[
-        float, typer.Option(min=0, metavar="PERCENT", help="The smallest change in wall time that counts.")
-    ] = 5,
+    count_threshold: CountThreshold = 1,
+    kernel_threshold: KernelThreshold = 1,
+    wall_threshold: WallThreshold = 5,
     top: Top = 8,
     run: RunIds = None,
     step_pattern: StepPattern = None,

@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from flagprof.cli.diff import BaseRepeats, CountThreshold, KernelThreshold, NewRepeats, WallThreshold
 from flagprof.cli.reading import (
     Categories,
     Json,
@@ -16,6 +17,7 @@ from flagprof.cli.reading import (
     Scheduler,
     StepPattern,
     TracePath,
+    leaving_in_order_on_sigterm,
     question_options,
 )
 from flagprof.cli.writing import Force, describe_file, print_json
@@ -29,6 +31,11 @@ def report(
         "report.html"
     ),
     rank: OnlyRanks = None,
+    base_repeats: BaseRepeats = None,
+    new_repeats: NewRepeats = None,
+    count_threshold: CountThreshold = 1,
+    kernel_threshold: KernelThreshold = 1,
+    wall_threshold: WallThreshold = 5,
     force: Force = False,
     run: RunIds = None,
     step_pattern: StepPattern = None,
@@ -40,7 +47,8 @@ def report(
     """One HTML page about a run, or about what changed between two. It opens offline."""
     from flagprof.api.report import ask_report
 
-    file = ask_report(**question_options(context))
+    with leaving_in_order_on_sigterm():
+        file = ask_report(**question_options(context))
     if as_json:
         print_json(file)
     else:

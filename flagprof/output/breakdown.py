@@ -1,11 +1,11 @@
-"""`flagprof steps --breakdown` for a terminal: where the time of the job, its stages and its ranks goes."""
+"""`flagprof steps --breakdown` for a terminal and the report: where a job's, a stage's or a rank's time goes."""
 
 from __future__ import annotations
 
 from flagprof.analysis.breakdown import Basis, Breakdown, Coverage, JobBreakdown, divided_steps
 from flagprof.config.selection import compact
 from flagprof.model.summary import Rank
-from flagprof.output.text import NO_FIGURE, Page, Style, counted, milliseconds, number
+from flagprof.output.text import NO_FIGURE, Sheet, Style, counted, milliseconds, number
 
 _MOST_GAPS = 5
 _STAGES_PER_TABLE = 8
@@ -15,7 +15,7 @@ _WHAT_IS_DIVIDED = {
     Basis.RECORDING: "the whole recording, which marks no steps",
     Basis.KERNEL_TIME: "the kernel time, as there are only totals",
 }
-_IDLE_CAUSES = {
+IDLE_CAUSES = {
     "launch": "the host is on its way to the next launch",
     "sync": "a blocking call has emptied the queue",
     "input": "the host loads data",
@@ -27,7 +27,7 @@ _IDLE_CAUSES = {
 }
 
 
-def show_job_breakdown(page: Page, breakdown: JobBreakdown, is_one_job: bool) -> None:
+def show_job_breakdown(page: Sheet, breakdown: JobBreakdown, is_one_job: bool) -> None:
     job = breakdown.job
     title = f"{'The job' if is_one_job else 'All traces'}: {_WHAT_IS_DIVIDED[job.basis]}"
     if len(job.ranks) > 1:
@@ -35,18 +35,26 @@ def show_job_breakdown(page: Page, breakdown: JobBreakdown, is_one_job: bool) ->
     page.line()
     page.line(title, Style.BOLD)
     _show_parts(page, job)
+    show_subdivisions(page, breakdown)
+
+
+def show_subdivisions(page: Sheet, breakdown: JobBreakdown) -> None:
+    """What follows the job's parts."""
+    job = breakdown.job
+    _show_idle(page, job)
     for first in range(0, len(breakdown.stages), _STAGES_PER_TABLE):
         _show_stages(page, job, breakdown.stages[first : first + _STAGES_PER_TABLE])
     _show_phases(page, job)
 
 
-def show_rank_breakdown(page: Page, breakdown: Breakdown) -> None:
+def show_rank_breakdown(page: Sheet, breakdown: Breakdown) -> None:
     page.line()
     _show_parts(page, breakdown)
+    _show_idle(page, breakdown)
     _show_phases(page, breakdown)
 
 
-def show_gaps(page: Page, rank: Rank) -> None:
+def show_gaps(page: Sheet, rank: Rank) -> None:
     gaps = [(gap, str(step.step) if rank.steps else NO_FIGURE) for step in divided_steps(rank) for gap in step.gaps]
     gaps.sort(key=lambda found: -found[0].duration_ns)
     rows = [
@@ -58,9 +66,12 @@ def show_gaps(page: Page, rank: Rank) -> None:
         page.table(["idle ms", "in step", "at ms", "the host was in"], rows)
 
 
-def _show_parts(page: Page, breakdown: Breakdown) -> None:
+def _show_parts(page: Sheet, breakdown: Breakdown) -> None:
     rows = [[milliseconds(part.time_ns), f"{part.share:.1%}", part.part] for part in breakdown.parts]
     page.table([_TIME_HEADINGS[breakdown.basis], "share", "part"], rows)
+
+
+def _show_idle(page: Sheet, breakdown: Breakdown) -> None:
     if breakdown.idle:
         rows = [[milliseconds(each.time_ns), f"{each.share:.1%}", _described(each.part)] for each in breakdown.idle]
         page.line()
@@ -68,10 +79,10 @@ def _show_parts(page: Page, breakdown: Breakdown) -> None:
 
 
 def _described(cause: str) -> str:
-    return f"{cause}: {_IDLE_CAUSES[cause]}" if cause in _IDLE_CAUSES else cause
+    return f"{cause}: {IDLE_CAUSES[cause]}" if cause in IDLE_CAUSES else cause
 
 
-def _show_stages(page: Page, job: Breakdown, stages: list[Breakdown]) -> None:
+def _show_stages(page: Sheet, job: Breakdown, stages: list[Breakdown]) -> None:
     times_ns = [{part.part: part.time_ns for part in stage.parts} for stage in stages]
     rows = [[*(milliseconds(own.get(part.part, 0)) for own in times_ns), part.part] for part in job.parts]
     rows.append([*(milliseconds(stage.time_ns) for stage in stages), "in all"])
@@ -81,7 +92,7 @@ def _show_stages(page: Page, job: Breakdown, stages: list[Breakdown]) -> None:
     page.line(f"  Ranks by stage: {'; '.join(members)}.", Style.DIM)
 
 
-def _show_phases(page: Page, breakdown: Breakdown) -> None:
+def _show_phases(page: Sheet, breakdown: Breakdown) -> None:
     if breakdown.phase_coverage is None:
         return
     rows = [

@@ -1,16 +1,16 @@
-"""`flagprof collectives` for a terminal."""
+"""`flagprof collectives` for a terminal, and for the report."""
 
 from __future__ import annotations
 
 from flagprof.analysis.job.collectives import Collectives, Row
 from flagprof.analysis.job.slow_links import SlowLink
 from flagprof.config.selection import compact
-from flagprof.output.text import NO_FIGURE, Page, Style, counted, first, milliseconds, number
+from flagprof.output.text import NO_FIGURE, Sheet, Style, counted, first, milliseconds, number
 
 _HEADER = ["group", "operation", "size", "calls", "MB", "ms", "waiting ms", "transfer ms", "exposed ms", "bus GB/s"]
 
 
-def show_collectives(page: Page, result: Collectives, top: int) -> None:
+def show_collectives(page: Sheet, result: Collectives, top: int) -> None:
     if not result.collectives:
         page.line("No step that is whole has a collective." if result.warnings else "It has no collectives.")
         return

@@ -227,9 +227,13 @@ def sections(result: Diff, top: int, shared: bool) -> list[Section]:
     return found
 
 
+def difference_text(difference: Difference) -> str:
+    return f"{difference.name}: {difference.base or _UNSET} -> {difference.new or _UNSET}"
+
+
 def _section_of_differences(differences: list[Difference]) -> Section:
-    rows = [[f"{each.name}: {each.base or _UNSET} -> {each.new or _UNSET}"] for each in differences]
-    return Section("Settings and versions that differ", Table(["setting"], rows), is_prominent=True)
+    rows = [[difference_text(each)] for each in differences]
+    return Section("Settings and versions that differ", Table(["setting"], rows))
 
 
 def _section_of_parts(parts: list[Part], cause: Holdup | None, top: int) -> Section:

@@ -1,4 +1,4 @@
-"""`flagprof explain` for a terminal."""
+"""`flagprof explain` for a terminal, and for the report."""
 
 from __future__ import annotations
 
@@ -7,8 +7,9 @@ from flagprof.analysis.explain.explain import LEAST_SHARE
 from flagprof.analysis.explain.explanation import Explanation, Finding
 from flagprof.analysis.explain.mfu import FlopsSource, Utilisation
 from flagprof.config.selection import compact
-from flagprof.output.text import Page, Style, first
+from flagprof.output.text import Sheet, Style, first
 
+NO_FINDING = f"Nothing that was checked would gain {LEAST_SHARE:.0%} of the step."
 _LEAST_SHOWN_NS = 10_000
 _SOURCES = {
     FlopsSource.MEGATRON: "Megatron's own count",
@@ -24,15 +25,21 @@ _INFERRED = {
 }
 
 
-def show_explanation(page: Page, result: Explanation, top: int) -> None:
-    page.line(_headline(result), Style.BOLD)
+def show_explanation(page: Sheet, result: Explanation, top: int) -> None:
+    page.line(headline(result), Style.BOLD)
     if result.why_no_gains:
         page.line(f"No gains are given. {result.why_no_gains}", Style.DOUBTFUL)
     else:
-        _show_unexplained(page, result)
+        if doubt := unexplained_sentence(result):
+            page.line(doubt, Style.DOUBTFUL)
         _show_findings(page, result, top)
         _show_what_if(page, result)
     page.line()
+    show_basis(page, result, top)
+
+
+def show_basis(page: Sheet, result: Explanation, top: int) -> None:
+    """What the findings rest on."""
     if result.why_no_gains:
         page.line(f"Measured, ms a step: {_listed(result.parts, top)}")
     else:
@@ -43,7 +50,7 @@ def show_explanation(page: Page, result: Explanation, top: int) -> None:
         page.line(note, Style.DIM)
 
 
-def _headline(result: Explanation) -> str:
+def headline(result: Explanation) -> str:
     text = f"{_milliseconds(result.wall_ns)} ms {'a step' if result.steps else 'in all'}"
     if result.between_ns and result.between_ns >= 0.01 * result.wall_ns:
         text += f" and {_milliseconds(result.between_ns)} ms between steps"
@@ -54,42 +61,53 @@ def _headline(result: Explanation) -> str:
     return f"{text}. The replay is within {max(abs(result.replayed_ns / result.wall_ns - 1), 0.001):.1%} of that."
 
 
-def _show_unexplained(page: Page, result: Explanation) -> None:
+def unexplained_sentence(result: Explanation) -> str | None:
     share = (result.unexplained_ns or 0) / result.wall_ns
-    if share >= LEAST_SHARE:
-        page.line(
-            f"{share:.0%} of it is delays with no recorded cause, as when processes share a GPU. "
-            "The gains assume that those stay as they are.",
-            Style.DOUBTFUL,
-        )
+    if share < LEAST_SHARE:
+        return None
+    return (
+        f"{share:.0%} of it is delays with no recorded cause, as when processes share a GPU. "
+        "The gains assume that those stay as they are."
+    )
 
 
-def _show_findings(page: Page, result: Explanation, top: int) -> None:
+def _show_findings(page: Sheet, result: Explanation, top: int) -> None:
     if not result.findings:
-        page.line(f"Nothing that was checked would gain {LEAST_SHARE:.0%} of the step.")
+        page.line(NO_FINDING)
     shown = first(result.findings, top)
-    gains = [f"{position}. {_gain(each)}" for position, each in enumerate(shown, 1)]
+    gains = [f"{position}. {gain_text(each)}" for position, each in enumerate(shown, 1)]
     width = max(map(len, gains), default=0)
     for gain, finding in zip(gains, shown, strict=True):
-        page.line(f"{gain:{width}}  {finding.evidence}{_where(finding)}")
+        page.line(f"{gain:{width}}  {evidence_text(finding)}")
         page.line(f"{'':{width}}  {finding.fix}")
-        if finding.profiler_ns and finding.profiler_ns >= 0.05 * finding.gain_ns:
-            share = f"About {_milliseconds(finding.profiler_ns)} ms of this gain is the profiler's own cost."
+        if share := profilers_share(finding):
             page.line(f"{'':{width}}  {share}", Style.DOUBTFUL)
     if smaller := result.findings[len(shown) :] + result.minor_findings:
-        page.line("Smaller: " + ", ".join(f"{each.kind} {_gain(each)}" for each in smaller) + ".")
+        page.line(smaller_sentence(smaller))
 
 
-def _gain(finding: Finding) -> str:
+def profilers_share(finding: Finding) -> str | None:
+    if not finding.profiler_ns or finding.profiler_ns < 0.05 * finding.gain_ns:
+        return None
+    return f"About {_milliseconds(finding.profiler_ns)} ms of this gain is the profiler's own cost."
+
+
+def smaller_sentence(findings: list[Finding]) -> str:
+    return "Smaller: " + ", ".join(f"{each.kind} {gain_text(each)}" for each in findings) + "."
+
+
+def gain_text(finding: Finding) -> str:
     return f"{'up to ' if finding.is_bound else ''}-{_milliseconds(finding.gain_ns)} ms"
 
 
-def _where(finding: Finding) -> str:
+def evidence_text(finding: Finding) -> str:
     names_them = finding.kind in ("straggler", "slow_stage", "uneven_work", "slow_link")
-    return f" On rank(s) {compact(finding.ranks)}." if finding.ranks and not names_them else ""
+    if finding.ranks and not names_them:
+        return f"{finding.evidence} On rank(s) {compact(finding.ranks)}."
+    return finding.evidence
 
 
-def _show_what_if(page: Page, result: Explanation) -> None:
+def _show_what_if(page: Sheet, result: Explanation) -> None:
     if result.what_if:
         page.line()
     period_ns = result.wall_ns + (result.between_ns or 0)

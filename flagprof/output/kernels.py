@@ -1,11 +1,11 @@
-"""`flagprof kernels` for a terminal."""
+"""`flagprof kernels` for a terminal, and for the report."""
 
 from __future__ import annotations
 
 from flagprof.analysis.flat import FlatProfile, Row
 from flagprof.model.choices import Grouping
 from flagprof.model.summary import Run, Unit
-from flagprof.output.text import Page, Style, counted, first, milliseconds, number, shorten
+from flagprof.output.text import Sheet, Style, counted, first, milliseconds, number, shorten
 
 _KIND_OF_TIME = {Unit.KERNELS: "kernel time", Unit.OPERATORS: "self time, as there is no GPU activity"}
 _LONGEST_KERNEL_BESIDE_OPERATOR = 50
@@ -14,7 +14,7 @@ _OUTSIDE_BACKWARD = {Grouping.MODULE: "forward ms", Grouping.RANGE: "other ms"}
 _FIGURES = ["share", "total ms", "calls", "ms a step", "calls a step"]
 
 
-def show_kernels(page: Page, run: Run, profile: FlatProfile, top: int) -> None:
+def show_kernels(page: Sheet, run: Run, profile: FlatProfile, top: int) -> None:
     calls = f"{profile.calls} {profile.unit}"
     if profile.steps:
         calls += f" over {counted(profile.steps, 'step')} of all ranks"
@@ -29,7 +29,7 @@ def show_kernels(page: Page, run: Run, profile: FlatProfile, top: int) -> None:
         _show_copies(page, profile.copies, top)
 
 
-def _show_copies(page: Page, copies: list[Row], top: int) -> None:
+def _show_copies(page: Sheet, copies: list[Row], top: int) -> None:
     calls = sum(row.calls for row in copies)
     time_ns = sum(row.time_ns for row in copies)
     page.line()
@@ -37,14 +37,14 @@ def _show_copies(page: Page, copies: list[Row], top: int) -> None:
     _show_rows(page, copies, top)
 
 
-def _show_rows(page: Page, rows: list[Row], top: int) -> None:
+def _show_rows(page: Sheet, rows: list[Row], top: int) -> None:
     heading = "operator, inputs and kernel" if any(row.kernel for row in rows) else "name"
     cells = [[*_figures(row), row.category or "", _name(row)] for row in first(rows, top)]
     page.table([*_FIGURES, "category", heading], cells)
     _show_hidden(page, rows[len(cells) :])
 
 
-def _show_owners(page: Page, profile: FlatProfile, top: int) -> None:
+def _show_owners(page: Sheet, profile: FlatProfile, top: int) -> None:
     cells = [
         [*_figures(row), milliseconds(row.forward_ns), milliseconds(row.backward_ns), row.name]
         for row in first(profile.rows, top)
@@ -55,7 +55,7 @@ def _show_owners(page: Page, profile: FlatProfile, top: int) -> None:
         page.line("  The backward pass is told apart by operators: pytorch_profiler_collect_shapes=true.", Style.DIM)
 
 
-def _show_hidden(page: Page, hidden: list[Row]) -> None:
+def _show_hidden(page: Sheet, hidden: list[Row]) -> None:
     if hidden:
         page.line(f"  {len(hidden)} more take {sum(row.share for row in hidden):.1%}. --top 0 shows all.", Style.DIM)
 

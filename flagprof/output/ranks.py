@@ -1,4 +1,4 @@
-"""`flagprof ranks` for a terminal."""
+"""`flagprof ranks` for a terminal, and for the report."""
 
 from __future__ import annotations
 
@@ -6,13 +6,13 @@ from flagprof.analysis.job.standings import Comparison, Stage, Standing
 from flagprof.config.selection import compact
 from flagprof.output.causes import sentences
 from flagprof.output.collectives import layout_sentence
-from flagprof.output.text import NO_FIGURE, Page, Style, counted, first, milliseconds
+from flagprof.output.text import NO_FIGURE, Sheet, Style, counted, first, milliseconds
 
 _HEADER = ["late ms", "late in", "wall ms", "compute ms", "input ms", "waiting ms", "transfer ms", "blame", "peers"]
 _STAGE_HEADER = ["stage", "compute ms", "bubble ms", "bubble", "ideal", "ranks"]
 
 
-def show_ranks(page: Page, result: Comparison, top: int) -> None:
+def show_ranks(page: Sheet, result: Comparison, top: int) -> None:
     for line in first(sentences(result), top):
         page.line(line, _style_of_answer(result))
     if result.layout:
@@ -50,7 +50,7 @@ def _schedule(result: Comparison) -> str:
     return f" A step has {microbatches} {noun}, and a stage {counted(result.pipeline.chunks, 'chunk')}."
 
 
-def _show_stages(page: Page, result: Comparison) -> None:
+def _show_stages(page: Sheet, result: Comparison) -> None:
     ideal = _percent(result.pipeline.ideal_bubble_share if result.pipeline else None)
     page.table(_STAGE_HEADER, (_stage_cells(stage, ideal) for stage in result.stages))
     if any(stage.bubble_is_bound for stage in result.stages):
@@ -77,7 +77,7 @@ def _stage_cells(stage: Stage, ideal: str) -> list[str]:
     ]
 
 
-def _show_standings(page: Page, standings: list[Standing], noun: str, top: int) -> None:
+def _show_standings(page: Sheet, standings: list[Standing], noun: str, top: int) -> None:
     stragglers_first = sorted(standings, key=lambda standing: (standing.cause is None, -standing.late_ns))
     shown = first(stragglers_first, top)
     page.table([noun, *_HEADER], map(_cells, shown))

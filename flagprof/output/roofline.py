@@ -6,7 +6,7 @@ from typing import Any
 
 from flagprof.analysis.roofline.model import HbmDirection, Place, Point, Roofline
 from flagprof.model.choices import MemoryLevel
-from flagprof.output.text import Page, Style, counted, milliseconds
+from flagprof.output.text import Sheet, Style, Table, counted, milliseconds
 
 _UNMEASURED = "not measured"
 
@@ -30,7 +30,7 @@ def document(roofline: Roofline) -> dict[str, Any]:
     }
 
 
-def show_roofline(page: Page, roofline: Roofline, top: int) -> None:
+def show_roofline(page: Sheet, roofline: Roofline, top: int) -> None:
     page.line(f"{roofline.device or 'Unknown GPU'}: {basis(roofline)}", Style.BOLD)
     points = sorted(roofline.points, key=lambda point: point.duration_ns or 0, reverse=True)
     shown = points[:top] if top else points
@@ -49,9 +49,13 @@ def show_roofline(page: Page, roofline: Roofline, top: int) -> None:
         page.line(note, Style.DOUBTFUL)
 
 
-def _show_table(page: Page, roofline: Roofline, points: list[Point]) -> None:
+def _show_table(page: Sheet, roofline: Roofline, points: list[Point]) -> None:
     page.line(f"Roofs: {roofline.roofs.source or 'none known'}")
     page.line()
+    page.table(*point_table(roofline, points))
+
+
+def point_table(roofline: Roofline, points: list[Point]) -> Table:
     header = [
         "calls" if points[0].dispatch is None else "dispatch",
         "ms",
@@ -64,10 +68,10 @@ def _show_table(page: Page, roofline: Roofline, points: list[Point]) -> None:
         "bound",
         "operator" if roofline.modelled else "kernel",
     ]
-    page.table(header, [_row(roofline, point) for point in points])
+    return Table(header, [_row(roofline, point) for point in points])
 
 
-def _show_counters(page: Page, point: Point) -> None:
+def _show_counters(page: Sheet, point: Point) -> None:
     which = f"dispatch {point.dispatch}"
     if point.dispatch is None:
         which = counted(point.calls, "call")

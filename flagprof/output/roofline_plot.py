@@ -15,11 +15,12 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, NullFormatter
 
-from flagprof.analysis.roofline.model import Arithmetic, Point, Roofline
+from flagprof.analysis.roofline.model import Point, Roofline
 from flagprof.enums import StrEnum
 from flagprof.errors import FlagprofError, printable
 from flagprof.model.choices import MemoryLevel
 from flagprof.output.roofline import basis
+from flagprof.output.roofline_frame import SERIES_COLOURS, Frame, compute_roofs, coordinates, memory_slope
 from flagprof.output.text import shorten
 
 
@@ -31,11 +32,8 @@ class PictureFormat(StrEnum):
 
 _VARYING_METADATA = {PictureFormat.PDF: "CreationDate", PictureFormat.PNG: "Software", PictureFormat.SVG: "Date"}
 """The field that is left out of each format, so that equal data gives equal files."""
-_COLOURS = "#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#6a3d9a", "#8c6d31"
 _MARKERS = "osD^vP<>"
 _INK = "#333333"
-_ROOFS_WITHOUT_POINTS = {Arithmetic.ANY, Arithmetic.MATRIX_BF16, Arithmetic.VECTOR_FP32}
-"""Those that are drawn where no point has one."""
 _MOST_VECTOR_POINTS = 2000
 """Beyond this many points a series is drawn as pixels, which keeps a PDF or SVG small."""
 _CROWDED_RATIO = 1.6
@@ -87,9 +85,10 @@ def _figure(roofline: Roofline) -> Figure:
     figure = Figure(figsize=(9, 5))
     axes = figure.add_subplot(xscale="log", yscale="log")
     points = roofline.drawable
-    peaks = _compute_roofs(roofline, points)
-    tbps = roofline.roofs.gbps.get(roofline.level, 0) / 1000  # The memory roof's slope, or 0 where it is not known.
-    _set_limits(axes, roofline, points, list(peaks), tbps)
+    peaks = compute_roofs(roofline)
+    tbps = memory_slope(roofline)
+    frame = Frame.around(roofline)
+    axes.set(xlim=(frame.left, frame.right), ylim=(frame.bottom, frame.top))
     _label_axes(axes, roofline.level)
     _draw_compute_roofs(axes, peaks, tbps)
     if tbps:
@@ -100,37 +99,6 @@ def _figure(roofline: Roofline) -> Figure:
         axes.text(0.5, 0.2, "No point can be drawn", transform=axes.transAxes, ha="center", color=_INK)
     _draw_legend(axes, rows + _note_rows(roofline, points))
     return figure
-
-
-def _compute_roofs(roofline: Roofline, points: list[Point]) -> dict[float, list[str]]:
-    """The peaks to draw, in TFLOP/s, each with the names of the types that share it."""
-    roofs = roofline.roofs
-    limits = {roofs.peak_for(point.dominant_type) for point in points}
-    kinds = {kind for kind in limits if kind}
-    if not kinds:
-        kinds = _ROOFS_WITHOUT_POINTS.intersection(roofs.gflops)
-    peaks: dict[float, list[str]] = {}
-    for kind in sorted(kinds):
-        peaks.setdefault(roofs.gflops[kind] / 1000, []).append(kind.replace("_", " "))
-    return peaks
-
-
-def _set_limits(axes: Axes, roofline: Roofline, points: list[Point], peaks: list[float], tbps: float) -> None:
-    """Take in every point, every roof and the ridges where roofs meet, with a margin."""
-    intensities, tflops = _coordinates(roofline, points)
-    if tbps:
-        intensities += [peak / tbps for peak in peaks]
-    least = min(intensities, default=1.0)
-    most = max(intensities, default=1.0)
-    left = min(least / 3, most / 30)
-    right = most * (most / left) ** 0.4  # Room for the roofs' labels, clear of every point.
-
-    tflops += peaks
-    if tbps:
-        tflops.append(tbps * left * 2)
-    lowest = min(tflops, default=1.0)
-    highest = max(tflops, default=1.0)
-    axes.set(xlim=(left, right), ylim=(min(lowest / 2, highest / 20), highest * 2))
 
 
 def _label_axes(axes: Axes, level: MemoryLevel) -> None:
@@ -173,8 +141,8 @@ def _draw_points(axes: Axes, roofline: Roofline, points: list[Point]) -> list[_L
     rows = []
     rest = []
     for index, (name, series) in enumerate(_series(points)):
-        if index < len(_COLOURS):
-            style = _Style(_MARKERS[index], size=8, fill=_COLOURS[index], edge="white", layer=5 - index / 10)
+        if index < len(SERIES_COLOURS):
+            style = _Style(_MARKERS[index], size=8, fill=SERIES_COLOURS[index], edge="white", layer=5 - index / 10)
             rows.append(_LegendRow(_draw(axes, roofline, series, style), _label(roofline, printable(name), series)))
         else:
             rest += series
@@ -190,7 +158,7 @@ def _series(points: list[Point]) -> list[tuple[str, list[Point]]]:
     by_name: dict[str, list[Point]] = {}
     for point in points:
         name = f"{point.name} {point.shapes or ''}"
-        if point.dispatch is not None and len(points) <= len(_COLOURS):
+        if point.dispatch is not None and len(points) <= len(SERIES_COLOURS):
             name = f"dispatch {point.dispatch}: {name}"
         by_name.setdefault(name.rstrip(), []).append(point)
     time_ns = {name: sum(point.duration_ns or 0 for point in series) for name, series in by_name.items()}
@@ -198,7 +166,7 @@ def _series(points: list[Point]) -> list[tuple[str, list[Point]]]:
 
 
 def _draw(axes: Axes, roofline: Roofline, points: list[Point], style: _Style) -> Line2D:
-    intensities, tflops = _coordinates(roofline, points)
+    intensities, tflops = coordinates(roofline, points)
     (line,) = axes.plot(
         intensities,
         tflops,
@@ -242,9 +210,3 @@ def _draw_legend(axes: Axes, rows: list[_LegendRow]) -> None:
     )
     for text, row in zip(legend.get_texts(), rows, strict=True):
         text.set(text=row.text, color=row.colour)
-
-
-def _coordinates(roofline: Roofline, points: list[Point]) -> tuple[list[float], list[float]]:
-    """The points' FLOPs for each byte, and their TFLOP/s."""
-    places = [roofline.place(point) for point in points]
-    return [place.intensity or 0 for place in places], [(place.gflops or 0) / 1000 for place in places]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, Protocol, TypeVar
 
 from rich.cells import cell_len
 from rich.console import Console
@@ -69,7 +69,7 @@ class _Column:
 
     @classmethod
     def of(cls, heading: str, *cells: str) -> _Column:
-        return cls(max(map(cell_len, (heading, *cells))), all(_FIGURES.fullmatch(cell) for cell in cells))
+        return cls(max(map(cell_len, (heading, *cells))), holds_figures(cells))
 
     def lay_out(self, cell: str) -> str:
         padding = " " * (self.width - cell_len(cell))
@@ -78,6 +78,14 @@ class _Column:
         if self.room is not None:
             return shorten(cell, self.room)
         return cell + padding
+
+
+class Sheet(Protocol):
+    """Where a command writes its lines and tables: a terminal, or a section of the report."""
+
+    def line(self, text: str = "", style: str = Style.PLAIN) -> None: ...
+
+    def table(self, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None: ...
 
 
 class Page:
@@ -108,6 +116,10 @@ class Page:
                 text.append(_COLUMN_GAP + column.lay_out(cell), _STYLE_OF_VERDICT.get(cell, Style.PLAIN).value)
             text.append("\n")
         self._console.print(text, end="")
+
+
+def holds_figures(cells: Iterable[str]) -> bool:
+    return all(_FIGURES.fullmatch(cell) for cell in cells)
 
 
 def shorten(name: str, room: int) -> str:

@@ -1,68 +1,38 @@
-"""The report in a real Chromium: the system's own, which Playwright drives."""
-
-import os
-import shutil
-from pathlib import Path
+"""The report's tables, charts and roofline in a real browser."""
 
 import pytest
-from playwright.sync_api import sync_playwright
+from browsing import shown, texts
 
+from simulation import Job
 from support import SHARED, needs_shared
-from synthetic import steady
+from synthetic import HOSTILE, Kineto, steady
 
-CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
-pytestmark = pytest.mark.skipif(not CHROMIUM, reason="no chromium is on the PATH (apt-get install chromium)")
-
-HOSTILE = ["</script><img src=x onerror=alert(1)>", "=1+1", "[/red]", "$x^$", '{{ 7 * 7 }} "a"  &amp; <!--']
 NAMES = "#kernels td.name"
-NO_NETWORK = ["--host-resolver-rules=MAP * ~NOTFOUND", "--disable-quic"]
 
 
-@pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        is_root = os.geteuid() == 0  # Chromium has no sandbox for root.
-        chromium = playwright.chromium.launch(executable_path=CHROMIUM, args=NO_NETWORK, chromium_sandbox=not is_root)
-        yield chromium
-        chromium.close()
+def products(path, sizes):
+    """Each square product has a kernel of its own."""
+    trace = Kineto(deviceProperties=[{"id": 0, "name": "NVIDIA H100 80GB HBM3"}])
+    for step in range(2):
+        trace.step(step, 10_000 * step + 10, 9000)
+        for index, (size, duration) in enumerate(sizes.items()):
+            begin = 10_000 * step + 3000 * index + 20
+            inputs = {"Input Dims": [[size, size]] * 2, "Input type": ["c10::BFloat16"] * 2}
+            trace.event("cpu_op", "aten::mm", begin, 50, **inputs)
+            trace.kernel(f"nvjet_{size}", begin + 10, dur=duration)
+        trace.kernel("add", 10_000 * step + 8000)
+    return trace.write(path)
 
 
-@pytest.fixture
-def show(browser, cli):
-    """Write a report and open it. Afterwards, check that it fitted, was quiet and loaded nothing but itself."""
-    address = Path("report.html").resolve().as_uri()
-    page = browser.new_page()
-    trouble, requests = [], []
-
-    def on_dialog(dialog):
-        trouble.append(f"a dialog: {dialog.message}")
-        dialog.dismiss()
-
-    page.on("dialog", on_dialog)
-    page.on("pageerror", lambda error: trouble.append(f"an exception: {error.message}"))
-    page.on("console", lambda message: trouble.append(f"on the console: {message.text}"))
-    page.on("request", lambda request: requests.append(request.url))
-
-    def open_report(*words, width=1200):
-        assert cli("report", *words).returncode == 0
-        page.set_viewport_size({"width": width, "height": 900})
-        page.goto(address)
-        return page
-
-    with page:
-        yield open_report
-        assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
-        assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
-    assert trouble == []
-    assert [url for url in requests if not url.startswith("data:")] == [address]
-
-
-def shown(page, selector):
-    return page.locator(selector).filter(visible=True)
-
-
-def texts(page, selector):
-    return shown(page, selector).all_inner_texts()
+def tab_to(page, selector):
+    """From the link in the navigation, as someone without a pointer does."""
+    section = page.locator(selector).first.evaluate("element => element.closest('section').id")
+    page.locator(f'nav a[href="#{section}"]').press("Enter")
+    for _ in range(30):
+        page.keyboard.press("Tab")
+        if page.evaluate("selector => document.activeElement.matches(selector)", selector):
+            return
+    raise AssertionError(f"Tab does not reach {selector}")
 
 
 def test_names_show_as_they_are(show):
@@ -93,6 +63,69 @@ def test_search_sees_whole_names(show):
     assert texts(page, ".matches") == ["1 of 2 match."]
     shown(page, NAMES).click()
     assert texts(page, NAMES) == [long]
+
+
+def test_sorting_goes_back_to_the_top(show):
+    page = show(steady([(f"kernel{index}", 5) for index in range(80)]).write())
+    box = page.locator("#kernels .scroll")
+    box.evaluate("box => box.scrollTop = 900")
+    page.locator(".sortable th").first.click()
+    assert box.evaluate("box => box.scrollTop") == 0
+
+
+@pytest.mark.parametrize("query", ["matmul", "aten::mm"])
+def test_search_finds_a_kernel_by_what_people_call_it(show, query):
+    page = show(products("trace.json", {4096: 300}))
+    page.locator("#search").fill(query)
+    assert texts(page, NAMES) == ["nvjet_4096"]
+
+
+def test_the_keyboard_opens_a_long_name(show):
+    long = "x" * 400
+    page = show(steady([("gemm", 100), (long, 20)]).write())
+    tab_to(page, NAMES)
+    page.keyboard.press("ArrowDown")
+    page.keyboard.press("Enter")
+    assert texts(page, NAMES) == ["gemm", long]
+    page.keyboard.press("Shift+Tab")
+    assert page.evaluate("document.activeElement.matches('th button')")
+
+
+def test_the_keyboard_reads_a_large_heat_map(show, cli):
+    page = show(Job(tensor=1, pipeline=1, data=20, microbatches=1).write())
+    shown(page, "#ranks .tabs button").nth(1).click()
+    tab_to(page, ".panel:not([hidden]) .heat i")
+    for key in ("ArrowDown", "ArrowDown", "ArrowRight"):
+        page.keyboard.press(key)
+    wall_ns = cli("steps", "job", "--json").json["ranks"][2]["steps"][1]["wall_ns"]
+    assert texts(page, "#ranks .readout") == [f"rank 2, step 1: {wall_ns / 1e6:.2f} ms"]
+
+
+def test_the_keyboard_names_a_roofline_point_and_finds_its_kernels(show, cli):
+    page = show(products("trace.json", {4096: 300, 1024: 20}))
+    tab_to(page, ".point")
+    assert texts(page, "#roofline .readout")[0].startswith("mm 4096x4096")
+    page.keyboard.press("ArrowRight")
+    point = next(each for each in cli("roofline", "trace.json", "--json").json["points"] if "1024" in each["shapes"])
+    (readout,) = texts(page, "#roofline .readout")
+    assert readout.startswith("mm 1024x1024")
+    assert f"{point['gflops'] / 1000:,.1f} TFLOP/s, {100 * point['fraction_of_roof']:.1f}% of its roof" in readout
+    page.keyboard.press("Enter")
+    assert texts(page, NAMES) == ["nvjet_1024"]
+    page.keyboard.press("Enter")
+    assert len(texts(page, NAMES)) == 3
+
+
+def test_a_diffs_rooflines_share_their_markers_and_the_pointer_names_a_point(show):
+    page = show(products("a.json", {4096: 300, 1024: 20}), products("b.json", {1024: 900, 2048: 50, 4096: 300}))
+    markers = page.evaluate(
+        """[...document.querySelectorAll('.plot')].map(plot => Object.fromEntries([...plot.querySelectorAll('.point')]
+        .map(point => [point.ariaLabel.split(',')[0], [point.firstChild.outerHTML, point.style.left]])))"""
+    )
+    assert len({marker for marker, _ in markers[1].values()}) == 3
+    assert markers[0].items() <= markers[1].items()
+    page.locator('[data-side="new"] .point[aria-label^="mm 2048"]').hover()
+    assert texts(page, '#roofline [data-side="new"] .readout')[0].startswith("mm 2048x2048")
 
 
 def test_a_narrow_window(show):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from statistics import fmean
 from typing import NamedTuple
 
@@ -11,23 +11,30 @@ import numpy as np
 
 from flagprof.analysis.diff.compare import Diff
 from flagprof.analysis.diff.verdicts import Verdict
+from flagprof.analysis.roofline import selection
+from flagprof.analysis.roofline.model import Roofline
 from flagprof.enums import StrEnum
 from flagprof.model.categories import IDLE
 from flagprof.model.verdicts import Completeness
 from flagprof.output.causes import sentences
-from flagprof.output.diff import MetricText, answer, metric_texts
+from flagprof.output.diff import MetricText, answer, difference_text, metric_texts
+from flagprof.output.explain import gain_text
+from flagprof.output.report import doubts
 from flagprof.output.report.lines import at_most
 from flagprof.output.report.side import Side
-from flagprof.output.text import capitalised, counted, milliseconds, number
+from flagprof.output.text import capitalised, counted, milliseconds, number, shorten
 
 _MOST_STRAGGLERS = 3
 _MOST_PARTS = 3
+_MOST_SETTINGS = 12
+_LONGEST_KERNEL = 80
 
 
 class Alert(StrEnum):
     """What a report on one run can lead with, in place of the run's completeness."""
 
     STRAGGLER = "straggler"
+    COUNTERS = "counters"
 
 
 @dataclass
@@ -47,6 +54,9 @@ class Answer:
     headline: str
     lines: list[str]
     tiles: list[Tile]
+    doubts: list[str]
+    settings: list[str] = field(default_factory=list)
+    """In a diff: those that differ."""
 
 
 class _Overview(NamedTuple):
@@ -63,11 +73,12 @@ def of_diff(result: Diff, sides: list[Side]) -> Answer:
     opening, *others = answer(result)
     if result.cause:
         opening = capitalised(opening)
-    lossy = result.lossy_sides
-    if not lossy:
-        return Answer(result.verdict, opening, [*others, *lines], tiles)
-    subject = f"the {lossy[0]} side is" if len(lossy) == 1 else "both sides are"
-    return Answer(result.verdict, f"Cannot tell: {subject} lossy", [f"As recorded: {opening}.", *lines], tiles)
+    if lossy := result.lossy_sides:
+        subject = f"the {lossy[0]} side is" if len(lossy) == 1 else "both sides are"
+        opening, others = f"Cannot tell: {subject} lossy", [f"As recorded: {opening}."]
+    settings = [difference_text(each.fit_to_share()) for each in result.differences]
+    settings = at_most(_MOST_SETTINGS, settings, "flagprof diff")
+    return Answer(result.verdict, opening, [*others, *lines], tiles, doubts.of_diff(result), settings)
 
 
 def _metric_tile(metric: MetricText, by_step: bool) -> Tile:
@@ -85,15 +96,36 @@ def of_run(side: Side) -> Answer:
         headline, tiles = _of_totals(side)
     else:
         headline, tiles = _of_watched_steps(side)
-    if side.parts:
+    explanation = side.inside.explanation
+    if explanation and explanation.mfu is not None:
+        tiles.append(Tile("MFU", f"{explanation.mfu:.1%}", f"of {explanation.utilisation.peak_tflops:g} TFLOP/s"))
+    if side.counted and side.parts:
         headline += f": {_largest_parts(side.parts)}"
-    lines = []
-    if side.completeness is Completeness.LOSSY:
-        lines.append("The recording is lossy, so these figures may be too low. See Trust.")
+    if explanation and explanation.findings:
+        headline += f". The first fix would gain {gain_text(explanation.findings[0]).replace('-', '')}"
     if side.has_stragglers:
         worst, *others = _on_stragglers(side)
-        return Answer(Alert.STRAGGLER, worst, [*others, f"{headline}.", *lines], tiles)
-    return Answer(side.completeness, headline, lines + _on_stragglers(side), tiles)
+        return Answer(Alert.STRAGGLER, worst, [*others, f"{headline}."], tiles, doubts.of_run(side))
+    return Answer(side.completeness, headline, _on_stragglers(side), tiles, doubts.of_run(side))
+
+
+def of_counters(rooflines: list[Roofline]) -> Answer:
+    if len(rooflines) == 1:
+        return Answer(Alert.COUNTERS, _longest_kernel(rooflines[0]), [], [], [])
+    lines = [f"In {name}: {_longest_kernel(each)}." for name, each in zip(("base", "new"), rooflines, strict=True)]
+    return Answer(Alert.COUNTERS, "Counters have no steps, so there is no verdict", lines, [], [])
+
+
+def _longest_kernel(roofline: Roofline) -> str:
+    """In the figures of `flagprof roofline --by-kernel`."""
+    longest = max(selection.by_kernel(roofline.points), key=lambda point: point.duration_ns or 0)
+    if not longest.duration_ns:
+        return f"{len(roofline.points):,} dispatches have counters, and none has a time"
+    text = f"{shorten(longest.name, _LONGEST_KERNEL)} takes the most time, {milliseconds(longest.duration_ns)} ms"
+    place = roofline.place(longest)
+    if place.fraction_of_roof is None:
+        return text
+    return f"{text}, at {place.fraction_of_roof:.1%} of its {place.bound} roof"
 
 
 def _of_captured_steps(side: Side) -> _Overview:

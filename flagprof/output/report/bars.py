@@ -2,40 +2,20 @@
 
 from __future__ import annotations
 
-import zlib
 from collections import defaultdict
 from dataclasses import dataclass
 from itertools import accumulate
 from typing import NamedTuple
 
 from flagprof.analysis.diff.compare import Diff
-from flagprof.model.categories import COMMUNICATION, COPIES, IDLE, OTHER
+from flagprof.analysis.diff.metrics import MetricName
+from flagprof.analysis.diff.verdicts import Verdict
 from flagprof.output.diff_job import part_name
 from flagprof.output.report.side import Side
 
 _MOST_FALLS = 10
 _NEGLIGIBLE_RATIO = 200
 """A change that is more than so many times smaller than the largest gets no bar of its own."""
-_COLOURS = {
-    "gemm": "#3b6fd4",
-    "attention": "#8a5cd0",
-    "linear_attention": "#5d3f9e",
-    "moe_routing": "#a3a83a",
-    "convolution": "#2b4a94",
-    "elementwise": "#27a397",
-    "norm": "#7fb84a",
-    "softmax": "#d2679f",
-    "optimizer": "#dcb432",
-    "reduction": "#5cb6e4",
-    "embedding": "#a8714a",
-    "indexing": "#c9a27e",
-    "layout": "#2f7d5b",
-    "sort": "#b5a3e6",
-    COMMUNICATION: "#e67e36",
-    COPIES: "#c25450",
-    OTHER: "#7d8796",
-    IDLE: "#c3c9d2",
-}
 
 
 @dataclass
@@ -67,6 +47,8 @@ class Waterfall:
     """The place of the line that marks no change."""
     of_wall: bool
     """True where the bars are parts of a step's wall time, and False where they are categories of the time in all."""
+    verdict: Verdict
+    """That of the time which the bars divide. They are red and green only where it is a change."""
 
 
 class _Delta(NamedTuple):
@@ -74,19 +56,11 @@ class _Delta(NamedTuple):
     time_ns: float
 
 
-def colour(part: str) -> str:
-    """A user's own category gets a hue from its name, so that it is the same in every report."""
-    if part in _COLOURS:
-        return _COLOURS[part]
-    hue = zlib.crc32(part.encode(errors="replace")) % 360
-    return f"hsl({hue} 50% 55%)"
-
-
 def breakdown(side: Side, all_sides: list[Side]) -> list[Share]:
-    """One side's parts. All sides list theirs in one order, and are on one scale unless only some have steps."""
+    """One side's parts. All sides list theirs in one order, and are on one scale if they divide the same."""
     total_ns = sum(side.parts.values())
     track_ns = total_ns
-    if all(bool(other.counted) == bool(side.counted) for other in all_sides):
+    if all(other.basis is side.basis for other in all_sides):
         track_ns = max(sum(other.parts.values()) for other in all_sides)
     shares = []
     for name in dict.fromkeys(name for other in all_sides for name in other.parts):
@@ -113,7 +87,10 @@ def waterfall(result: Diff, sides: list[Side]) -> Waterfall | None:
 
     falls = [fall(delta, start_ns) for delta, start_ns in zip(deltas, starts_ns, strict=True)]
     falls.append(fall(_Delta("total", total_ns), start_ns=0))
-    return Waterfall(falls, zero=round(-lowest_ns * scale, 2), of_wall=bool(result.breakdown))
+    verdict = result.metrics[MetricName.WALL_NS if result.breakdown else result.work_metric].verdict
+    if result.verdict is Verdict.INCONCLUSIVE:
+        verdict = result.verdict
+    return Waterfall(falls, round(-lowest_ns * scale, 2), of_wall=bool(result.breakdown), verdict=verdict)
 
 
 def _deltas(result: Diff, sides: list[Side]) -> list[_Delta]:

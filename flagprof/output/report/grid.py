@@ -12,6 +12,8 @@ from numpy.typing import NDArray
 from flagprof.model.step import Step
 from flagprof.model.summary import Rank
 
+_CHARACTERS_ACROSS = 32
+
 Figures = NDArray[np.float64]
 """One row for each rank and one column for each step, with NaN where there is no figure."""
 
@@ -57,7 +59,12 @@ def span(labels: list[int] | list[str], group: slice) -> str:
     return f"{first}-{last}"
 
 
+def fitting_across(labels: list[str]) -> list[str]:
+    """As many of a horizontal axis's labels as fit the narrowest window."""
+    return thinned(labels, _CHARACTERS_ACROSS // (max(map(len, labels)) + 1))
+
+
 def thinned(labels: list[str], most: int) -> list[str]:
     """Keep at most `most` of an axis's labels, evenly spaced, and blank the others."""
-    spacing = math.ceil(len(labels) / most)
+    spacing = math.ceil(len(labels) / max(most, 1))
     return [label if index % spacing == 0 else "" for index, label in enumerate(labels)]

@@ -10,18 +10,19 @@ import numpy as np
 
 from flagprof.model.step import Step
 from flagprof.model.summary import Rank
-from flagprof.output.report.grid import Figures, Grid, groups, span, thinned
-from flagprof.output.report.side import Side
+from flagprof.output.report.grid import Figures, Grid, fitting_across, groups, span, thinned
+from flagprof.output.report.side import Side, step_time_ns
 from flagprof.output.text import milliseconds, number, shorten
 
 _MOST_ROWS = 64
 _MOST_COLUMNS = 60
+"""The sides of a diff share these between them."""
 _MOST_LABELLED_ROWS = 16
-_MOST_LABELLED_COLUMNS = 12
+_MOST_COLUMNS_WITH_FIGURES = 12
 _LONGEST_ROW_LABEL = 24
 _LONGEST_RANK_IN_TIP = 40
 _SHADES = 5
-"""How many shades of red there are, and of blue. page.css has a class for each."""
+"""How many shades of red there are, and of blue. styles/charts.css has a class for each."""
 _LEAST_REACH_SHARE = 0.2
 """Full colour takes at least this share of a step, so that noise stays pale."""
 _NO_FIGURE = -1
@@ -34,6 +35,8 @@ class Cell:
     """From -5, the most blue, to 5, the most red."""
     value: str
     tip: str
+    place: str | None
+    """Its lane and its step, as in `5 12`, where that step was captured."""
 
 
 class Row(NamedTuple):
@@ -55,6 +58,11 @@ class HeatMap:
     roomy: bool
     """Whether the cells are large enough to hold their figures."""
 
+    @property
+    def widest(self) -> int:
+        """The characters of the longest figure."""
+        return max(len(cell.value) for row in self.rows for cell in row.cells if cell)
+
 
 @dataclass(frozen=True)
 class _Scale:
@@ -66,20 +74,33 @@ class _Scale:
     """Full colour is at least this far from the median."""
 
 
-def maps(side: Side) -> list[HeatMap]:
-    """A side's heat maps. Where there is a straggler, those that show it come first."""
-    if not side.times.steps:
+@dataclass
+class _Figures:
+    """What a map shows. A cell is red where its figure's `excess` is positive, and blue where negative."""
+
+    title: str
+    meaning: str
+    grid: Grid
+    excess: Figures
+    scale: _Scale
+
+
+def maps(side: Side, sides: int = 1) -> list[HeatMap]:
+    """A rank that waits for a late one has a long step too, so the map that tells the two apart comes first."""
+    times = side.times if side.compared is side.run else Grid.of(side.run.ranks, step_time_ns)
+    if not times.steps:
         return []
-    least_reach_ns = _LEAST_REACH_SHARE * float(np.nanmedian(side.times.values))
+    least_reach_ns = _LEAST_REACH_SHARE * float(np.nanmedian(times.values))
     time = _Scale(milliseconds, "ms", max(least_reach_ns, 1))
-    step_time = _against_median("Step time", "Red is slower than the median.", side.times, time)
-    waits = [_in_collectives(side, time), _between_steps(side, time)]
-    work = [_kernel_time(side, time), _counts(side)]
-    ordered = [*waits, step_time, *work] if side.has_stragglers else [step_time, *waits, *work]
-    return [heat_map for heat_map in ordered if heat_map is not None]
+    meaning = "Red is slower than the median, which a rank also is by waiting for another."
+    step_time = _against_median("Step time", meaning, times, time)
+    between = _between_steps(side, time)
+    of_host = [between, step_time] if side.has_stragglers else [step_time, between]
+    ordered = [_in_collectives(side, time), *of_host, _kernel_time(side, time), _counts(side)]
+    return [_draw(figures, side, _MOST_COLUMNS // sides) for figures in ordered if figures]
 
 
-def _in_collectives(side: Side, scale: _Scale) -> HeatMap | None:
+def _in_collectives(side: Side, scale: _Scale) -> _Figures | None:
     if side.comparison is None:
         return None
     group_of: dict[int | None, str] = {standing.rank: standing.group for standing in side.comparison.ranks}
@@ -87,7 +108,7 @@ def _in_collectives(side: Side, scale: _Scale) -> HeatMap | None:
     if len(grid.ranks) < 2:
         return None
     meaning = "Red waits less than its peers do in that step: it came late, and they waited for it."
-    return _draw("In collectives", meaning, grid, _shortfall(grid, group_of), scale)
+    return _Figures("In collectives", meaning, grid, _shortfall(grid, group_of), scale)
 
 
 def _collective_ns(step: Step) -> int | None:
@@ -110,21 +131,21 @@ def _shortfall(grid: Grid, group_of: dict[int | None, str]) -> Figures:
     return shortfall
 
 
-def _between_steps(side: Side, scale: _Scale) -> HeatMap | None:
+def _between_steps(side: Side, scale: _Scale) -> _Figures | None:
     grid = Grid.of(side.run.ranks, lambda step: step.before_ns)
     if not grid.steps or np.nanmax(grid.values) <= 0:
         return None
     return _against_median("Between steps", "Red is a longer pause before the step.", grid, scale)
 
 
-def _kernel_time(side: Side, scale: _Scale) -> HeatMap | None:
+def _kernel_time(side: Side, scale: _Scale) -> _Figures | None:
     if not side.counted or not side.is_on_gpu:
         return None
     grid = Grid.of(side.run.ranks, lambda step: step.kernel_ns)
     return _against_median("Kernel time", "Red is more than the median.", grid, scale)
 
 
-def _counts(side: Side) -> HeatMap | None:
+def _counts(side: Side) -> _Figures | None:
     if not side.counted:
         return None
     grid = Grid.of(side.run.ranks, side.count_in)
@@ -134,12 +155,13 @@ def _counts(side: Side) -> HeatMap | None:
     return _against_median(unit.capitalize(), "Red is more than the median.", grid, _Scale(number, unit, least_reach=1))
 
 
-def _against_median(title: str, meaning: str, grid: Grid, scale: _Scale) -> HeatMap:
-    return _draw(title, meaning, grid, grid.values - np.nanmedian(grid.values), scale)
+def _against_median(title: str, meaning: str, grid: Grid, scale: _Scale) -> _Figures:
+    return _Figures(title, meaning, grid, grid.values - np.nanmedian(grid.values), scale)
 
 
-def _draw(title: str, meaning: str, grid: Grid, excess: Figures, scale: _Scale) -> HeatMap:
-    """A cell shows a figure of `grid`. It is red where that figure's `excess` is positive, and blue where negative."""
+def _draw(figures: _Figures, side: Side, most_columns: int) -> HeatMap:
+    grid, excess, scale = figures.grid, figures.excess, figures.scale
+    captured = {step.step for step in side.counted}
     distance = np.nan_to_num(np.abs(excess), nan=_NO_FIGURE)
     reach = max(float(distance.max()), scale.least_reach)
 
@@ -153,10 +175,13 @@ def _draw(title: str, meaning: str, grid: Grid, excess: Figures, scale: _Scale) 
         value = scale.write(float(grid.values[row, column]))
         rank = shorten(grid.ranks[row].label, _LONGEST_RANK_IN_TIP)
         shade = round(_SHADES * float(excess[row, column]) / reach)
-        return Cell(shade, value, tip=f"{rank}, step {grid.steps[column]}: {value} {scale.unit}")
+        step = grid.steps[column]
+        lane = side.lanes.get(grid.ranks[row].source)
+        place = f"{lane} {step}" if lane is not None and step in captured else None
+        return Cell(shade, value, f"{rank}, step {step}: {value} {scale.unit}", place)
 
     rank_groups = groups(len(grid.ranks), _MOST_ROWS)
-    step_groups = groups(len(grid.steps), _MOST_COLUMNS)
+    step_groups = groups(len(grid.steps), most_columns)
     rank_names = [shorten(_row_name(rank), _LONGEST_ROW_LABEL) for rank in grid.ranks]
     row_labels = thinned([span(rank_names, ranks) for ranks in rank_groups], _MOST_LABELLED_ROWS)
     rows = [
@@ -164,13 +189,13 @@ def _draw(title: str, meaning: str, grid: Grid, excess: Figures, scale: _Scale) 
         for label, ranks in zip(row_labels, rank_groups, strict=True)
     ]
     return HeatMap(
-        title=title,
-        meaning=meaning,
+        title=figures.title,
+        meaning=figures.meaning,
         reach=f"{scale.write(reach)} {scale.unit}",
-        columns=thinned([str(grid.steps[steps.start]) for steps in step_groups], _MOST_LABELLED_COLUMNS),
+        columns=fitting_across([str(grid.steps[steps.start]) for steps in step_groups]),
         rows=rows,
         merged=len(rank_groups) * len(step_groups) < grid.values.size,
-        roomy=len(rank_groups) <= _MOST_LABELLED_ROWS and len(step_groups) <= _MOST_LABELLED_COLUMNS,
+        roomy=len(rank_groups) <= _MOST_LABELLED_ROWS and len(step_groups) <= _MOST_COLUMNS_WITH_FIGURES,
     )
 
 

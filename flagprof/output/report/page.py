@@ -1,7 +1,7 @@
-"""Put the report's sections into the template.
+"""Put the report's sections into the templates.
 
-A section is a module here that gives its figures, a field of `Pane` or `DiffSection` that holds them, and a block of
-page.html that lays them out.
+A section is a module here that gives its figures, a field of `Pane` or `DiffSection` that holds them, and a file in
+templates/ that lays them out.
 """
 
 from __future__ import annotations
@@ -10,6 +10,7 @@ import base64
 import hashlib
 from dataclasses import dataclass
 from importlib import resources
+from typing import Any
 
 import jinja2
 from markupsafe import Markup
@@ -19,56 +20,66 @@ from flagprof.analysis.diff.verdicts import SideName
 from flagprof.analysis.roofline.model import Roofline
 from flagprof.errors import printable
 from flagprof.model.categories import Rules
-from flagprof.model.summary import Run, Unit
+from flagprof.model.summary import Unit
 from flagprof.output import diff as diff_text
 from flagprof.output import text
-from flagprof.output.report import answer, bars, heat, kernels, step_times, trust
-from flagprof.output.report.side import Side
+from flagprof.output.report import answer, bars, commands, heat, kernels, roofline, step_times, trust
+from flagprof.output.report.colours import colour
+from flagprof.output.report.findings import Findings
+from flagprof.output.report.sheet import Tabular, Transcript
+from flagprof.output.report.side import Given, Side
+from flagprof.output.report.timeline import Timeline
 from flagprof.version import __version__
 
 _DIFF_ROWS = 8
-_LARGEST_SVG_BYTES = 500_000
-
-
-@dataclass
-class Plot:
-    """A roofline's picture, or the reason that there is none."""
-
-    image: bytes = b""
-    media_type: str = "image/svg+xml"
-    reason: str = ""
-
-    @classmethod
-    def of(cls, roofline: Roofline) -> Plot:
-        from flagprof.output.roofline_plot import plot  # Matplotlib is slow to import.
-
-        svg = plot(roofline, "svg")
-        if len(svg) <= _LARGEST_SVG_BYTES:
-            return cls(svg)
-        return cls(plot(roofline, "png"), "image/png")
+_MOST_DETAIL_ROWS = 200
+_STYLES = ("page", "tables", "charts", "timeline", "roofline")
+_SCRIPTS = ("page", "tables", "lanes", "painter", "timeline", "roofline")
+"""Each may use those before it."""
 
 
 @dataclass
 class Pane:
-    """What the sections show of one run. A diff has two panes, side by side."""
+    """What the sections show of one run. A diff has two panes."""
 
     side: Side
     trust: trust.Trust
-    chart: step_times.Chart
+    chart: step_times.Chart | None
+    gaps: step_times.Chart | None
+    watched: Transcript
     shares: list[bars.Share]
+    subdivisions: Transcript
+    ranks: Transcript
     maps: list[heat.HeatMap]
-    plot: Plot
+    collectives: Transcript
+    modules: Transcript
 
     @classmethod
-    def of(cls, side: Side, all_sides: list[Side], plot: Plot) -> Pane:
+    def of(cls, side: Side, all_sides: list[Side]) -> Pane:
         return cls(
             side=side,
             trust=trust.of_side(side),
             chart=step_times.chart(side, all_sides),
+            gaps=step_times.chart_of_gaps(side, all_sides),
+            watched=commands.watched_steps(side),
             shares=bars.breakdown(side, all_sides),
-            maps=heat.maps(side),
-            plot=plot,
+            subdivisions=commands.subdivisions(side),
+            ranks=commands.ranks(side),
+            maps=heat.maps(side, len(all_sides)),
+            collectives=commands.collectives(side),
+            modules=commands.modules(side),
         )
+
+
+@dataclass
+class RooflinePane:
+    title: str
+    path: str
+    plot: roofline.Plot | None
+    instead: Transcript
+    """What is said where there is no plot."""
+    kernels: kernels.KernelTable | None
+    """The table that its points lead to."""
 
 
 @dataclass
@@ -78,47 +89,91 @@ class DiffSection:
     result: Diff
     scope: str
     waterfall: bars.Waterfall | None
-    metrics: text.Table
-    details: list[diff_text.Section]
+    metrics: Tabular
+    details: list[tuple[diff_text.Section, Tabular]]
 
     @classmethod
     def of(cls, result: Diff, sides: list[Side]) -> DiffSection:
+        sections = diff_text.sections(result, _DIFF_ROWS, shared=True)
         return cls(
             result=result,
             scope=diff_text.scope(result),
             waterfall=bars.waterfall(result, sides),
-            metrics=diff_text.metric_table(result),
-            details=diff_text.sections(result, _DIFF_ROWS, shared=True),
+            metrics=Tabular.of(*diff_text.metric_table(result)),
+            details=[(each, Tabular.of(each.table.header, each.table.rows[:_MOST_DETAIL_ROWS])) for each in sections],
         )
 
 
-def render(runs: list[Run], plots: list[Plot], result: Diff | None, rules: Rules = ()) -> str:
-    """`runs` and `plots` hold one item each, or with a diff the base's and then the new one's."""
+def render(given: list[Given], result: Diff | None, rules: Rules = ()) -> str:
+    """`given` holds one run, or with a diff the base and then the new one."""
     if result is None:
-        (run,) = runs
-        sides = [Side.of("", run, rules)]
+        sides = [Side(given[0], rules)]
         top = answer.of_run(sides[0])
-        diff = None
-        unit = sides[0].profile.unit if run.has_data else Unit.KERNELS
+        unit = sides[0].profile.unit if sides[0].run.has_data else Unit.KERNELS
     else:
-        sides = [Side.of(name, run, rules) for name, run in zip(SideName, runs, strict=True)]
+        sides = [Side(each, rules, name, result) for name, each in zip(SideName, given, strict=True)]
         top = answer.of_diff(result, sides)
-        diff = DiffSection.of(result, sides)
         unit = result.unit
-    script = _read_file("page.js")
-    template = _environment().get_template("page.html")
-    return template.render(
-        version=__version__,
-        style=Markup(_read_file("page.css")),
-        script=Markup(script),
-        script_hash=Markup(_base64(hashlib.sha256(script.encode()).digest())),
-        subject=" → ".join(run.path for run in runs),
+    tables = kernels.tables(sides, result)
+    found = [(each.run.path, each.roofline, each.why_no_roofline) for each in given]
+    return _fill(
+        "run.html",
+        subject=" → ".join(side.run.path for side in sides),
         unit=unit,
         answer=top,
-        panes=[Pane.of(side, sides, plot) for side, plot in zip(sides, plots, strict=True)],
-        diff=diff,
-        kernel_tables=kernels.tables(sides, result),
+        findings=Findings.of(sides[0]),
+        timeline=Timeline.of(sides),
+        panes=[Pane.of(side, sides) for side in sides],
+        diff=result and DiffSection.of(result, sides),
+        kernel_tables=tables,
+        rooflines=_roofline_panes(found, tables),
     )
+
+
+def render_counters(rooflines: list[Roofline]) -> str:
+    """For one workload that holds only counters, or for two."""
+    titles = _titles(len(rooflines))
+    tables = [kernels.of_counters(each, titles[index], index, len(rooflines)) for index, each in enumerate(rooflines)]
+    return _fill(
+        "counters.html",
+        subject=" → ".join(each.path for each in rooflines),
+        unit=Unit.KERNELS,
+        answer=answer.of_counters(rooflines),
+        findings=None,
+        kernel_tables=tables,
+        rooflines=_roofline_panes([(each.path, each, "") for each in rooflines], tables),
+    )
+
+
+def _titles(sides: int) -> list[str]:
+    return list(SideName) if sides > 1 else [""]
+
+
+def _roofline_panes(
+    found: list[tuple[str, Roofline | None, str]], tables: list[kernels.KernelTable]
+) -> list[RooflinePane]:
+    """`found` has each side's path, and its roofline or the reason that it has none."""
+    plots = roofline.plots([each for _, each, _ in found])
+    table_of = {table.side: table for table in tables}
+    panes = []
+    for index, (path, each, reason) in enumerate(found):
+        instead = roofline.as_text(each) if each and not plots[index] else Transcript()
+        instead.line(reason, text.Style.DIM)
+        panes.append(RooflinePane(_titles(len(found))[index], path, plots[index], instead, table_of.get(index)))
+    return panes
+
+
+def _fill(template: str, **variables: Any) -> str:
+    script = "\n".join(_read_file(f"scripts/{name}.js") for name in _SCRIPTS)
+    style = "\n".join(_read_file(f"styles/{name}.css") for name in _STYLES)
+    script_hash = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    fixed = {
+        "version": __version__,
+        "style": Markup(style),
+        "script": Markup(script),
+        "script_hash": Markup(script_hash),
+    }
+    return _environment().get_template(template).render(fixed | variables)
 
 
 def _environment() -> jinja2.Environment:
@@ -128,20 +183,15 @@ def _environment() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
         finalize=_printable,
-        loader=jinja2.FunctionLoader(_read_file),
+        loader=jinja2.FunctionLoader(lambda name: _read_file(f"templates/{name}")),
     )
-    environment.filters.update(
-        ms=text.milliseconds, counted=text.counted, shorten=text.shorten, base64=_base64, colour=bars.colour
-    )
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    environment.filters.update(ms=text.milliseconds, counted=text.counted, shorten=text.shorten, colour=colour)
     return environment
 
 
-def _read_file(name: str) -> str:
-    return resources.files("flagprof.output.report").joinpath(name).read_text(encoding="utf-8")
-
-
-def _base64(data: bytes) -> str:
-    return base64.b64encode(data).decode()
+def _read_file(path: str) -> str:
+    return resources.files("flagprof.output.report").joinpath(path).read_text(encoding="utf-8")
 
 
 def _printable(value: object) -> object:

@@ -3,50 +3,91 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+from flagprof.analysis.breakdown import Basis, JobBreakdown, of_job
+from flagprof.analysis.diff.compare import Diff
 from flagprof.analysis.diff.names import CommonNames
+from flagprof.analysis.diff.verdicts import SideName
 from flagprof.analysis.flat import FlatProfile, flat_profile, times_by_category
+from flagprof.analysis.job.collectives import Collectives
+from flagprof.analysis.job.members import cycles_of
 from flagprof.analysis.job.ranks import compare_ranks
 from flagprof.analysis.job.standings import Comparison
+from flagprof.analysis.roofline.model import Roofline
 from flagprof.errors import FlagprofError
 from flagprof.model.categories import Rules, categorise
 from flagprof.model.step import Step
-from flagprof.model.summary import Run, Unit
+from flagprof.model.summary import Rank, Run, Source, Unit
 from flagprof.model.verdicts import Completeness
 from flagprof.output.report.grid import Grid
+from flagprof.output.report.inside import Inside
 
 
 @dataclass
-class Side:
-    title: str
-    """`base` or `new` in a diff, and otherwise empty."""
-    run: Run
-    counted: list[Step]
-    """The captured steps of all ranks."""
-    times: Grid
-    """Wall time, or the time on the host for a step that was not captured."""
-    profile: FlatProfile
-    comparison: Comparison | None
-    """None where there are no two ranks to compare."""
-    rules: Rules
+class Given:
+    """A run, with the answers that take more than its chosen ranks."""
 
-    @classmethod
-    def of(cls, title: str, run: Run, rules: Rules) -> Side:
+    run: Run
+    stages: dict[int, int] = field(default_factory=dict)
+    collectives: Collectives | None = None
+    roofline: Roofline | None = None
+    why_no_roofline: str = ""
+    export_command: str = "flagprof export"
+    """Without the ranks, the steps and the output."""
+
+
+class Side:
+    def __init__(self, given: Given, rules: Rules = (), name: SideName | None = None, diff: Diff | None = None) -> None:
+        """A side of a diff has a `name` and the `diff`."""
+        self.given = given
+        self.run = given.run
+        self.rules = rules
+        self.title = str(name or "")
+        self._diff = diff
+        self.compared = _as_compared(given.run, diff)
+        """The run without the ranks that a diff leaves out, which would make its means contradict the diff's."""
+        self.counted = [step for rank in self.compared.ranks for step in rank.counted_steps]
+        """The captured steps of those ranks."""
+        self.times = Grid.of(self.compared.ranks, step_time_ns)
+        self.profile: FlatProfile = flat_profile(self.compared.ranks, rules=rules)
+        self.breakdown: JobBreakdown | None = of_job(self.compared.ranks, given.stages, rules)
+
+    @cached_property
+    def comparison(self) -> Comparison | None:
+        """None where there are no two ranks to compare."""
         try:
-            comparison = compare_ranks(run)
+            return compare_ranks(self.run)
         except FlagprofError:
-            comparison = None
-        return cls(
-            title=title,
-            run=run,
-            counted=[step for rank in run.ranks for step in rank.counted_steps],
-            times=Grid.of(run.ranks, _step_time_ns),
-            profile=flat_profile(run.ranks, rules=rules),
-            comparison=comparison,
-            rules=rules,
-        )
+            return None
+
+    @cached_property
+    def inside(self) -> Inside:
+        return Inside.of(self.run, self.rules, self._standouts, sides=2 if self._diff else 1)
+
+    @cached_property
+    def lanes(self) -> dict[Source, int]:
+        """The number of each summary's lane in the timeline, which is also its rank's where it has one."""
+        ranks = self.inside.scenes.ranks if self.inside.scenes else {}
+        return {cycle.source: number for number, rank in ranks.items() for cycle in cycles_of(rank)}
+
+    @property
+    def lead_rank(self) -> Rank:
+        """The one that is shown where there is room for one: the first that is blamed, or else the first."""
+        ranks = self.compared.ranks
+        number = self._standouts[0] if self._standouts else ranks[0].rank
+        attempts = [rank for rank in ranks if rank.rank == number]
+        return attempts[-1] if attempts else ranks[0]
+
+    @cached_property
+    def _standouts(self) -> list[int]:
+        """The ranks that an answer blames. Those of a diff's cause count on both sides."""
+        ranks = list(self._diff.cause.ranks) if self._diff and self._diff.cause else []
+        if self.comparison:
+            ranks += [standing.rank for standing in self.comparison.stragglers]
+            ranks += [stage.ranks[0] for stage in self.comparison.stages if stage.stage == self.comparison.slow_stage]
+        return ranks
 
     @cached_property
     def completeness(self) -> Completeness:
@@ -72,18 +113,21 @@ class Side:
         """A step's kernels, or its operators where the run has no GPU."""
         return step.kernels if self.is_on_gpu else step.operators
 
+    @property
+    def basis(self) -> Basis | None:
+        """What `parts` divide."""
+        return self.breakdown.job.basis if self.breakdown else None
+
     @cached_property
     def parts(self) -> dict[str, float]:
-        """Each part's mean time for a step, largest first. With no steps, each category's time in all."""
-        sums_ns: Counter[str] = Counter()
-        if self.counted:
-            for step in self.counted:
-                sums_ns.update(step.parts)
-        else:
-            for times_ns in self._category_times.values():
-                sums_ns.update(times_ns)
-        steps = max(len(self.counted), 1)
-        return {name: time_ns / steps for name, time_ns in sums_ns.most_common() if time_ns > 0}
+        """Each part's time, largest first. In a diff they are the diff's own, of just the steps that it compares."""
+        if self._diff and self._diff.breakdown:
+            is_base = self.title == SideName.BASE
+            times_ns = {each.part: each.base_ns if is_base else each.new_ns for each in self._diff.breakdown}
+            return {
+                name: times_ns[name] for name in sorted(times_ns, key=lambda name: -times_ns[name]) if times_ns[name]
+            }
+        return {each.part: each.time_ns for each in self.breakdown.job.parts} if self.breakdown else {}
 
     def category_shares(self, name: str) -> dict[str, float]:
         """Each category's share of a kernel's time, largest first. `name` is as a diff spells it."""
@@ -95,12 +139,19 @@ class Side:
     @cached_property
     def _category_times(self) -> dict[str, Counter[str]]:
         common_names = CommonNames(same_profiler=True)
-        ranks = [rank for rank in self.run.ranks if rank.unit is self.profile.unit]
+        ranks = [rank for rank in self.compared.ranks if rank.unit is self.profile.unit]
         result: dict[str, Counter[str]] = {}
         for name, times_ns in times_by_category(ranks, self.rules).items():
             result.setdefault(common_names[name], Counter()).update(times_ns)
         return result
 
 
-def _step_time_ns(step: Step) -> int:
+def step_time_ns(step: Step) -> int:
+    """Wall time, or the time on the host for a step that was not captured."""
     return step.host_ns if step.wall_ns is None else step.wall_ns
+
+
+def _as_compared(run: Run, diff: Diff | None) -> Run:
+    shared = set(diff.ranks if diff else ())
+    ranks = [rank for rank in run.ranks if rank.rank in shared]
+    return replace(run, ranks=ranks) if 0 < len(ranks) < len(run.ranks) else run

@@ -10,13 +10,13 @@ import numpy as np
 
 from flagprof.enums import StrEnum
 from flagprof.model.verdicts import Completeness
-from flagprof.output.report.grid import Grid, groups, span, thinned
+from flagprof.output.between import gap_lines
+from flagprof.output.report.grid import Grid, fitting_across, groups, span
 from flagprof.output.report.side import Side
 from flagprof.output.text import milliseconds
 
 _MOST_BARS = 120
 """The sides of a diff share these between them, as they share the page's width."""
-_MOST_LABELS = 12
 _BARS_IN_A_FIGURES_WIDTH = 7
 """A bar's figure is about as wide as so many of the narrowest bars."""
 _TICKS = 5
@@ -32,12 +32,14 @@ class BarKind(StrEnum):
     CAPTURED = "captured"
     WATCHED = "watched"
     LOSSY = "lossy"
+    BETWEEN = "between"
 
 
 _MEANINGS = {
     BarKind.CAPTURED: "captured: wall time",
     BarKind.WATCHED: "only watched: host time",
     BarKind.LOSSY: "lossy",
+    BarKind.BETWEEN: "the time before each step, since the one before it",
 }
 
 
@@ -54,6 +56,8 @@ class Bar:
     """The figure over the bar. Empty where the bars are too narrow for figures."""
     label: str
     tip: str
+    step: int | None
+    """The slowest of its captured steps, to which it leads."""
 
 
 class Tick(NamedTuple):
@@ -70,6 +74,15 @@ class Chart:
     @property
     def legend(self) -> dict[BarKind, str]:
         return {bar.kind: _MEANINGS[bar.kind] for bar in self.bars}
+
+    @property
+    def widest(self) -> int:
+        """The characters of the longest figure over a bar."""
+        return max(len(bar.value) for bar in self.bars)
+
+    @property
+    def widest_tick(self) -> int:
+        return max(len(tick.label) for tick in self.ticks)
 
 
 @dataclass
@@ -95,20 +108,32 @@ class _Axis:
         ]
 
 
-def chart(side: Side, all_sides: list[Side]) -> Chart:
-    """One side's chart. All sides are on one scale, so that they can be compared by eye."""
-    axis = _Axis.up_to(max(float(np.nanmax(other.times.values, initial=1)) for other in all_sides))
-    grid = side.times
-    most_bars = _MOST_BARS // len(all_sides)
+def chart(side: Side, all_sides: list[Side]) -> Chart | None:
+    """One side's steps. All sides are on one scale, so that they can be compared by eye."""
+    return _chart(side, side.times, [other.times for other in all_sides], kind=None)
+
+
+def chart_of_gaps(side: Side, all_sides: list[Side]) -> Chart | None:
+    """None unless `flagprof steps` speaks of the time between steps on some side."""
+    if not any(gap_lines(other.lead_rank) for other in all_sides):
+        return None
+    grids = [Grid.of(other.compared.ranks, lambda step: step.gap_ns) for other in all_sides]
+    return _chart(side, grids[all_sides.index(side)], grids, BarKind.BETWEEN)
+
+
+def _chart(side: Side, grid: Grid, all_grids: list[Grid], kind: BarKind | None) -> Chart | None:
+    if not grid.steps:
+        return None
+    axis = _Axis.up_to(max(float(np.nanmax(other.values, initial=1)) for other in all_grids))
+    most_bars = _MOST_BARS // len(all_grids)
     step_groups = groups(len(grid.steps), most_bars)
-    if not step_groups:
-        return Chart(bars=[], ticks=axis.ticks(), steps_in_bar=0)
-    has_room_for_figures = len(step_groups) <= most_bars // _BARS_IN_A_FIGURES_WIDTH
-    labels = thinned([str(grid.steps[group.start]) for group in step_groups], _MOST_LABELS)
-    bars = [
-        _bar(grid, group, kind, label, axis, has_room_for_figures)
-        for group, kind, label in zip(step_groups, _kinds(side, step_groups), labels, strict=True)
-    ]
+    kinds = [kind for _ in step_groups] if kind else _kinds(side, step_groups)
+    labels = fitting_across([str(grid.steps[group.start]) for group in step_groups])
+    captured = {step.step for step in side.counted} if side.inside.scenes else set()
+    bars = [_bar(grid, *each, axis, captured) for each in zip(step_groups, kinds, labels, strict=True)]
+    if len(bars) > most_bars // _BARS_IN_A_FIGURES_WIDTH:
+        for bar in bars:
+            bar.value = ""
     return Chart(bars, axis.ticks(), steps_in_bar=step_groups[0].stop)
 
 
@@ -129,17 +154,19 @@ def _kinds(side: Side, step_groups: list[slice]) -> list[BarKind]:
     return kinds
 
 
-def _bar(grid: Grid, group: slice, kind: BarKind, label: str, axis: _Axis, with_figure: bool) -> Bar:
+def _bar(grid: Grid, group: slice, kind: BarKind, label: str, axis: _Axis, captured: set[int]) -> Bar:
     least_ns, median_ns, most_ns = np.nanpercentile(grid.values[:, group], [0, 50, 100]).tolist()
     tip = f"step {span(grid.steps, group)} ({kind}): {milliseconds(median_ns)} ms"
     if least_ns != most_ns:
         tip += f", from {milliseconds(least_ns)} to {milliseconds(most_ns)}"
+    longest_ns = dict(zip(grid.steps[group], np.nanmax(grid.values[:, group], axis=0), strict=True))
     return Bar(
         kind=kind,
         height=axis.height(median_ns),
         least=axis.height(least_ns),
         most=axis.height(most_ns),
-        value=milliseconds(median_ns) if with_figure else "",
+        value=milliseconds(median_ns),
         label=label,
         tip=tip,
+        step=max(captured & longest_ns.keys(), key=longest_ns.__getitem__, default=None),
     )

@@ -57,7 +57,7 @@ def of_side(side: Side) -> Trust:
 
 def _facts(side: Side) -> dict[str, str | None]:
     run = side.run
-    captured = {step.step for step in side.counted}
+    captured = {step.step for rank in run.ranks for step in rank.counted_steps}
     ranks_by_state = Counter(_state_of(rank) for rank in run.ranks)
     facts = {
         "Run": run.run_id,

@@ -1,0 +1,350 @@
+// The timeline's controls: the step, the zoom, the pointer and the keyboard, and the links that lead into it.
+
+const SHORTEST_VIEW = 200; // In nanoseconds.
+const LEAST_DRAG = 5; // In pixels, as are the next two.
+const REACH = 3;
+const ROOM_FOR_A_TICK = 90;
+
+class TimelineView {
+  constructor(section) {
+    this.section = section;
+    this.find = (selector) => section.querySelector(selector);
+    this.data = JSON.parse(this.find("script").textContent);
+    this.canvas = this.find("canvas");
+    this.keys = [...section.querySelectorAll(".keys button")];
+    this.painter = new Painter(this.canvas, this.keys);
+    for (const side of this.data.sides) {
+      side.step = side.typical;
+      side.rank = side.lead;
+      if (side.hasSteps) this.addStepMenu(side);
+    }
+    this.find(".tabs").hidden = !this.data.sides.some((side) => side.hasSteps);
+    this.listenToButtons();
+    this.listenToPointer();
+    this.canvas.addEventListener("keydown", (event) => this.onKey(event));
+    this.showSteps();
+
+    const repaint = () => {
+      this.painter.readColours();
+      this.paint();
+    };
+    for (const query of ["print", "(prefers-color-scheme: dark)"]) matchMedia(query).addEventListener("change", repaint);
+    new ResizeObserver(() => this.canvas.clientWidth !== this.painter.width && this.paint()).observe(section);
+  }
+
+  addStepMenu(side) {
+    side.menu = element("select", "");
+    side.menu.ariaLabel = `${side.title} step`.trim();
+    for (const step of Object.keys(side.steps)) side.menu.add(new Option(`${side.title} step ${step}`.trim(), step));
+    side.menu.onchange = () => {
+      side.step = Number(side.menu.value);
+      this.showSteps();
+    };
+    this.find(".steps").append(side.menu);
+  }
+
+  // Shows each side's step whole, with nothing marked.
+  showSteps(caption = "") {
+    const { sides } = this.data;
+    for (const side of sides) if (side.menu) side.menu.value = side.step;
+    for (const button of this.section.querySelectorAll("[data-choose]")) {
+      button.ariaPressed = sides.every((side) => side.step === side[button.dataset.choose]);
+    }
+    this.arrange();
+    const lanes = sides.flatMap((side) => side.steps[side.step]);
+    const ends = this.layout.tracks.map((track) => track.items.at(-1)?.end ?? 0);
+    this.whole = { start: 0, end: Math.max(...ends, ...lanes.map((lane) => lane.start + lane.wall)) };
+    this.earliest = Math.min(0, ...lanes.map((lane) => lane.start - (lane.before?.[1] ?? 0)));
+    this.mark({}, caption);
+    this.zoomTo(this.whole);
+  }
+
+  arrange() {
+    const { tracks, headings } = (this.layout = layOut(this.data));
+    this.find(".figure").style.setProperty("--height", this.layout.height);
+    const labels = headings.map(({ text, className, top }) => this.placed(element("b", className, text), top));
+    for (const track of tracks) if (track.height >= 8) labels.push(this.labelOf(track));
+    this.find(".labels").replaceChildren(...labels);
+
+    const used = new Set(tracks.flatMap((track) => track.items.flatMap((item) => item.shares.map(({ part }) => part))));
+    this.keys.forEach((key, part) => {
+      key.hidden = !used.has(part);
+      key.style.order = this.painter.parts[part].order;
+    });
+    this.find(".of-passes").hidden = !tracks.some((track) => track.passes.length);
+    this.find(".of-path").hidden = !tracks.some((track) => track.critical.length);
+    const side = this.data.sides.at(-1);
+    this.find(".export").textContent = this.exportCommand(side, side.rank, side.step);
+  }
+
+  placed(label, top) {
+    label.style.top = `${top}px`;
+    return label;
+  }
+
+  labelOf({ side, lane, row, top, strip, height }) {
+    const rank = side.ranks[lane.rank];
+    const name = row?.title ?? `${rank.label}${lane.isDamaged ? " !" : ""}`;
+    const label = element(lane.rows && !row ? "button" : "span", "track", name);
+    label.style.lineHeight = `${height}px`;
+    if (lane.rows && !row) {
+      label.title = `Show the kernels of ${rank.label}`;
+      label.ariaPressed = lane.rank === side.rank;
+      label.onclick = () => {
+        this.open(side, lane.rank);
+        this.canvas.focus({ preventScroll: true });
+      };
+    }
+    return this.placed(label, top + strip);
+  }
+
+  open(side, rank) {
+    if (!side.steps[side.step].some((lane) => lane.rank === rank && lane.rows)) return;
+    side.rank = rank;
+    this.point(null);
+    this.arrange();
+    this.paint();
+  }
+
+  exportCommand(side, rank, step) {
+    const words = [side.exportCommand];
+    if (side.ranks[rank]?.isNumbered) words.push(`--rank ${rank}`);
+    if (side.hasSteps) words.push(`--step ${step}`);
+    return [...words, "-o step.json"].join(" ");
+  }
+
+  mark(marks, caption = "") {
+    this.marks = marks;
+    this.keys.forEach((key, part) => (key.ariaPressed = marks.only?.has(part) ?? false));
+    const line = this.find(".caption");
+    line.textContent = caption;
+    if (!marks.spans && !marks.only) return;
+    const clear = element("button", "link", "Show everything");
+    clear.onclick = () => this.showSteps();
+    line.append(" ", clear);
+  }
+
+  zoomTo({ start, end }) {
+    const length = Math.min(Math.max(end - start, SHORTEST_VIEW), this.whole.end - this.earliest);
+    start = Math.max(Math.min((start + end - length) / 2, this.whole.end - length), this.earliest);
+    this.view = { start, end: start + length };
+    this.point(null);
+    this.paint();
+  }
+
+  zoomBy(factor, time = (this.view.start + this.view.end) / 2) {
+    const { start, end } = this.view;
+    const wider = { start: time - (time - start) / factor, end: time + (end - time) / factor };
+    const passesWhole = end - start < this.whole.end && wider.end - wider.start >= this.whole.end;
+    this.zoomTo(passesWhole ? this.whole : wider);
+  }
+
+  shiftBy(share) {
+    const time = share * (this.view.end - this.view.start);
+    this.zoomTo({ start: this.view.start + time, end: this.view.end + time });
+  }
+
+  paint() {
+    const { start, end } = this.view;
+    this.painter.paint(this.layout, this.view, this.marks);
+    this.find(".range").textContent = `${milliseconds(start)} to ${milliseconds(end)} ms`;
+    const least = ((end - start) * ROOM_FOR_A_TICK) / this.painter.width;
+    const power = 10 ** Math.floor(Math.log10(least));
+    const spacing = [1, 2, 5, 10].map((factor) => factor * power).find((each) => each >= least);
+    const ticks = [];
+    for (let time = Math.ceil(start / spacing) * spacing; time < end - 0.8 * least; time += spacing) {
+      const tick = element("span", "", `${(time / 1e6 + 0).toLocaleString("en-US", { maximumFractionDigits: 6 })} ms`);
+      tick.style.left = `${(100 * (time - start)) / (end - start)}%`;
+      ticks.push(tick);
+    }
+    this.find(".axis").replaceChildren(...ticks);
+  }
+
+  timeAt(x) {
+    return this.view.start + (x / this.canvas.clientWidth) * (this.view.end - this.view.start);
+  }
+
+  // Names an item beside it. `x` is where the pointer is.
+  point(cursor, x) {
+    const tip = this.find(".tip");
+    this.marks.cursor = cursor;
+    tip.hidden = !cursor;
+    if (!cursor) return;
+    const { track, item } = cursor;
+    tip.replaceChildren(...describe(track, item, this.painter.parts).map((line) => element("div", "", line)));
+    x ??= this.painter.x(Math.max(item.start, this.view.start));
+    const right = this.canvas.offsetLeft + this.canvas.clientWidth;
+    tip.style.left = `${Math.max(Math.min(this.canvas.offsetLeft + x, right - tip.offsetWidth), 0)}px`;
+    tip.style.top = `${track.bottom + 4}px`;
+  }
+
+  under(x, y) {
+    const track = this.layout.tracks.find((each) => each.top <= y && y < each.bottom);
+    const item = track && itemAt(track, this.timeAt(x), this.timeAt(REACH) - this.timeAt(0));
+    return item ? { track, item } : null;
+  }
+
+  listenToButtons() {
+    const actions = {
+      earlier: () => this.shiftBy(-0.5),
+      later: () => this.shiftBy(0.5),
+      out: () => this.zoomBy(1 / 3),
+      in: () => this.zoomBy(3),
+      all: () => this.zoomTo(this.whole),
+    };
+    for (const button of this.section.querySelectorAll("[data-act]")) button.onclick = actions[button.dataset.act];
+    for (const button of this.section.querySelectorAll("[data-choose]")) {
+      button.onclick = () => {
+        for (const side of this.data.sides) side.step = side[button.dataset.choose];
+        this.showSteps();
+      };
+    }
+    this.keys.forEach((key, part) => {
+      key.onclick = () => {
+        this.mark(key.ariaPressed === "true" ? {} : { only: new Set([part]) }, "");
+        this.paint();
+      };
+    });
+  }
+
+  listenToPointer() {
+    const { canvas } = this;
+    const band = this.find(".band");
+    let pressedAt = null;
+    const release = () => {
+      pressedAt = null;
+      band.hidden = true;
+    };
+    canvas.onpointerdown = (event) => {
+      if (event.button) return;
+      pressedAt = event.offsetX;
+      canvas.setPointerCapture(event.pointerId);
+    };
+    canvas.onpointermove = ({ offsetX: x, offsetY: y }) => {
+      band.hidden = pressedAt === null || Math.abs(x - pressedAt) < LEAST_DRAG;
+      const wasOutlined = this.isOutlined;
+      this.isOutlined = false;
+      this.point(null);
+      if (wasOutlined) this.paint();
+      if (band.hidden) return this.point(this.under(x, y), x);
+      x = Math.min(Math.max(x, 0), canvas.clientWidth);
+      band.style.left = `${canvas.offsetLeft + Math.min(x, pressedAt)}px`;
+      band.style.width = `${Math.abs(x - pressedAt)}px`;
+    };
+    canvas.onpointerup = ({ offsetX: x, offsetY: y }) => {
+      if (pressedAt === null) return;
+      const [start, end] = [this.timeAt(pressedAt), this.timeAt(x)].sort((a, b) => a - b);
+      if (band.hidden) this.point(this.under(x, y), x);
+      else this.zoomTo({ start, end });
+      release();
+    };
+    canvas.onpointercancel = release;
+    canvas.onpointerleave = ({ pointerType }) => pointerType === "mouse" && this.point(null);
+    canvas.onblur = () => {
+      this.point(null);
+      this.paint();
+    };
+    canvas.ondblclick = ({ offsetX, offsetY }) => this.zoomAround(this.under(offsetX, offsetY)?.item);
+    const onWheel = (event) => {
+      const sideways = event.shiftKey ? event.deltaX || event.deltaY : event.deltaX;
+      if (event.ctrlKey || event.metaKey) this.zoomBy(Math.exp(-event.deltaY / 200), this.timeAt(event.offsetX));
+      else if (event.shiftKey || Math.abs(sideways) > Math.abs(event.deltaY)) this.shiftBy(sideways / canvas.clientWidth);
+      else return;
+      event.preventDefault();
+    };
+    canvas.addEventListener("wheel", onWheel, { passive: false });
+  }
+
+  zoomAround(span) {
+    const margin = span && (span.end - span.start) / 2;
+    if (span) this.zoomTo({ start: span.start - margin, end: span.end + margin });
+  }
+
+  onKey(event) {
+    if (event.altKey || event.ctrlKey || event.metaKey) return;
+    const { tracks } = this.layout;
+    let track = this.marks.cursor?.track ?? tracks[0];
+    let item = this.marks.cursor?.item;
+    const middle = item ? (item.start + item.end) / 2 : this.view.start + 1;
+    const across = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
+    const down = { ArrowUp: -1, ArrowDown: 1 }[event.key];
+    if (across || down) {
+      if (item && down) track = tracks[tracks.indexOf(track) + down] ?? track;
+      item = item && across ? (track.items[track.items.indexOf(item) + across] ?? item) : itemAt(track, middle, Infinity);
+      if (item && !this.painter.isInView(item)) {
+        this.shiftBy((item.start - this.view.start) / (this.view.end - this.view.start) - 0.5);
+      }
+    } else if ("+=".includes(event.key)) this.zoomBy(2, item && middle);
+    else if (event.key === "-") this.zoomBy(0.5, item && middle);
+    else if (event.key === "0") this.zoomTo(this.whole);
+    else if (event.key === "Enter") this.zoomAround(item);
+    else return;
+    event.preventDefault();
+    this.isOutlined = true;
+    this.point(item ? { track, item } : null);
+    this.paint();
+  }
+
+  // From a bar or a cell. `rank` is undefined for a bar.
+  goTo(title, step, rank) {
+    const side = this.data.sides.find((each) => each.title === title);
+    if (side.steps[step]) side.step = step;
+    const isDrawn = side.steps[step]?.some((lane) => rank === undefined || lane.rank === rank);
+    const what = [title, side.ranks[rank]?.label, `step ${step}`].filter(Boolean).join(", ");
+    if (!isDrawn) {
+      this.showSteps(`Not on this page: ${what}. Run: ${this.exportCommand(side, rank ?? side.rank, step)}`);
+    } else if (rank === undefined) {
+      this.showSteps();
+    } else {
+      this.showSteps();
+      this.open(side, rank);
+      const whole = ({ lane }) => [{ start: lane.start, end: lane.start + lane.wall }];
+      this.mark({ spans: (track) => (track.side === side && track.lane.rank === rank ? whole(track) : []) }, `${what}.`);
+      this.paint();
+    }
+    this.reveal(side, rank);
+  }
+
+  showFinding(index) {
+    const [side] = this.data.sides;
+    const place = side.places[index];
+    side.step = place.step;
+    this.showSteps();
+    if (place.state) {
+      const parts = this.painter.parts.flatMap(({ state }, part) => (state === place.state ? [part] : []));
+      this.mark({ only: new Set(parts) }, `Finding ${index + 1} is what stays in colour.`);
+      this.paint();
+    } else {
+      this.open(side, place.rank);
+      const spans = ({ lane }) => pairs(place.spans[lane.rank] ?? [], lane.start);
+      this.mark({ spans }, `Outlined is the time that the fix of finding ${index + 1} would shorten.`);
+      const all = this.layout.tracks.flatMap(spans);
+      const start = Math.min(...all.map((span) => span.start));
+      const end = Math.max(...all.map((span) => span.end));
+      const margin = (end - start) / 2;
+      this.zoomTo({ start: Math.max(start - margin, Math.min(start, 0)), end: Math.min(end + margin, this.whole.end) });
+    }
+    this.reveal(side, place.rank);
+  }
+
+  reveal(side, rank) {
+    this.section.scrollIntoView();
+    this.canvas.focus({ preventScroll: true });
+    const track = this.layout.tracks.find((each) => each.side === side && each.lane.rank === (rank ?? each.lane.rank));
+    const below = this.canvas.getBoundingClientRect().top + (track?.bottom ?? 0) - 0.8 * innerHeight;
+    if (below > 0) scrollBy(0, below);
+  }
+}
+
+if (document.querySelector("#timeline canvas")) {
+  const timeline = new TimelineView(document.getElementById("timeline"));
+  document.addEventListener("click", (event) => {
+    const link = event.target.closest("[data-finding], [data-step], [data-at]");
+    if (!link) return;
+    event.preventDefault();
+    const { finding, step, at } = link.dataset;
+    if (finding) return timeline.showFinding(Number(finding));
+    const [rank, stepOfCell] = at?.split(" ").map(Number) ?? [];
+    timeline.goTo(link.closest("[data-side]").dataset.side, stepOfCell ?? Number(step), rank);
+  });
+}
