@@ -150,7 +150,9 @@ def test_doubts_stand_beside_the_headline(cli):
     lossy.events.remove(next(each for each in lossy.events if each["cat"] == "kernel"))
     assert "may be too low, and idle time too high" in doubts(report(cli, lossy.write("lossy.json")))
     assert "The new side is lossy" in doubts(report(cli, "whole.json", "lossy.json"))
-    assert "unknown whether the recording is complete" in doubts(report(cli, DATA / "format1/external"))
+    blind = steady()
+    blind.events = [each for each in blind.events if each["cat"] != "cuda_runtime"]
+    assert "unknown whether the recording is complete" in doubts(report(cli, blind.write("blind.json")))
     for name in ("A100", "H100"):
         steady(deviceProperties=[{"id": 0, "name": name}]).write(f"{name}.json")
     page = report(cli, "A100.json", "H100.json")

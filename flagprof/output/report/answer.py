@@ -156,7 +156,10 @@ def _of_totals(side: Side) -> _Overview:
         Tile(profile.unit, f"{profile.calls:,}", counted(len(profile.rows), "name")),
         Tile("ms in all", milliseconds(profile.time_ns), "no steps are marked"),
     ]
-    return _Overview(f"{milliseconds(profile.time_ns)} ms in {counted(profile.calls, noun)}", tiles)
+    headline = f"{milliseconds(profile.time_ns)} ms in {counted(profile.calls, noun)}"
+    if explanation := side.inside.explanation:
+        headline += f", in a recording of {milliseconds(explanation.wall_ns)} ms"
+    return _Overview(headline, tiles)
 
 
 def _of_watched_steps(side: Side) -> _Overview:
