@@ -9,7 +9,8 @@ from pathlib import Path
 
 from flagprof.api import arguments
 from flagprof.errors import FlagprofError, say
-from flagprof.load.discover import Found, discover
+from flagprof.load.archives import discover_unpacked
+from flagprof.load.discover import Found
 from flagprof.load.loader import load
 from flagprof.load.options import LoadOptions
 from flagprof.load.shelf import TraceShelf
@@ -38,7 +39,7 @@ class EmptyRunError(FlagprofError):
 class Reader:
     options: LoadOptions
     find: Callable[[Path], Found]
-    """As `discover`, but it walks each path only once."""
+    """As `discover_unpacked`, but it walks each path only once."""
 
     @classmethod
     def of(
@@ -61,7 +62,7 @@ class Reader:
             use_cache=not arguments.switch("no_cache", no_cache),
             scheduler=arguments.optional_text("scheduler", scheduler),
         )
-        return cls(options, functools.cache(discover))
+        return cls(options, functools.cache(discover_unpacked))
 
     @property
     def rules(self) -> Rules:

@@ -14,6 +14,7 @@ from flagprof.model.summary import Rank
 from flagprof.store import summary as summary_format
 from flagprof.store.publishing import publishing
 from flagprof.summarise.version import SUMMARY_VERSION
+from flagprof.traces.io.members import outermost
 from flagprof.traces.readers.formats import reader_versions
 
 MAX_BYTES = 512 << 20
@@ -63,7 +64,7 @@ def trim() -> None:
 
 
 def _state(file: Path) -> tuple[object, ...]:
-    status = file.stat()
+    status = outermost(file).stat()
     return file.absolute(), status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
 
 

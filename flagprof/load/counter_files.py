@@ -9,16 +9,17 @@ from pathlib import Path
 from flagprof.load.discover import Found
 from flagprof.load.runs import select_run
 from flagprof.model.summary import Run
+from flagprof.traces.io.compression import ENDINGS, plain_name
 from flagprof.traces.io.folders import Folder, walk
 from flagprof.traces.readers.rocm.counters import holds_counters
 
-_ENDINGS = ".csv", ".csv.gz", ".txt"
-_MERGED_PASSES = "pmc_perf.csv", "pmc_perf.csv.gz"
+_ENDINGS = ".csv", ".txt"
+_MERGED_PASSES = [f"pmc_perf.csv{ending}" for ending in ("", *ENDINGS)]
 
 
 def find_counter_files(path: Path, run_id: str | None, find: Callable[[Path], Found]) -> list[Path]:
-    """In a run directory, only those of the chosen run. `find` is as `discover`."""
-    if not path.is_dir():
+    """In a run directory, only those of the chosen run. `find` is as `discover_unpacked`."""
+    if not path.is_dir() and not (path.is_file() and find(path).archives):
         return _of_file(path)
     found = find(path)
     if not found.rank_folders:
@@ -31,8 +32,8 @@ def find_counter_files(path: Path, run_id: str | None, find: Callable[[Path], Fo
 
 def counter_files_of_run(path: Path, run: Run, find: Callable[[Path], Found]) -> list[Path]:
     """As `find_counter_files`, where the path has been loaded and so its run is known."""
-    if run.run_id is None or not path.is_dir():
-        return find_counter_files(path, None, find)
+    if run.run_id is None or not path.is_dir() or find(path).archives:
+        return find_counter_files(path, run.run_id, find)
     return _under(sorted(Path(rank.source.path) for rank in run.ranks))
 
 
@@ -60,7 +61,7 @@ def _among(folders: Iterable[Folder]) -> list[Path]:
         else:
             names = folder.names
         for name in names:
-            if name.endswith(_ENDINGS):
+            if plain_name(name).endswith(_ENDINGS):
                 with contextlib.suppress(OSError):
                     found += _of_file(folder.path / name)
     return found

@@ -20,7 +20,11 @@ class Found:
     folders: list[Folder] = field(default_factory=list)
     """Those outside the rank folders, each before those under it."""
     unreadable: list[str] = field(default_factory=list)
-    """One message for each folder that could not be listed."""
+    """One message for each folder that could not be listed, and for each archive that is damaged."""
+    ignored: list[str] = field(default_factory=list)
+    """One message for each archive that was opened and added nothing."""
+    archives: list[Path] = field(default_factory=list)
+    """Those that were opened."""
 
 
 def discover(path: Path) -> Found:

@@ -9,7 +9,8 @@ from typing import TypeVar
 
 from flagprof.errors import FlagprofError
 from flagprof.load import cache
-from flagprof.load.discover import Found, discover
+from flagprof.load.archives import discover_unpacked
+from flagprof.load.discover import Found
 from flagprof.load.options import LoadOptions
 from flagprof.load.recordings import RecordingEvents, cached_ranks, read_ranks
 from flagprof.load.runs import select_run
@@ -26,18 +27,27 @@ Result = TypeVar("Result")
 
 
 def load(
-    path: Path, options: LoadOptions, progress: Progress | None = None, find: Callable[[Path], Found] = discover
+    path: Path,
+    options: LoadOptions,
+    progress: Progress | None = None,
+    find: Callable[[Path], Found] = discover_unpacked,
 ) -> Run:
     """Raises FlagprofError only where nothing at all can be read. Single failures are listed in the result.
 
-    `find` may give what an earlier `discover` found, which saves a walk.
+    `find` may give what an earlier `discover_unpacked` found, which saves a walk.
     """
     if options.summary.step_pattern:
         compile_pattern(options.summary.step_pattern)  # A bad one is refused before any file is read.
     if options.scheduler:  # Its workers are in other folders.
         path = path.absolute()
     found = find(path)
-    run = Run(str(path), [], unreadable=list(found.unreadable), step_pattern=options.summary.step_pattern)
+    if found.archives and options.scheduler:
+        raise FlagprofError(
+            f"Dask's workers cannot see into {found.archives[0]}. Unpack it first, or leave out --scheduler."
+        )
+    run = Run(str(path), [], step_pattern=options.summary.step_pattern, files=list(found.archives))
+    run.unreadable += found.unreadable
+    run.ignored += found.ignored
     if found.rank_folders:
         _add_rank_folders(run, found.rank_folders, options, progress)
     elif options.run:
@@ -83,7 +93,7 @@ def _add_recordings(run: Run, recordings: list[Recording], options: LoadOptions,
             rank.events = RecordingEvents(recording, options)
         run.ranks += ranks
 
-    run.files = [file for recording in recordings for file in recording.files]
+    run.files += [file for recording in recordings for file in recording.files]
     unread = []
     for recording in recordings:
         if cached := cached_ranks(recording, options):

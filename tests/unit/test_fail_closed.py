@@ -48,7 +48,6 @@ def without_gpu(**metadata):
         ("no_gpu_work/new.sqlite", "unknown", "recorded nothing"),
         ("other_runtime", "unknown", "xpu"),
         ("overwritten_tail", "unknown", "remains of another trace"),
-        ("skipped_file", "lossy", "packed with zstd"),
         ("spliced", "lossy", "second trace"),
     ],
 )
@@ -220,14 +219,15 @@ def pack(path, how):
 
 
 @pytest.mark.parametrize("how", ["zip", "tar", "tar.gz", "xz", "bz2"])
-def test_a_packed_trace_is_named_and_missed_until_it_is_unpacked(cli, how):
+def test_a_packed_trace_is_read_once(cli, how):
     steady(rank=0).write("job/rank0.json")
     second = steady(rank=1).write("job/rank1.json")
     pack(second, how)
-    assert cli("steps", "job", "--check").returncode == 0
+    beside = cli("steps", "job", "--json").json
     second.unlink()
-    (message,) = cli("steps", "job", "--json").json["unreadable"]
-    assert f"rank1.json.{how} is packed" in message
+    for result in (beside, cli("steps", "job", "--json").json):
+        ranks = [(rank["rank"], rank["kernels"]) for rank in result["ranks"]]
+        assert (result["completeness"], ranks) == ("complete", [(0, 8), (1, 8)])
 
 
 def test_a_dangling_link_is_missed_and_a_checkpoint_is_not(cli):

@@ -12,6 +12,8 @@ from urllib.parse import quote
 
 from flagprof.errors import FlagprofError
 from flagprof.model.events import Info
+from flagprof.traces.io.archives import plain_file
+from flagprof.traces.io.members import Member
 
 MAGIC = b"SQLite format 3\0"
 _ERRORS = (sqlite3.Error, UnicodeError, MemoryError)  # A corrupt length makes SQLite ask for gigabytes.
@@ -32,8 +34,9 @@ def _quoted(name: str) -> str:
 
 def journals(path: Path) -> list[Path]:
     """The neighbours which show that the writer never closed the database."""
-    journal = Path(f"{path.resolve()}-journal")
-    log = Path(f"{path.resolve()}-wal")
+    database = path if isinstance(path, Member) else path.resolve()
+    journal = database.with_name(f"{database.name}-journal")
+    log = database.with_name(f"{database.name}-wal")
     found = []
     if journal.exists():
         found.append(journal)
@@ -110,7 +113,7 @@ class Database:
 
 
 def _connect(path: Path) -> sqlite3.Connection:
-    connection = sqlite3.connect(f"file://{quote(os.fsencode(path.resolve()))}?mode=ro&immutable=1", uri=True)
+    connection = sqlite3.connect(f"file://{quote(os.fsencode(plain_file(path)))}?mode=ro&immutable=1", uri=True)
     connection.text_factory = lambda data: data.decode(errors="replace")
     connection.execute("PRAGMA writable_schema = ON")  # Else SQLite refuses all of a file that is cut off.
     return connection
@@ -121,7 +124,7 @@ def _names(connection: sqlite3.Connection) -> set[str]:
 
 
 def _missing_bytes(path: Path) -> int:
-    with open(path, "rb") as file:
+    with open(plain_file(path), "rb") as file:
         header = file.read(_HEADER_BYTES)
     if header[_CHANGE_COUNTER] != header[_PAGE_COUNT_VALID_FOR]:  # The writer did not keep the count up to date.
         return 0
@@ -129,4 +132,4 @@ def _missing_bytes(path: Path) -> int:
     if page_size == 1:
         page_size = _LARGEST_PAGE
     expected = int.from_bytes(header[_PAGE_COUNT], "big") * page_size
-    return max(0, expected - path.stat().st_size)
+    return max(0, expected - plain_file(path).stat().st_size)

@@ -1,4 +1,4 @@
-"""A file's bytes in blocks, inflated where it is gzip, as far as they can be had."""
+"""A file's bytes in blocks, inflated where it is compressed, as far as they can be had."""
 
 from __future__ import annotations
 
@@ -10,6 +10,8 @@ from typing import Any, BinaryIO
 from isal import isal_zlib
 
 from flagprof.errors import FlagprofError
+from flagprof.traces.io.compression import GZIP, SIGN_BYTES, compression_of, open_compressed
+from flagprof.traces.io.members import outermost
 
 BLOCK = 1 << 20
 MAX_INFLATION = 500
@@ -17,8 +19,15 @@ MAX_INFLATION = 500
 _UNCHECKED_BYTES = 64 << 20
 """A file may inflate to this size at any ratio."""
 _USUAL_INFLATION = 16
-_GZIP_MAGIC = b"\x1f\x8b"
 _GZIP_WBITS = 16 + zlib.MAX_WBITS
+
+
+def check_inflation(path: Path, inflated: int, packed: int) -> None:
+    """Both are counts of bytes."""
+    if inflated > max(_UNCHECKED_BYTES, MAX_INFLATION * packed):
+        raise FlagprofError(
+            f"{path} inflates more than {MAX_INFLATION} times, which no trace does. If it is one, unpack it first."
+        )
 
 
 class Stream:
@@ -26,16 +35,23 @@ class Stream:
         self.path = path
         self.damage: str | None = None
         """Why the blocks ended early or cannot be trusted. It is set once they have been read that far."""
+        self.compression: str | None = None
+        """It is set once a block has been asked for."""
 
     def blocks(self) -> Iterator[bytes]:
         with open(self.path, "rb") as file:
-            is_compressed = file.read(len(_GZIP_MAGIC)) == _GZIP_MAGIC
+            self.compression = compression_of(file.read(SIGN_BYTES))
             file.seek(0)
-            if is_compressed:
-                yield from self._inflate(file)
-            else:
+            if self.compression is None:
                 while block := file.read(BLOCK):
                     yield block
+                return
+            real_size = outermost(self.path).stat().st_size  # An archive's own inflation counts too.
+            inflated = 0
+            for block in self._gunzip(file) if self.compression == GZIP else self._inflate(file, self.compression):
+                inflated += len(block)
+                check_inflation(self.path, inflated, min(file.tell(), real_size))
+                yield block
 
     def head(self, size: int = 1 << 16) -> bytes:
         head = bytearray()
@@ -52,7 +68,17 @@ class Stream:
             data += block
         return data
 
-    def _inflate(self, file: BinaryIO) -> Iterator[bytes]:
+    def _inflate(self, file: BinaryIO, compression: str) -> Iterator[bytes]:
+        content, corrupt = open_compressed(file, compression)
+        try:
+            while block := content.read1(BLOCK):
+                yield block
+        except EOFError:
+            self.damage = f"its {compression} data is cut off after {content.tell():,} bytes"
+        except corrupt as error:
+            self.damage = f"its {compression} data is corrupt after {content.tell():,} bytes ({error})"
+
+    def _gunzip(self, file: BinaryIO) -> Iterator[bytes]:
         inflater: Any = isal_zlib.decompressobj(_GZIP_WBITS)
         inflated = 0
         while data := file.read(BLOCK // _USUAL_INFLATION):
@@ -69,11 +95,6 @@ class Stream:
                     return
                 data = inflater.unused_data if inflater.eof else b""
                 inflated += len(block)
-                if inflated > max(_UNCHECKED_BYTES, MAX_INFLATION * file.tell()):
-                    raise FlagprofError(
-                        f"{self.path} inflates more than {MAX_INFLATION} times, which no trace does. "
-                        "If it is one, unpack it with gunzip first."
-                    )
                 yield block
         if not inflater.eof:
             self.damage = f"its gzip data is cut off after {inflated:,} bytes"

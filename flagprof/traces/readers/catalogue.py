@@ -33,7 +33,7 @@ _BUILT_IN = (
 VENDORS = (rocm.VENDOR, hipprof.VENDOR, nsys.VENDOR)
 """In the order in which they are asked whether a file is theirs."""
 
-_ANY_TOOLS_TRACE = re.compile(r"(?:\.json\.gz|(?:trace|rank|worker).*\.(?:json|db|sqlite))$", re.I)
+_ANY_TOOLS_TRACE = re.compile(r"(?:\.json\.(?:gz|zstd?|xz|bz2)|(?:trace|rank|worker).*\.(?:json|db|sqlite))$", re.I)
 
 
 @functools.cache

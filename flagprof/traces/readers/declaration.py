@@ -29,7 +29,7 @@ class Tool:
 
     name: str
     stem: Callable[[str], str] = _whole_name
-    """Gives the part of a file's name, less `.gz`, that the files of one recording share in their folder."""
+    """Gives the part of a file's name, less `.gz` or the like, that one recording's files share in their folder."""
     trace_names: re.Pattern[str] | None = None
     """Found in the names of its traces. In a folder, such a file is reported even if no format recognises it."""
 
@@ -43,7 +43,7 @@ class Format:
     version: int
     """Raise it when `read` gives another result. Cached summaries and digests are then made again."""
     recognises: Callable[[Path, bytes], bool]
-    """Whether a file is in this format, given its path and its first 64 KiB, which are inflated if it is gzip."""
+    """Whether a file is in this format, given its path and its first 64 KiB, which are inflated if need be."""
     read: Callable[[Path], Trace]
     """Reads a file that was recognised. It raises FlagprofError, with the cause and the fix, where it cannot."""
     members: Callable[[Path], Sequence[Path]] = _only_the_file

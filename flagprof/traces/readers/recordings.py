@@ -80,7 +80,7 @@ def _candidate(path: Path) -> Candidate | None:
     if not path.is_file():
         return None
     found = _detect(path)
-    if found or catalogue.is_named_like_a_trace(path.name):
+    if found or catalogue.is_named_like_a_trace(path.name) or packed.is_named_as_a_packed_recording(path):
         return Candidate(path, found)
     return None
 
@@ -93,7 +93,7 @@ def _detect(path: Path) -> Format | None:
 
 
 def _group_name(candidate: Candidate) -> GroupName:
-    file_name = packed.unpacked_name(candidate.path).removesuffix(".gz")
+    file_name = packed.unpacked_name(candidate.path)
     tool = candidate.format.tool if candidate.format else None
     if tool is None:
         tool = catalogue.tool_by_name(file_name)

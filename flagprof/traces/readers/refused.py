@@ -6,6 +6,7 @@ from pathlib import Path
 
 from flagprof.errors import FlagprofError
 from flagprof.model.events import Trace
+from flagprof.traces.io.archives import plain_file
 from flagprof.traces.io.csv_table import header
 from flagprof.traces.io.database import MAGIC, require_finished, table_names
 from flagprof.traces.io.stream import Stream
@@ -35,12 +36,9 @@ def _refusal(path: Path, head: bytes) -> FlagprofError | None:
 
 
 def _database_refusal(path: Path, head: bytes) -> FlagprofError | None:
-    with open(path, "rb") as file:
-        if head and file.read(len(MAGIC)) != MAGIC:
-            return FlagprofError(f"{path} is a compressed database. Unpack it with gunzip first.")
     if tables := table_names(path, head):
         return _vendor_refusal(path, Outline(head, tables=frozenset(tables)))
-    if path.stat().st_size <= _EMPTY_DATABASE_BYTES:
+    if plain_file(path).stat().st_size <= _EMPTY_DATABASE_BYTES:
         return NoDataError(
             f"{path} holds no data: the database is empty, so the profiler was killed before it saved or the copy "
             "was cut off. Record again, and signal only the program, never the profiler."

@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 
 from flagprof.model.events import Clock, Info, Total, Trace
+from flagprof.traces.io.compression import plain_name
 from flagprof.traces.io.csv_table import Table, header
 from flagprof.traces.problems import OtherOutputError, no_data
 from flagprof.traces.readers.hipprof import HIPPROF
@@ -18,9 +19,9 @@ _NOT_A_KERNEL = re.compile(
 )
 _NAMED_AS_OTHER = re.compile(
     r"(?:\.(?:hip|hsa|rccl|mpi|omp|cl|libc)trace|\.hiptx\w*"
-    r"|(?:api|marker|domain|copy|allocation|scratch_memory|\.hip|\.hsa)_stats)\.csv(?:\.gz)?$"
+    r"|(?:api|marker|domain|copy|allocation|scratch_memory|\.hip|\.hsa)_stats)\.csv$"
 )
-_LEGACY_NAME = re.compile(r"\.(?:hip_|hsa_|copy_)?stats\.csv(?:\.gz)?$")
+_LEGACY_NAME = re.compile(r"\.(?:hip_|hsa_|copy_)?stats\.csv$")
 _FILES_WITH_KERNELS = {
     HIPPROF: "the .db or the .hipkernel.csv",
     ROCPROFV3: "kernel_trace.csv or kernel_stats.csv",
@@ -37,7 +38,7 @@ def read(path: Path) -> Trace:
     info = Info(HIPPROF, gpu_traced=True)
     totals = read_totals(path, info)
     has_only_calls = bool(totals) and all(_NOT_A_KERNEL.fullmatch(total.name) for total in totals)
-    if has_only_calls or _NAMED_AS_OTHER.search(path.name):
+    if has_only_calls or _NAMED_AS_OTHER.search(plain_name(path.name)):
         better = _FILES_WITH_KERNELS[info.format]
         raise OtherOutputError(
             f"{path} has no kernels: it sums up API calls, copies or markers. Give {better} instead."
@@ -54,7 +55,7 @@ def read_totals(path: Path, info: Info) -> list[Total]:
     if "MinNs" in table.columns:
         info.format = ROCPROFV3
         info.clock = Clock.BOOT
-    elif _LEGACY_NAME.search(path.name):
+    elif _LEGACY_NAME.search(plain_name(path.name)):
         info.format = LEGACY_ROCPROF
         info.clock = Clock.BOOT
     totals: dict[str, Total] = {}

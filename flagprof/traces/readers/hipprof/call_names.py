@@ -11,6 +11,7 @@ import numpy as np
 from flagprof.errors import FlagprofError
 from flagprof.model.events import NONE, Info, Trace
 from flagprof.model.links import link
+from flagprof.traces.io.compression import existing_form, plain_name
 from flagprof.traces.readers.hipprof import HIPPROF
 from flagprof.traces.readers.summary_csv import read_totals
 
@@ -21,7 +22,8 @@ _USED_BY_CHECKS = re.compile("Launch|Capture")
 
 
 def summary_beside(database: Path) -> Path:
-    return database.with_name(database.name.removesuffix(".db") + ".hiptrace.csv")
+    summary = database.with_name(plain_name(database.name).removesuffix(".db") + ".hiptrace.csv")
+    return existing_form(summary) or summary
 
 
 def name_calls(trace: Trace, summary: Path) -> bool:

@@ -21,7 +21,7 @@ def join_exports(groups: Groups) -> None:
     databases = {
         name: _origin_ns(group)
         for name, group in groups.items()
-        if name.tool == TOOL.name and any(candidate.path.suffix == ".db" for candidate in group)
+        if name.tool == TOOL.name and any(".db" in candidate.path.suffixes for candidate in group)
     }
     for name in [name for name in groups if name not in databases]:
         if sources := _possible_sources(name, groups, databases):

@@ -8,11 +8,12 @@ from decimal import Decimal
 from pathlib import Path
 from typing import NamedTuple
 
+from flagprof.traces.io.compression import ANY_ENDING
 from flagprof.traces.io.stream import Stream
 from flagprof.traces.readers.rocm.refusals import LEGACY_TIMELINE
 
 _SIGN = re.compile(rb'"BeginNs"\s*:|"\[\d+\] [^"]* IP:[^" ]* pid:\d+"')
-_SEGMENT = re.compile(r"(?P<stem>.*)_(?P<number>\d{1,6})\.json(?:\.gz)?")
+_SEGMENT = re.compile(r"(?P<stem>.*)_(?P<number>\d{1,6})\.json" + ANY_ENDING)
 _TIMED_EVENT = re.compile(
     rb'"ts"\s*:\s*(?P<ts>-?\d{1,18}(?:\.\d{1,9})?)[^{}]*\{[^{}]*?'
     rb'"BeginNs"\s*:\s*"?(?P<begin_ns>\d{1,19})(?P<other_args>[^{}]*)'

@@ -29,7 +29,7 @@ def _refusal(path: Path, outline: Outline) -> FlagprofError | None:
 
 
 TOOL = Tool("nsys", _stem, trace_names=re.compile(r"report[.\d]*\.sqlite$", re.I))
-VENDOR = Vendor(TOOL, own_names=re.compile(r"\.sqlite$"), refusal=_refusal)
+VENDOR = Vendor(TOOL, own_names=re.compile(r"\.(?:sqlite|nsys-rep)$"), refusal=_refusal)
 
 _DATABASE = LazyReader(f"{__name__}.database")
 DATABASE = Format("nsys_sqlite", 4, _DATABASE.recognises, _DATABASE.read, _DATABASE.members, tool=TOOL, choice=0)

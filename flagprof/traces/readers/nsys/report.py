@@ -9,6 +9,8 @@ from pathlib import Path
 
 from flagprof.errors import FlagprofError
 from flagprof.model.events import Trace
+from flagprof.traces.io.archives import plain_file
+from flagprof.traces.io.compression import plain_name
 from flagprof.traces.problems import NoDataError
 from flagprof.traces.readers.nsys import database
 
@@ -18,14 +20,17 @@ _MAGIC = b"NVIDIA Tegra Profiler Report"
 
 
 def recognises(path: Path, head: bytes) -> bool:
-    return head.startswith(_MAGIC) or path.suffix in (".nsys-rep", ".qdrep", ".qdstrm")
+    is_report = head.startswith(_MAGIC) or plain_name(path.name).endswith((".nsys-rep", ".qdrep", ".qdstrm"))
+    if is_report:
+        plain_file(path)  # A worker would leave its own inflated copy behind, so it inherits this one.
+    return is_report
 
 
 def read(path: Path, nsys: str | None = None) -> Trace:
     """`nsys` is the program that exports it. By default that is the one on the PATH."""
     if not path.stat().st_size:
         raise NoDataError(f"{path} holds no data: it is empty, so nsys was killed while it saved. Record it again.")
-    if path.suffix == ".qdstrm":
+    if ".qdstrm" in path.suffixes:
         raise FlagprofError(
             f"{path} is a raw stream that nsys did not get to convert. Convert it with QdstrmImporter -i {path.name}, "
             "from the host folder of the same nsys release, and give the .nsys-rep."
@@ -41,8 +46,8 @@ def read(path: Path, nsys: str | None = None) -> Trace:
 def _export(binary: str, path: Path, folder: Path) -> Path:
     """Have nsys write the report as a database in `folder`, and return that file."""
     # Through a link, nsys sees the suffix that it insists on, and no folder of the user's to write in.
-    link = folder / ("report.qdrep" if path.suffix == ".qdrep" else "report.nsys-rep")
-    link.symlink_to(path.resolve())
+    link = folder / ("report.qdrep" if ".qdrep" in path.suffixes else "report.nsys-rep")
+    link.symlink_to(plain_file(path))
     exported = folder / "export.sqlite"
     log = folder / "log"
     command = [binary, "export", "--type", "sqlite", "--force-overwrite", "true", "-o", str(exported)]

@@ -9,6 +9,7 @@ from pathlib import Path
 from flagprof.errors import FlagprofError
 from flagprof.model.events import NONE, Content, Info, Trace, joined
 from flagprof.model.links import link
+from flagprof.traces.io import compression
 from flagprof.traces.io.csv_table import Table, header
 from flagprof.traces.io.stream import Stream
 from flagprof.traces.problems import OtherOutputError
@@ -50,7 +51,7 @@ _ENDINGS = (
     "memory_copy_trace",
     _AGENTS_ENDING,
 )
-_MEMBER = re.compile(rf"(?P<prefix>.*?)(?P<ending>{'|'.join(_ENDINGS)})\.csv(?:\.gz)?", re.S)
+_MEMBER = re.compile(rf"(?P<prefix>.*?)(?P<ending>{'|'.join(_ENDINGS)})\.csv{compression.ANY_ENDING}", re.S)
 _PID_IN_PREFIX = re.compile(r"(?:^|_)(\d{1,7})_$")
 
 
@@ -64,14 +65,10 @@ def members(path: Path) -> list[Path]:
         return [path]
     found = []
     for ending in _ENDINGS:
-        plain = path.with_name(f"{own_name['prefix']}{ending}.csv")
-        compressed = path.with_name(f"{plain.name}.gz")
         if ending == own_name["ending"]:
             found.append(path)
-        elif plain.is_file():
-            found.append(plain)
-        elif compressed.is_file():
-            found.append(compressed)
+        elif sibling := compression.existing_form(path.with_name(f"{own_name['prefix']}{ending}.csv")):
+            found.append(sibling)
     return found
 
 
