@@ -34,6 +34,8 @@ class Row:
     forward_ns: int | None = None
     """By module or range: the parts of `time_ns` outside the backward pass and in it, where the trace shows that."""
     backward_ns: int | None = None
+    inclusive_ns: int | None = None
+    """For a function of a call tree: its time with that of its callees."""
 
 
 @dataclass
@@ -122,6 +124,9 @@ def flat_profile(ranks: list[Rank], by: Grouping = Grouping.KERNEL, rules: Rules
         for row in rows:
             row.forward_ns = owned[row.name].forward_ns
             row.backward_ns = owned[row.name].backward_ns
+    elif by is not Grouping.CATEGORY and all(rank.inclusive_ns for rank in ranks):
+        for row in rows:
+            row.inclusive_ns = sum(rank.inclusive_ns.get(row.name, 0) for rank in ranks)
     return FlatProfile(
         unit=unit,
         by=by,

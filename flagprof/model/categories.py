@@ -31,11 +31,21 @@ _UNLESS_LOCAL = r"^(?!triton_|.*(?:(?<!fb)gemm|matmul|copy_?(?:in|out)|at::nativ
 # Threads of a warp or a block have all-reduces too, and `small_gather` has an `all_gather` in it.
 _ALL = r"(?<!sm)(?<!warp)(?<!warp_)(?<!block)(?<!block_)all_?"
 
+_ASCEND_CALL = re.compile(r"^aclnn[A-Za-z0-9]+_(?=\w+_)")
+"""Ascend's kernels begin with the call that launched them, and one product's call launches casts and layouts too."""
+
+
+def _ascend_types(types: str) -> str:
+    """Ascend's kernels end in their operator's type, with a version or a number, as in `trans_TransData_8`."""
+    return rf"(?-i:(?:^|_)(?:{types})(?:V\d)?D?_?\d*$)"
+
+
 BUILT_IN: Rules = (
     ("unknown", re.escape(UNNAMED_KERNELS)),
     # Most vendors name their library like NCCL. CCCL is NVIDIA's library of C++ templates.
     (COMMUNICATION, _START + r"(?:(?!cccl|occlu)[a-z]{1,3}ccl|ccl::|cncl|bkcl|hcom_|flagcx|(?:nv|roc|mx)shmem)"),
     (COMMUNICATION, _START + r"(?:c10d::|_c10d_functional::|gloo:|record_param_comms)"),
+    (COMMUNICATION, r"^AivKernel$|AicpuKernel$|^MoeDistribute(?:Dispatch|Combine)"),  # Ascend's.
     # Inductor names a kernel after every operator near it, so its prefix says more than the rest.
     ("elementwise", r"^triton_poi"),
     ("softmax", r"^triton_(?:red|per).*softmax"),
@@ -81,6 +91,19 @@ BUILT_IN: Rules = (
     (
         "elementwise",
         r"^aten::(?:add|sub|mul|div|pow|exp(?!and)|log|sqrt|tanh|sigmoid|lerp|fill|copy|masked_fill|neg|where)",
+    ),
+    (_MOE_ROUTING, r"^Moe(?:InitRouting|FinalizeRouting|Token(?:Unp|P)ermute|ComputeExpertTokens)"),
+    ("layout", _ascend_types("TransData|Concat|Pack|Unpack|Split|Slice|StridedSlice(?:Grad)?|AsStrided|Pad|Tile")),
+    (COPIES, _ascend_types("MemSet|TensorMove|ViewCopy") + "|^atomic_memset"),
+    ("reduction", _ascend_types("Reduce[A-Z][a-z]+|ArgM(?:ax|in)(?:WithValue)?|LpNorm(?:Reduce|Update)?|Cumsum")),
+    ("indexing", _ascend_types("Index(?:Put|ByTensor)?|NonZero|MaskedSelect")),
+    (
+        "elementwise",
+        _ascend_types(
+            "Add[sN]?|Addc(?:mul|div)|Axpy|Sub|Muls?|(?:Real|Floor)?Div|Pows?|Square|R?[Ss]qrt|Reciprocal|Neg|Abs|Exp|Log"
+            "|Sin|Cos|Lerp|(?:Tanh|Sigmoid|Swish)(?:Grad)?|(?:Not|Less|Greater)?Equal|Less|Greater|Logical[A-Z][a-z]+"
+            "|M(?:ax|in)imum|ClipByValue|Select|(?:Masked)?Fill|(?:Zeros|Ones)Like|Tri[lu]|Range|IsFinite"
+        ),
     ),
 )
 
@@ -146,6 +169,7 @@ def _by_own_rules(name: str, own: Rules) -> str | None:
 
 @functools.lru_cache(maxsize=1 << 16)
 def _by_name(name: str) -> str:
+    name = _ASCEND_CALL.sub("", name)
     return next((category for category, pattern in BUILT_IN if re.search(pattern, name, re.I)), OTHER)
 
 

@@ -98,7 +98,7 @@ class Message:
 @functools.lru_cache(maxsize=1024)
 def operation_named(name: str) -> Operation | None:
     """The operation in the name of a call or a kernel, as in `_allgather_base` or `ncclDevKernel_AllReduce_Sum`."""
-    letters = re.sub("[^a-z]", "", name.partition("(")[0].lower())
+    letters = re.sub("[^a-z]", "", name.partition("(")[0].lower()).replace("receive", "recv")
     return next((operation for operation in _LONGEST_FIRST if operation.replace("_", "") in letters), None)
 
 

@@ -68,6 +68,7 @@ OPAQUE_GRAPH = "[graph replay]"
 """In `copies`: a replay that was recorded as one row, with no kernels."""
 PLACED_BY_RANGE = "[launch placed by range]"
 PLACED_BY_TIME = "[launch placed by time]"
+PLACED_BY_NUMBER = "[launch placed by step number]"
 """In `calls`: stand-ins, of no length, for launches that the file does not hold."""
 
 
@@ -128,6 +129,8 @@ class Total:
     name: str
     calls: int
     time_ns: int
+    inclusive_ns: int | None = None
+    """For a function of a call tree: its time with that of its callees, which `time_ns` lacks. None for a kernel."""
 
 
 @dataclass
@@ -157,7 +160,9 @@ class Info:
     partial_by_design: bool = False
     """The calls and the kernels were not recorded to match, so a launch with no kernel is no proof of loss."""
     totals: list[Total] = field(default_factory=list)
-    """Kernels that are known from a summary alone, and so are in no table."""
+    """Kernels that are known from a summary alone, and so are in no table. Or the functions of a call tree."""
+    elapsed_ns: int | None = None
+    """In a call tree of wall time: how long its longest thread ran."""
     process_ranks: dict[int, int] = field(default_factory=dict)
     """Each process's rank, where a file holds several ranks."""
     groups: list[Group] = field(default_factory=list)
@@ -244,8 +249,13 @@ class Trace:
         return not self.contents
 
     @property
+    def is_call_tree(self) -> bool:
+        """Whether its totals are of functions, and not of kernels."""
+        return any(total.inclusive_ns is not None for total in self.info.totals)
+
+    @property
     def has_gpu_work(self) -> bool:
-        return bool(self.info.totals or len(self.kernels) or len(self.copies))
+        return bool(len(self.kernels) or len(self.copies) or (self.info.totals and not self.is_call_tree))
 
 
 def joined(parts: Iterable[Events]) -> Events:

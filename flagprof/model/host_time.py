@@ -18,7 +18,11 @@ PAUSE_NS = 2_000_000
 """A stretch this long with no launch is a pause. Going from one operator to the next takes a fiftieth of it."""
 LOADING = re.compile(rf"^{PHASE_PREFIX}data$|{LOADER_PATTERN}")
 COLLECTION = re.compile(COLLECTION_PATTERN)
-SYNCHRONISES = re.compile(r"(?:Stream|Event|Device|Thread|Ctx)Synchronize")
+SYNCHRONISES = re.compile(
+    r"(?:Stream|Event|Device|Thread|Ctx)Synchronize"
+    r"|^aclrtSynchronize|^cn(?:rt)?(?:QueueSync|CtxSync|SyncDevice|WaitNotifier)"  # Ascend's and Cambricon's.
+    r"|^(?:ur|pi)(?:QueueFinish|Events?Wait)|^ze\w+HostSynchronize"  # Intel's.
+)
 
 _STAND_IN = re.compile(r"^\[launch")
 _BLOCKS_ALWAYS = re.compile(r"^[a-z]+(?:Memcpy(?!.*Async)|Free(?:Host)?(?:_v\d+)?$)")

@@ -112,6 +112,10 @@ class Rank:
     unassigned_kernels: int | None = None
     summary_only: bool = False
     """Read from totals with no timestamps, which no pattern can cut into steps."""
+    inclusive_ns: dict[str, int] = field(default_factory=dict)
+    """Read from a call tree: by name, each function's time with that of its callees."""
+    elapsed_ns: int | None = None
+    """Read from a call tree of wall time: how long its longest thread ran."""
     steps: list[Step] = field(default_factory=list)
     names: list[str] = field(default_factory=list)
     """A name may be listed several times: for each capture, and for each category that operators give its kernel."""

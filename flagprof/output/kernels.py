@@ -18,9 +18,14 @@ def show_kernels(page: Sheet, run: Run, profile: FlatProfile, top: int) -> None:
     calls = f"{profile.calls} {profile.unit}"
     if profile.steps:
         calls += f" over {counted(profile.steps, 'step')} of all ranks"
-    page.line(f"{calls}, {milliseconds(profile.time_ns)} ms of {_KIND_OF_TIME[profile.unit]}: {run.completeness}")
+    kind_of_time = _KIND_OF_TIME[profile.unit]
+    if profile.unit is Unit.OPERATORS and any(rank.inclusive_ns for rank in run.ranks):
+        calls, kind_of_time = counted(profile.calls, "call"), "self time on all threads"
+    page.line(f"{calls}, {milliseconds(profile.time_ns)} ms of {kind_of_time}: {run.completeness}")
     if profile.by in _OUTSIDE_BACKWARD:
         _show_owners(page, profile, top)
+    elif any(row.inclusive_ns is not None for row in profile.rows):
+        _show_functions(page, profile.rows, top)
     else:
         _show_rows(page, profile.rows, top)
     if profile.steps and profile.unassigned_calls:
@@ -41,6 +46,15 @@ def _show_rows(page: Sheet, rows: list[Row], top: int) -> None:
     heading = "operator, inputs and kernel" if any(row.kernel for row in rows) else "name"
     cells = [[*_figures(row), row.category or "", _name(row)] for row in first(rows, top)]
     page.table([*_FIGURES, "category", heading], cells)
+    _show_hidden(page, rows[len(cells) :])
+
+
+def _show_functions(page: Sheet, rows: list[Row], top: int) -> None:
+    cells = [
+        [f"{row.share:.1%}", milliseconds(row.time_ns), milliseconds(row.inclusive_ns), str(row.calls), row.name]
+        for row in first(rows, top)
+    ]
+    page.table(["share", "self ms", "with callees ms", "calls", "function"], cells)
     _show_hidden(page, rows[len(cells) :])
 
 

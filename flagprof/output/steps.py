@@ -191,6 +191,8 @@ def _footnotes(rank: Rank) -> list[str]:
 def _totals(rank: Rank) -> str:
     if rank.kernels is None:
         return "No counts." if rank.steps else "No data."
+    if rank.inclusive_ns:
+        return "Its functions stand in for kernels. `flagprof kernels` lists them."
     if rank.unit is Unit.OPERATORS:
         return "No GPU activity, so operators stand in for kernels."
     totals = f"{counted(rank.kernels, 'kernel')} in {milliseconds(rank.kernel_ns)} ms"

@@ -81,6 +81,8 @@ class RankV1(Struct, frozen=True, kw_only=True):
     """The messages of the steps' exchanges."""
     unassigned_modules: dict[str, ChargeV1] | None = None
     unassigned_ranges: dict[str, ChargeV1] | None = None
+    inclusive_ns: dict[str, int] | UnsetType = UNSET
+    elapsed_ns: int | UnsetType = UNSET
 
 
 def to_stored(rank: Rank) -> RankV1:
@@ -102,6 +104,8 @@ def to_stored(rank: Rank) -> RankV1:
         kernel_ns=rank.kernel_ns,
         unassigned_kernels=rank.unassigned_kernels,
         summary_only=rank.summary_only,
+        inclusive_ns=rank.inclusive_ns or UNSET,
+        elapsed_ns=unset_if_none(rank.elapsed_ns),
         steps=steps,
         names=rank.names,
         operator_categories=rank.operator_categories,
@@ -148,6 +152,8 @@ def upgrade(stored: RankV1) -> Rank:
         kernel_ns=stored.kernel_ns,
         unassigned_kernels=stored.unassigned_kernels,
         summary_only=stored.summary_only,
+        inclusive_ns={} if stored.inclusive_ns is UNSET else stored.inclusive_ns,
+        elapsed_ns=none_if_unset(stored.elapsed_ns),
         steps=[upgrade_step(step, stored.labels) for step in stored.steps],
         names=stored.names,
         operator_categories=stored.operator_categories,

@@ -8,10 +8,11 @@ from flagprof.model.collectives import Group
 from flagprof.model.events import Clock, Info, Total
 
 
-class TotalV1(Struct, frozen=True):
+class TotalV1(Struct, frozen=True, omit_defaults=True):
     name: str
     calls: int
     time_ns: int
+    inclusive_ns: int | None = None
 
 
 class GroupV1(Struct, frozen=True):
@@ -104,8 +105,8 @@ def upgrade(stored: InfoV1) -> Info:
 
 
 def stored_totals(totals: list[Total]) -> list[TotalV1]:
-    return [TotalV1(total.name, total.calls, total.time_ns) for total in totals]
+    return [TotalV1(total.name, total.calls, total.time_ns, total.inclusive_ns) for total in totals]
 
 
 def upgrade_totals(stored: list[TotalV1]) -> list[Total]:
-    return [Total(total.name, total.calls, total.time_ns) for total in stored]
+    return [Total(total.name, total.calls, total.time_ns, total.inclusive_ns) for total in stored]

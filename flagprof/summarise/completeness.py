@@ -10,6 +10,7 @@ import numpy as np
 from flagprof.model.devices import most_devices
 from flagprof.model.events import (
     NONE,
+    PLACED_BY_NUMBER,
     PLACED_BY_RANGE,
     PLACED_BY_TIME,
     Events,
@@ -26,6 +27,7 @@ _KNOWN_RUNTIME = re.compile(r"^(?:__)?(?:cu|hip)|^INVALID$")
 _STAND_INS = {
     re.compile(re.escape(PLACED_BY_RANGE)): "the marker range that was open at their launch",
     re.compile(re.escape(PLACED_BY_TIME)): "their own start time, which is right only if each step ends with a sync",
+    re.compile(re.escape(PLACED_BY_NUMBER)): "the step number that the file gives them",
 }
 WHOLE_FILE = "the file is whole"
 _UNDERSTOOD = "every device event was understood"
@@ -70,6 +72,9 @@ class Audit:
             self._add_caveat(
                 _RECORDED, Level.BLIND, "recorded in counter mode, which writes counters in place of kernels"
             )
+        elif trace.is_call_tree:
+            reason = "a call tree has no timestamps, and does not tell kernels from functions on the host"
+            self._add_caveat(_RECORDED, Level.BLIND, reason)
         elif trace.info.totals and not len(trace.kernels):
             self._add_caveat(
                 _KERNEL_FOUND, Level.BLIND, "a summary has no timestamps: no steps, and no launches to check"

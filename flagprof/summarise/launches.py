@@ -2,20 +2,13 @@
 
 from __future__ import annotations
 
-import re
-
 import numpy as np
 
 from flagprof.model.events import NONE, Integers, Mask, ends, joined
 from flagprof.model.intervals import parents
 from flagprof.model.links import link
+from flagprof.model.runtimes import BEGIN_CAPTURE, END_CAPTURE, GRAPH_LAUNCH, LAUNCH
 from flagprof.model.timeline import Timeline
-
-# Other vendors copy these names under prefixes of their own.
-_LAUNCH = re.compile(r"^[a-z]\w*(?:Launch(?:\w*Kernel\w*|ByPtr|Grid\w*)?|InvokeKernel\w*)(?:_v\d+|_ptsz|_spt)*$")
-_GRAPH_LAUNCH = re.compile(r"^[a-z]+GraphLaunch")
-_BEGIN_CAPTURE = re.compile(r"^\w*StreamBeginCapture")
-_END_CAPTURE = re.compile(r"StreamEndCapture")
 
 
 class Launches:
@@ -25,10 +18,10 @@ class Launches:
         self._timeline = timeline
         trace = timeline.trace
         is_executed = ~_during_graph_capture(timeline)
-        is_graph_launch = trace.named(trace.calls, _GRAPH_LAUNCH)
+        is_graph_launch = trace.named(trace.calls, GRAPH_LAUNCH)
         self.replays: Mask = is_graph_launch & is_executed
         """The launches of graphs."""
-        self.eager: Mask = trace.named(trace.calls, _LAUNCH) & ~is_graph_launch & is_executed
+        self.eager: Mask = trace.named(trace.calls, LAUNCH) & ~is_graph_launch & is_executed
         """The launches of single kernels."""
         self._first_with_id = link(trace.calls, trace.calls)
         self.distinct: Mask = (self._first_with_id == np.arange(len(trace.calls))) | (self._first_with_id == NONE)
@@ -103,8 +96,8 @@ def _during_graph_capture(timeline: Timeline) -> Mask:
     """Calls made while a graph was being recorded and that ran nothing. The backward pass's thread makes some."""
     trace = timeline.trace
     calls = trace.calls
-    is_begin = trace.named(calls, _BEGIN_CAPTURE)
-    is_end = trace.named(calls, _END_CAPTURE)
+    is_begin = trace.named(calls, BEGIN_CAPTURE)
+    is_end = trace.named(calls, END_CAPTURE)
     during = np.zeros(len(calls), bool)
     for process in set(calls["process"][is_begin | is_end].tolist()):
         own = np.flatnonzero(calls["process"] == process)

@@ -53,7 +53,8 @@ def summarise_steps(
     audit = Audit(timeline, impossible, gpu_expected, devices_apart=source.device is not None)
     if source.device is not None:
         timeline = Timeline(on_device(timeline.trace, source.device), marks)
-    is_on_gpu = audit.shows_gpu_use or gpu_expected or trace.info.counter_mode or not len(trace.operators)
+    has_host_work = len(trace.operators) or trace.is_call_tree
+    is_on_gpu = audit.shows_gpu_use or gpu_expected or trace.info.counter_mode or not has_host_work
 
     rank = _describe(timeline, source, Unit.KERNELS if is_on_gpu else Unit.OPERATORS)
     _add_audit(rank, audit)
@@ -84,6 +85,8 @@ def _describe(timeline: Timeline, source: Source, unit: Unit) -> Rank:
         device=info.device,
         unit=unit,
         summary_only=bool(info.totals) and not len(trace.kernels),
+        inclusive_ns={total.name: total.inclusive_ns for total in info.totals if total.inclusive_ns is not None},
+        elapsed_ns=info.elapsed_ns,
         steps=[Step(mark.step, host_ns=mark.end_ns - mark.start_ns) for mark in marks],
         warnings=[*info.warnings, *info.repairs, *info.losses],
         versions=dict(info.versions),
@@ -121,9 +124,10 @@ def _add_counts(rank: Rank, timeline: Timeline) -> None:
         if not lacks_operators:
             step.operators = int(operators[index])
 
-    calls_in_totals = sum(total.calls for total in trace.info.totals)
+    totals = [] if trace.is_call_tree else trace.info.totals
+    calls_in_totals = sum(total.calls for total in totals)
     rank.kernels = len(trace.kernels) + calls_in_totals
-    rank.kernel_ns = int(kernel_ns.sum()) + sum(total.time_ns for total in trace.info.totals)
+    rank.kernel_ns = int(kernel_ns.sum()) + sum(total.time_ns for total in totals)
     rank.unassigned_kernels = int(kernels[NONE]) + calls_in_totals
 
 

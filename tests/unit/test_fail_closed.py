@@ -41,12 +41,9 @@ def without_gpu(**metadata):
 @pytest.mark.parametrize(
     ("path", "verdict", "phrase"),
     [
-        ("ascend", "unknown", "does not read"),
-        ("../ascend/trace_view.json.gz", "unknown", "does not read"),
         ("foreign_launch", "lossy", "have no kernel"),
         ("impossible_time", "unknown", "impossible times"),
         ("no_gpu_work/new.sqlite", "unknown", "recorded nothing"),
-        ("other_runtime", "unknown", "xpu"),
         ("overwritten_tail", "unknown", "remains of another trace"),
         ("spliced", "lossy", "second trace"),
     ],
@@ -62,7 +59,6 @@ def test_reported_traces_are_not_complete(cli, path, verdict, phrase):
     [
         ("lfs_pointer", "git lfs pull"),
         ("newer_tables", "KERNEL_V2"),
-        ("nsys_stats", "`nsys stats`"),
         ("other_timeline", "Chrome timeline"),
     ],
 )

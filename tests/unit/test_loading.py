@@ -106,7 +106,7 @@ def test_summaries_change_only_with_a_version(monkeypatch):
         for rank in load(Path(name), LoadOptions(use_cache=False)).ranks:
             fingerprint.update(msgspec.json.encode(summary.to_stored(rank)))
     versions = SUMMARY_VERSION, reader_versions()["kineto"], reader_versions()["rocprof_csv"]
-    assert (versions, fingerprint.hexdigest()[:16]) == ((5, 4, 2), "9783186b5d78e85f")
+    assert (versions, fingerprint.hexdigest()[:16]) == ((6, 5, 2), "9783186b5d78e85f")
 
 
 def test_a_rank_that_ends_while_others_are_read_is_read_as_it_ended():

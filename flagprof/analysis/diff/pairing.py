@@ -241,4 +241,5 @@ def _recording_as_one_step(rank: Rank) -> Step:
     whole.modules = summed([rank.unassigned_modules, *(step.modules for step in rank.steps)])
     if rank.unit is Unit.OPERATORS:
         whole.operators = sum(whole.usage.calls)
+        whole.wall_ns = rank.elapsed_ns
     return whole

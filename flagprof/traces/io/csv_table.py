@@ -3,37 +3,26 @@
 from __future__ import annotations
 
 import csv
-import io
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
-import webencodings
-
 from flagprof.errors import FlagprofError
 from flagprof.model.events import Info
+from flagprof.traces.io import numbers
 from flagprof.traces.io.stream import Stream
+from flagprof.traces.io.text import MAX_LINE, first_lines, lines_of, unreadable
 
-_MAX_LINE = 1 << 24
 _PREAMBLE = re.compile(r'[\s,;"]*(?:#|sep=|$)')
 """A line before the header: a comment, Excel's `sep=`, or one with no content."""
 _PADDING = '" \ufeff'
 """What may surround a first cell. In files that were concatenated, each part may begin with U+FEFF."""
 
-_INTEGER = re.compile(r"-?[0-9]{1,20}")
-_DECIMAL = re.compile(r"[-+]?\d{1,30}(?:[.,]\d{0,30})?(?:[eE][-+]?\d{1,2})?")
-_WITH_THOUSANDS_COMMAS = re.compile(r"\d{1,3}(?:,\d{3})+")
-_AMBIGUOUS = re.compile(r"\d{1,3}[.,]\d{3}")
-"""Beside a semicolon, 1.234 and 1,234 are each a thousand in one country and about one in another."""
-_EXACT_FLOAT_LIMIT = 2**53
-
 
 def header(head: bytes) -> list[str]:
     """The column names of a file that begins with `head`. They are nonsense where it is no CSV."""
-    text, _encoding = webencodings.decode(head, "utf-8")
-    line = _header_line(text.splitlines())
+    line = _header_line(first_lines(head))
     return [cell.strip('" \t') for cell in line.split(_delimiter(line))]
 
 
@@ -74,8 +63,15 @@ class Table:
         if cause := self._stream.damage or short_line:
             self._info.losses.append(f"{self.path.name} is cut off: {cause}")
 
+    def nanoseconds(self, column: str, text: str, unit_ns: int) -> int:
+        """The time in a cell of the row that was given last."""
+        try:
+            return numbers.nanoseconds(text, self._delimiter, unit_ns)
+        except numbers.NumberError as error:
+            raise self._bad_number(column, text, error) from None
+
     def error(self, cause: str) -> FlagprofError:
-        return FlagprofError(f"{self.path} cannot be read: {cause}. Give the file as the profiler wrote it.")
+        return unreadable(self._stream, cause)
 
     def _index(self, name: str) -> int | None:
         if name and name in self.columns:
@@ -106,7 +102,7 @@ class Table:
 
     def _cells(self) -> Iterator[list[str]]:
         """The rows, without blank ones, comments and repeats of the header."""
-        csv.field_size_limit(max(csv.field_size_limit(), _MAX_LINE))  # Template kernels have very long names.
+        csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))  # Template kernels have very long names.
         lines = self._lines()
         self._delimiter = _delimiter(_header_line(lines))
         first_column, *other_columns = self.columns
@@ -123,37 +119,20 @@ class Table:
             raise self.error(f"line {self._line_number} is not CSV ({error})") from None
 
     def _lines(self) -> Iterator[str]:
-        texts, _encoding = webencodings.iter_decode(self._stream.blocks(), "utf-8")
-        newlines = io.IncrementalNewlineDecoder(None, translate=True)
-        unfinished = ""
-        for text in texts:
-            *lines, unfinished = (unfinished + newlines.decode(text)).split("\n")
-            if len(unfinished) > _MAX_LINE:
-                raise self.error(f"line {self._line_number + 1} is over {_MAX_LINE >> 20} MiB long")
-            for line in lines:
-                self._line_number += 1
-                yield line
-        self._line_number += 1
-        yield unfinished
+        for line in lines_of(self._stream):
+            self._line_number += 1
+            yield line
 
     def _respelled_number(self, cells: list[str], index: int | None) -> int | None:
-        """An integer that a spreadsheet may have saved as in `1,234` or `2.0e+00`."""
         if index is None:
             return None
-        text = cells[index].strip()
-        if self._delimiter == "," and _WITH_THOUSANDS_COMMAS.fullmatch(text):
-            text = text.replace(",", "")
-        if _INTEGER.fullmatch(text):
-            return int(text)
-        where = f"on line {self._line_number}, {self.columns[index]} is {text[:40]!r}"
-        is_ambiguous = self._delimiter != "," and _AMBIGUOUS.fullmatch(text)
-        if is_ambiguous or not _DECIMAL.fullmatch(text):
-            raise self.error(f"{where}, which is not a plain number")
-        value = Decimal(text.replace(",", "."))
-        lacks_last_digits = value != 0 and int(value.as_tuple().exponent) > 0
-        if lacks_last_digits or abs(value) >= _EXACT_FLOAT_LIMIT:
-            raise self.error(f"{where}, which has lost digits by being saved as a floating-point number")
-        return round(value)
+        try:
+            return numbers.integer(cells[index], self._delimiter)
+        except numbers.NumberError as error:
+            raise self._bad_number(self.columns[index], cells[index], error) from None
+
+    def _bad_number(self, column: str, text: str, error: numbers.NumberError) -> FlagprofError:
+        return self.error(f"on line {self._line_number}, {column} is {text.strip()[:40]!r}, which {error}")
 
 
 def _header_line(lines: Iterable[str]) -> str:

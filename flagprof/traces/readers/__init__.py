@@ -45,6 +45,8 @@ def read_folder(folder: Path, program: str | None = None) -> Trace:
         else:
             if trace.is_empty:
                 empty.append(f"{path} has no kernel, call or range.")
+            elif trace.is_call_tree:
+                empty.append(f"{path} has no steps. Give its own path to see its functions.")
             else:
                 traces.append(trace)
     if not traces:

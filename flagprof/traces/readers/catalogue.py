@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import re
 
-from flagprof.traces.readers import hipprof, kineto, nsys, rocm
+from flagprof.traces.readers import ascend, hipprof, kineto, nsys, rocm
 from flagprof.traces.readers.declaration import Format, LazyReader, Tool
 from flagprof.traces.readers.plugin_formats import load_formats
 
@@ -16,21 +16,26 @@ _REFUSER = LazyReader(f"{__package__}.refused")
 _REFUSED = Format("refused", 1, _REFUSER.recognises, _REFUSER.read, tool=None)
 
 _BUILT_IN = (
-    hipprof.TIMELINE,  # It is a special case of the Chrome JSON that the next one accepts.
+    hipprof.TIMELINE,  # This and the next are special cases of the Chrome JSON that the third accepts.
+    ascend.TIMELINE,
     kineto.TIMELINE,
     hipprof.DATABASE,
     nsys.DATABASE,
     rocm.DATABASE,
     rocm.CSV,
     rocm.JSON,
+    ascend.KERNELS,
+    ascend.UNPARSED,
     _SUMMARY,
     nsys.REPORT,
+    nsys.STATS,
+    *rocm.CALL_TREES,
     rocm.PERFETTO,
     _REFUSED,
 )
 """In the order of detection."""
 
-VENDORS = (rocm.VENDOR, hipprof.VENDOR, nsys.VENDOR)
+VENDORS = (ascend.VENDOR, nsys.VENDOR, rocm.VENDOR, hipprof.VENDOR)
 """In the order in which they are asked whether a file is theirs."""
 
 _ANY_TOOLS_TRACE = re.compile(r"(?:\.json\.(?:gz|zstd?|xz|bz2)|(?:trace|rank|worker).*\.(?:json|db|sqlite))$", re.I)

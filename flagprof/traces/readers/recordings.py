@@ -59,7 +59,11 @@ def recording_of(path: Path) -> Recording:
 def recordings(files: Iterable[Path]) -> list[Recording]:
     """The recordings that these files make up. Files in different folders are different recordings."""
     folders: defaultdict[Path, Groups] = defaultdict(dict)
-    for path in files:
+    wanted = list(files)
+    for vendor in catalogue.VENDORS:
+        if vendor.sift:
+            wanted = vendor.sift(wanted)
+    for path in wanted:
         if candidate := _candidate(path):
             folders[path.parent].setdefault(_group_name(candidate), []).append(candidate)
     found = [recording for groups in folders.values() for recording in _recordings_in_folder(groups)]

@@ -55,3 +55,5 @@ class Vendor:
     """Gives the error for one of the vendor's files that holds no trace which can be read, and None for any other."""
     regroup: Callable[[Groups], None] | None = None
     """Joins or drops groups, where names alone do not show which files are one recording."""
+    sift: Callable[[list[Path]], list[Path]] | None = None
+    """Of all the files that were found, leaves out the vendor's raw data and by-products before any is opened."""

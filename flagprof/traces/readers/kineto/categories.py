@@ -9,7 +9,9 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from flagprof.model.charges import TORCH_MODULE_PREFIX
-from flagprof.model.events import Content, Trace
+from flagprof.model.events import NONE, Content, Trace
+from flagprof.model.links import link
+from flagprof.model.runtimes import LAUNCH
 from flagprof.store.export import CRITICAL_PATH_CATEGORY
 from flagprof.traces.readers.kineto.schema import Event
 
@@ -22,14 +24,17 @@ _CATEGORIES = {
     Content.RANGES: r"user_annotation",
     Content.OPERATORS: r"cpu_op|operator",
 }
-_COUNTER_RANGE = "cuda_profiler_range"
+_COUNTER_RANGES = {"cuda_profiler_range", "mlu_profiler_range"}
 _NO_WORK = re.compile(
-    rf"trace|overhead|python_function|cuda_event|\w+_sync|\w+_user_annotation|{_COUNTER_RANGE}"
-    rf"|{CRITICAL_PATH_CATEGORY}",
+    r"trace|overhead|python_function|(?:cuda|musa)_event|mlu_notifier|\w+_sync|\w+_user_annotation"
+    rf"|{'|'.join(_COUNTER_RANGES)}|{CRITICAL_PATH_CATEGORY}",
     re.I,
 )
 """Categories that are known, and hold no work that the tables lack."""
 _OTHER_RUNTIME = re.compile(r"(?!cuda_|hip_)(\w+)_(?:runtime|driver)")
+_CHECKED_RUNTIMES = {"mlu", "musa", "privateuse1", "xpu"}
+"""Their kernels are recorded as CUDA's are, each with the id of its launch."""
+_COPY_CALL = re.compile("Mem(?:cpy|set)|Copy|Fill")
 _MAX_CATEGORIES_SHOWN = 5
 
 
@@ -44,6 +49,13 @@ def table_of(category: str | None) -> Content | None:
 def modules_among(python_calls: Iterable[Event[Any]]) -> list[Event[Any]]:
     """The calls of modules, which are ranges. All other calls of a Python stack are left out."""
     return [event for event in python_calls if event.name.startswith(TORCH_MODULE_PREFIX)]
+
+
+def _launches_are_known(trace: Trace) -> bool:
+    """A lost kernel shows only where the calls that launch kernels can be told by their names."""
+    rows = link(trace.kernels, trace.calls)
+    calls = trace.calls[rows[rows != NONE]]
+    return bool(len(calls) and (trace.named(calls, LAUNCH) | trace.named(calls, _COPY_CALL)).all())
 
 
 class Census:
@@ -74,13 +86,14 @@ class Census:
     def describe(self, trace: Trace) -> None:
         """Put into the trace's `info` whatever keeps it from being `complete`."""
         info = trace.info
-        info.counter_mode = _COUNTER_RANGE in self._categories
+        info.counter_mode = not _COUNTER_RANGES.isdisjoint(self._categories)
         if unread := self._unknown_outside_the_host():
             shown = ", ".join(category[:40] or "none" for category in unread[:_MAX_CATEGORIES_SHOWN])
             info.unread.append(
                 f"it has events that flagprof does not read (category: {shown}), which may be an accelerator's work"
             )
-        if runtimes := self._other_runtimes():
+        runtimes = self._other_runtimes()
+        if runtimes and not (_CHECKED_RUNTIMES.issuperset(runtimes) and _launches_are_known(trace)):
             note = f"it traces an accelerator ({', '.join(runtimes)}) whose calls flagprof does not know"
             if len(trace.kernels):
                 info.blind_spots.append(note)

@@ -120,7 +120,7 @@ class TableBuilder:
             start_ns=_nanoseconds([event.ts or 0 for event in found]),
             duration_ns=_nanoseconds([event.dur or 0 for event in found]),
             name=self._names(found),
-            lane=self._lanes([event.args.stream for event in found]),
+            lane=self._lanes([event.tid if event.args.stream is None else event.args.stream for event in found]),
             link=_links(found),
             graph=[event.args.graph or NONE for event in found],
             device=self._devices_of(found),
