@@ -24,6 +24,8 @@ WAIT_NAME = "waiting for a collective"
 MICROBATCH_NAME = "microbatch:{microbatch} chunk:{chunk}"
 """The range inside a forward or backward phase that says which one it is. Both numbers count from 0."""
 MICROBATCH_PATTERN = re.compile(r"^microbatch:(\d{1,9}) chunk:(\d{1,9})$")
+HCCL = "hccl"
+"""The backend of a group whose name is that of an HCCL communicator, which no other group of its job has."""
 
 _MOST_RANKS = 1 << 20
 _HOST_BACKENDS = ("gloo", "mpi")

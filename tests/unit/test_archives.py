@@ -253,6 +253,15 @@ def test_an_unfinished_database_is_seen_in_an_archive(cli):
     assert_refused(cli("steps", packed("out/job.zip", files_of("."))), "killed")
 
 
+def test_a_report_of_nsys_is_exported_from_where_it_is_packed(cli, nsys):
+    program = "import nvtx\nwith nvtx.annotate('step 7'): pass"
+    assert run("nsys", "profile", "-t", "nvtx", "-s", "none", "-o", "r", sys.executable, "-c", program).returncode == 0
+    report = Path("r.nsys-rep").read_bytes()
+    Path("r.nsys-rep.zst").write_bytes(zstd.compress(report))
+    for path in ("r.nsys-rep.zst", packed("job.zip", [("r.nsys-rep", report)])):
+        assert list(counts(only(cli, path))) == [7]
+
+
 def test_an_archive_that_was_replaced_is_read_again(cli):
     assert outcome(cli, packed("job.zip", two_ranks())) == ("complete", [(0, 8), (1, 8)])
     assert outcome(cli, packed("job.zip", [("job/rank0.json", trace(5))])) == ("complete", [(5, 8)])

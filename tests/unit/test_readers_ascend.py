@@ -1,6 +1,7 @@
 """Ascend's `trace_view.json`, `kernel_details.csv` and `*_ascend_pt` folders."""
 
 import random
+import re
 import shutil
 from pathlib import Path
 
@@ -192,6 +193,11 @@ def test_a_folder_that_was_not_parsed_is_missed(cli):
     result = cli("steps", "job", "--json").json
     assert (result["completeness"], len(result["ranks"]), len(result["unreadable"])) == ("lossy", 1, 1)
     assert_refused(cli("steps", results.parent), "analyse()")
+    (results.parent / "profiler_info_1.json").unlink()
+    (results.parent / "FRAMEWORK").mkdir()
+    for name in ("torch.op_range", "torch.op_mark"):
+        (results.parent / "FRAMEWORK" / name).write_bytes(b"raw")
+    assert len(cli("steps", "job", "--json").json["unreadable"]) == 1
     assert_refused(cli("steps", database("a.db", TASK=["id"], STRING_IDS=["id"])), "Ascend", "export_type")
 
 
@@ -206,6 +212,21 @@ def test_the_late_rank_is_blamed(cli, level):
     assert cli("diff", "healthy", "job", "--json").json["cause"]["ranks"] == [1]
     finding = cli("explain", "job", "--json").json["findings"][0]
     assert (finding["ranks"], finding["gain_ns"]) == ([1], pytest.approx(5_000_000, rel=0.05))
+
+
+def test_timelines_without_their_folders_give_bounds(cli):
+    training(awaited=5000).write("job/rank-0.json.gz")
+    training(late=5000).write("job/rank-1.json.gz")
+    (row,) = cli("collectives", "job", "--json").json["collectives"]
+    assert (row["group_size"], row["wait_ns"], row["is_bound"]) == (None, 2_500_000, True)
+    assert [late["rank"] for late in cli("ranks", "job", "--json").json["stragglers"]] == [1]
+
+
+def test_ids_that_are_text_or_have_a_point(cli):
+    text = training().write().read_text()
+    for spelling in (r'\1"\2"', r"\1\2.0"):
+        Path("t.json").write_text(re.sub(r'("(?:pid|tid|\w+_id|Model Id)": )(\d+)', spelling, text))
+        assert counts(only(cli, "t.json")) == WHOLE
 
 
 @pytest.mark.parametrize(

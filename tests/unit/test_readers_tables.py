@@ -32,6 +32,7 @@ Processing [r.sqlite] with [cuda_api_sum.py]...
       5.0          100,000      1,200  add
 
 """
+GERMAN = COLUMNS.replace(",900,", ".900.").replace("0,0", "0.0").replace("1,2", "1.2").replace("5.0", "5,0")
 BOXES = """\
 +---------+-----------------+-----------+----------------------+
 | Time(%) | Total Time (ms) | Instances |         Name         |
@@ -59,7 +60,7 @@ def rows(cli, path, *figures):
     return {row["name"]: tuple(row[figure] for figure in ("calls", "time_ns", *figures)) for row in found}
 
 
-@pytest.mark.parametrize("text", [CSV, f"Processing [r]...\n{CALLS}\n{CSV}", COLUMNS, BOXES, WITH_COPIES])
+@pytest.mark.parametrize("text", [CSV, f"Processing [r]...\n{CALLS}\n{CSV}", COLUMNS, GERMAN, BOXES, WITH_COPIES])
 def test_each_form_of_nsys_stats(cli, text):
     assert rows(cli, written(text)) == KERNELS
     rank = only(cli, "table.txt")

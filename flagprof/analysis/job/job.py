@@ -55,6 +55,8 @@ class Job:
         """What to do about collectives that name no group."""
         if all(step.exchanges is None for rank in self.ranks.values() for step in rank.steps) and not self.matchings:
             return "A baseline keeps no single collectives, so give the traces themselves."
+        if any(rank.format == "ascend" for rank in self.ranks.values()):
+            return "Give the *_ascend_pt folders, with trace_view.json and the groups in profiler_metadata.json."
         if self.has_groups:
             return "They were replayed from a graph, or started from outside Python."
         if any(rank.manifest for rank in self.ranks.values()):

@@ -10,8 +10,8 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from itertools import chain
 
-from flagprof.config.selection import compact
-from flagprof.model.collectives import Group, Message, Operation
+from flagprof.config.selection import MAX_RANKS, compact
+from flagprof.model.collectives import HCCL, Group, Message, Operation
 from flagprof.model.exchanges import Exchange, Timing
 from flagprof.model.groups import Kind, kind_of
 
@@ -165,6 +165,8 @@ def _channel_of(rank: int, message: Message, world_size: int | None) -> Channel 
         return Channel(group.name, members, len(members))
     if group.name and group.size:
         return Channel(group.name, None, group.size)
+    if group.name and group.backend == HCCL:  # With no size, some member may always be unrecorded.
+        return Channel(group.name, None, MAX_RANKS)
     return None
 
 

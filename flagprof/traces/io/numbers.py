@@ -5,6 +5,10 @@ from __future__ import annotations
 import re
 from decimal import Decimal
 
+ALIGNED = " "
+"""As a delimiter: the table was printed for the eye, with numbers as its locale spells them."""
+
+_GROUPED = re.compile(r"\d{1,3}(?:([.,' \xa0\u202f])\d{3})(?:\1\d{3})*")
 _INTEGER = re.compile(r"-?[0-9]{1,20}")
 _DECIMAL = re.compile(r"[-+]?\d{1,30}(?:[.,]\d{0,30})?(?:[eE][-+]?\d{1,2})?")
 _WITH_THOUSANDS_COMMAS = re.compile(r"\d{1,3}(?:,\d{3})+(?:\.\d+)?")
@@ -22,6 +26,8 @@ class NumberError(ValueError):
 
 def integer(text: str, delimiter: str) -> int:
     """It may have been saved as in `1,234` or `2.0e+00`. `delimiter` is what stands between the table's cells."""
+    if delimiter == ALIGNED and _GROUPED.fullmatch(text):
+        return int(re.sub(r"\D", "", text))
     text = _without_thousands(text, delimiter)
     if _INTEGER.fullmatch(text):
         return int(text)
@@ -56,4 +62,6 @@ def _without_thousands(text: str, delimiter: str) -> str:
     text = text.strip()
     if delimiter == "," and _WITH_THOUSANDS_COMMAS.fullmatch(text):
         return text.replace(",", "")
+    if delimiter == ALIGNED and (parts := re.fullmatch(r"(.+)[.,](\d+)", text)) and _GROUPED.fullmatch(parts[1]):
+        return re.sub(r"\D", "", parts[1]) + "." + parts[2]
     return text

@@ -32,7 +32,7 @@ def _refusal(path: Path, outline: Outline) -> FlagprofError | None:
     return None
 
 
-TOOL = Tool(ASCEND, _stem, trace_names=re.compile(r"_ascend_pt$"))
+TOOL = Tool(ASCEND, _stem, trace_names=re.compile(f"{folder.HOME_ENDING}$"))
 VENDOR = Vendor(TOOL, own_names=folder.RESULT, refusal=_refusal, sift=folder.sift)
 
 _TIMELINE = LazyReader(f"{__name__}.timeline")
@@ -41,4 +41,4 @@ TIMELINE = Format("ascend_json", 1, folder.is_timeline, _TIMELINE.read, folder.m
 _KERNELS = LazyReader(f"{__name__}.kernel_details")
 KERNELS = Format("ascend_csv", 1, _KERNELS.recognises, _KERNELS.read, folder.members, tool=TOOL, choice=1)
 
-UNPARSED = Format("ascend_unparsed", 1, folder.is_info, folder.refuse_unparsed, tool=TOOL, choice=2)
+UNPARSED = Format("ascend_unparsed", 1, folder.is_unparsed, folder.refuse_unparsed, tool=TOOL, choice=2)

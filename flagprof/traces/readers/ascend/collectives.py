@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from flagprof.model.collectives import Group, Message, Operation, label, operation_named
+from flagprof.model.collectives import HCCL, Group, Message, Operation, label, operation_named
 from flagprof.model.events import NONE, Events
 from flagprof.traces.readers.ascend import tasks
 from flagprof.traces.readers.ascend.decoding import Decoder, Facts
@@ -35,7 +35,7 @@ def labels_of(collectives: Events, decoder: Decoder, groups: list[Group]) -> lis
         thread = _GROUP_THREAD.fullmatch(decoder.thread_names.get((process, lane), ""))
         group_name = thread[1] if thread else digits
         size = facts.group_size if facts.group_size > 0 else None
-        group = listed.get(group_name) or Group(group_name, size=size)
+        group = listed.get(group_name) or Group(group_name, size=size, backend=HCCL if thread else None)
         operation = operation_named(plain_name) or Operation.UNKNOWN
         moved = None if _UNEVEN.search(plain_name) else _bytes(operation, facts, group)
         labels.append(label(Message(operation, group, moved)))

@@ -34,7 +34,7 @@ _SHAPE = re.compile(r"[0-9]{1,18}(?:,[0-9]{1,18})*")
 _COLUMNS = ("start_ns", "duration_ns", "name", "process", "lane", "link", "graph", "detail")
 _MAX_US = MAX_NS // 1000
 
-_Scalar = int | str | None
+_Scalar = int | float | str | None
 _Row = tuple[int, int, int, int, int, int, int, int]
 
 
@@ -123,7 +123,7 @@ class Decoder:
                 elif event.ph == "M":
                     self._note_name(event)
                 elif event.ph in ("B", "b", "S"):
-                    self.other_categories[event.cat or "none"].add(self.pids[event.pid])
+                    self.other_categories[event.cat or "none"].add(self._process(event))
             return {table: _table(own) for table, own in rows.items()}
         except ArithmeticError as error:
             raise ValueError(error) from None
@@ -139,36 +139,40 @@ class Decoder:
         args = event.args or _NO_ARGS
         category = event.cat
         if not category:
-            rows[SPANS].append(self._row(event, known_id(args.connection_id), detail=self.facts[_facts(args)]))
+            rows[SPANS].append(self._row(event, _id(args.connection_id), detail=self.facts[_facts(args)]))
         elif category == OPERATORS:
-            numbers = known_id(args.sequence_number), known_id(args.forward_thread)
+            numbers = _id(args.sequence_number), _id(args.forward_thread)
             rows[OPERATORS].append(self._row(event, *numbers, detail=self._inputs(args)))
         elif category in (ENQUEUES, DEQUEUES):
-            rows[category].append(self._row(event, known_id(args.correlation_id)))
+            rows[category].append(self._row(event, _id(args.correlation_id)))
         elif category in ("GC", "user_annotation") or event.name.startswith(TORCH_MODULE_PREFIX):
             rows[RANGES].append(self._row(event))
         elif category not in _NO_WORK:
-            self.other_categories[category].add(self.pids[event.pid])
+            self.other_categories[category].add(self._process(event))
 
     def _row(self, event: _Event, link: int = NONE, graph: int = NONE, detail: int = NONE) -> _Row:
         name = self.strings[event.name] if event.ph == "X" else NONE  # Each arrow has a name of its own.
         times_ns = _nanoseconds(event.ts), _nanoseconds(event.dur)
-        return *times_ns, name, self.pids[event.pid], self._lane(event.tid), link, graph, detail
+        return *times_ns, name, self._process(event), self._lane(event.tid), link, graph, detail
+
+    def _process(self, event: _Event) -> int:
+        return self.pids[_plain(event.pid)]
 
     def _arrow(self, arrow_id: _Scalar) -> int:
-        text = str(arrow_id)
-        if text.isascii() and text.isdigit() and len(text) < 20 and int(text) < 2**63:
-            return int(text)
-        return -self._arrows[text] - 2
+        number = _plain(arrow_id)
+        if isinstance(number, int) and 0 <= number < 2**63:
+            return number
+        return -self._arrows[number] - 2
 
     def _lane(self, tid: _Scalar) -> int:
-        if isinstance(tid, int) and 0 <= tid < 2**32:
-            return tid
-        return -self._named_lanes[tid] - 2
+        number = _plain(tid)
+        if isinstance(number, int) and 0 <= number < 2**32:
+            return number
+        return -self._named_lanes[number] - 2
 
     def _note_name(self, event: _Event) -> None:
         args = event.args or _NO_ARGS
-        process = self.pids[event.pid]
+        process = self._process(event)
         if event.name == "process_name":
             self.process_names[process] = str(args.name)
         elif event.name == "process_labels":
@@ -188,15 +192,29 @@ class Decoder:
         return self._details[key]
 
 
+def _plain(value: object) -> object:
+    """An integer that was written as text or with a point is an integer all the same."""
+    if isinstance(value, str) and value.isascii() and value.isdigit() and len(value) <= 20:
+        return int(value)
+    if isinstance(value, float) and value.is_integer():
+        return int(value)
+    return value
+
+
+def _id(value: object) -> int:
+    """NONE for what stands for none, which is -1 with or without its sign."""
+    return NONE if value is None else known_id(_plain(value))
+
+
 def _facts(args: _Args) -> Facts:
     is_phase = args.task_type is None and args.task is not None and args.connection_id is None
     return Facts(
         task_type=None if args.task_type is None else str(args.task_type),
         is_part=is_phase or args.part_type is not None,
-        is_of_a_graph=known_id(args.model) != NONE,
-        elements=known_id(args.count),
+        is_of_a_graph=_id(args.model) != NONE,
+        elements=_id(args.count),
         data_type=str(args.data_type),
-        group_size=known_id(args.rank_size),
+        group_size=_id(args.rank_size),
     )
 
 

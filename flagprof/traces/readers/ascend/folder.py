@@ -11,10 +11,12 @@ from flagprof.traces.problems import NoDataError
 
 RESULT = re.compile(rf"(?:trace_view\.json|kernel_details\.csv){ANY_ENDING}$")
 INFO = re.compile(r"profiler_info(?:_(?P<rank>\d{1,6}))?\.json")
+HOME_ENDING = "_ascend_pt"
 METADATA = "profiler_metadata.json"
 
 _RESULTS_FOLDER = "ASCEND_PROFILER_OUTPUT"
-_RAW_FOLDER = re.compile(r"PROF_\w+|FRAMEWORK")
+_HOST_DATA = "FRAMEWORK"
+_RAW_FOLDER = re.compile(rf"PROF_\w+|{_HOST_DATA}")
 _BY_PRODUCT = re.compile(r"ascend_pytorch_profiler[_\d]*\.db|(?:step_trace_time|op_statistic)\.csv")
 _OWN_EVENTS = re.compile(
     rb'"name"\s*:\s*"(?:Ascend Hardware|CANN)"|"cat"\s*:\s*"(?:async_npu|async_task_queue|HostToDevice)"'
@@ -34,14 +36,16 @@ def is_timeline(path: Path, head: bytes) -> bool:
     return bool(_BARE_ARRAY.match(head) and is_like_one and re.search(rb'"cat"\s*:\s*"cpu_op"', head))
 
 
-def is_info(path: Path, head: bytes) -> bool:
-    return INFO.fullmatch(path.name) is not None
+def is_unparsed(path: Path, head: bytes) -> bool:
+    if INFO.fullmatch(path.name):
+        return b'"common_config"' in head or path.parent.name.endswith(HOME_ENDING)
+    return path.parent.name == _HOST_DATA and path.parent.parent.name.endswith(HOME_ENDING)
 
 
 def refuse_unparsed(path: Path) -> Trace:
     raise NoDataError(
-        f"{path} only describes a recording of Ascend's profiler. Its folder needs {_RESULTS_FOLDER}/trace_view.json "
-        "or kernel_details.csv: make them with torch_npu.profiler.profiler.analyse(), with text in export_type, "
+        f"{path} is of a recording of Ascend's that holds no trace yet. Its folder needs trace_view.json or "
+        "kernel_details.csv: make them with torch_npu.profiler.profiler.analyse(), with text in export_type, "
         "and give the folder."
     )
 
@@ -60,24 +64,21 @@ def members(path: Path) -> list[Path]:
 
 
 def sift(files: list[Path]) -> list[Path]:
-    """Leave out all of a recording's files but its results. Where it has none, its info stays, to be reported.
+    """Leave out all of a recording's files but its results. Where it has none, one file stays, to be reported.
 
     Its raw data holds the same timeline once more, and databases that are named like traces.
     """
-    infos = {file for file in files if INFO.fullmatch(file.name)}
+    infos = dict.fromkeys(file for file in files if INFO.fullmatch(file.name))
     results = {file for file in files if RESULT.search(file.name)}
     parsed = {_home_of(file) for file in results}
-    homes = {file.parent for file in infos} | parsed
+    # A process that was killed leaves raw data and no info.
+    signs = {file.parent.parent: file for file in files if file.parent.name == _HOST_DATA and is_unparsed(file, b"")}
+    signs |= {file.parent: file for file in infos}
+    homes = parsed | signs.keys()
     if not homes:
         return files
-    kept = []
-    for file in files:
-        if file in infos:
-            if file.parent not in parsed:
-                kept.append(file)
-        elif file in results or not _is_by_product(file, homes):
-            kept.append(file)
-    return kept
+    wanted = results | {file for home, file in signs.items() if home not in parsed}
+    return [file for file in files if file in wanted or not (file in infos or _is_by_product(file, homes))]
 
 
 def _home_of(result: Path) -> Path:

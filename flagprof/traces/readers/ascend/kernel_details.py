@@ -64,9 +64,9 @@ def _read_rows(table: Table, rows: Rows) -> None:
             continue
         if kind in (Kind.COLLECTIVE, Kind.HELPER):
             name, _group = tasks.collective_named(name)
-        start_ns = end_ns = 0
-        if start.strip() not in _ABSENT and duration.strip() not in _ABSENT:
-            start_ns = table.nanoseconds(_START, start, _NS_PER_US)
+        start_ns = table.nanoseconds(_START, start, _NS_PER_US)
+        end_ns = 0  # It then counts as untimed.
+        if duration.strip() not in _ABSENT:
             end_ns = start_ns + table.nanoseconds(_DURATION, duration, _NS_PER_US)
         if step and step.strip() not in _ABSENT and _number(step) == NONE:
             raise table.error(f"{step[:40]!r} in the column {step_column} is no step's number")
@@ -113,6 +113,6 @@ def _add_steps(trace: Trace) -> None:
     add_stand_ins(trace, PLACED_BY_NUMBER, kernels[in_a_step], launch_ns)
     if steps:
         trace.info.blind_spots.append(
-            "it holds nothing of the host, so a step's times run from its first kernel to its last; "
-            "trace_view.json has the steps themselves"
+            "it holds nothing of the host, so a step runs from its first kernel to its last, and the rest counts as "
+            "time between steps; trace_view.json has the steps themselves"
         )

@@ -45,8 +45,8 @@ def read(path: Path) -> Trace:
     best = min((kind for kind in kinds if kind is not None), default=None)
     if best is None:
         raise OtherOutputError(
-            f"{path} is output of `nsys stats` with no table of kernels. Give the .nsys-rep or the .sqlite that it "
-            "was made from, or the table of `nsys stats --report cuda_gpu_kern_sum`."
+            f"{path} is output of `nsys stats` with no table of kernels that flagprof knows. Give the .nsys-rep or "
+            "the .sqlite that it was made from, or the table of `nsys stats --report cuda_gpu_kern_sum`."
         )
     table, *alike = (table for table, kind in zip(tables, kinds, strict=True) if kind == best)
     if alike:
@@ -85,6 +85,8 @@ def _entries(table: Table, stream: Stream, info: Info) -> Iterator[_Entry]:
     unit = table.units[time_column]
     if unit not in _UNITS_NS:
         raise unreadable(stream, f"its times are in {unit[:20]!r}, which is no unit that flagprof knows")
+    if _UNITS_NS[unit] == 10**9:
+        info.warnings.append("Its times are in seconds, so short kernels have been rounded away. Use --timeunit nsec.")
     for row in table.rows:
         if len(row.cells) == len(table.columns):
             try:

@@ -8,17 +8,17 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from flagprof.traces.io.numbers import ALIGNED
 from flagprof.traces.io.text import MAX_LINE
 
-_HEADER = re.compile(r"""[\s|"]*(?:Time ?\(%\)|Start \(\w+\))""")
-_TIMES = ("Total Time", "CorrId")
-"""One of these is in the header of every table that is looked for."""
+_HEADER = re.compile(r"(?=.*Total Time).*Time ?\(%\)|(?=.*CorrId).*Start \(\w+\)")
+_LONGEST_HEADER = 4096
 _HEADING = re.compile(r"(?P<name>.*?) ?(?:\((?P<unit>[^()]*)\))?")
 _MESSAGE = re.compile(
     r"\s*(?:\*\* |(?:Processing|Running|Using|Generating|Exporting) |SKIPPED|NOTICE|\[\d/\d\] |[A-Z].*:\s*$)"
 )
 """What nsys says between two tables."""
-_NOTHING = re.compile(r'[-+=|\s,;"]*')
+_NOTHING = re.compile(r'[-+=|\s,;"`]*')
 _COLUMN_RULE = re.compile(r"\s*-+(?: +-+)+\s*")
 _BOX = "|"
 _GAP = "  "
@@ -35,7 +35,7 @@ class Table:
     """Their names, without units."""
     units: dict[str, str]
     delimiter: str
-    """As `numbers` takes it. A table for the eye has commas between thousands, as CSV may."""
+    """As `numbers` takes it."""
     rows: list[Row] = field(default_factory=list)
 
 
@@ -44,7 +44,7 @@ def tables_in(lines: Iterable[str]) -> Iterator[Table]:
     table = None
     layout = _Layout("")
     for number, line in enumerate(lines, start=1):
-        is_header = _HEADER.match(line) and any(name in line for name in _TIMES)
+        is_header = _HEADER.match(line[:_LONGEST_HEADER])
         if is_header or _MESSAGE.match(line):
             if table:
                 yield table
@@ -76,7 +76,7 @@ class _Layout:
         units = {heading["name"]: heading["unit"] or "" for heading in headings if heading}
         columns = [heading["name"] for heading in headings if heading]
         self._width = len(columns)
-        return Table(columns, units, delimiter="," if self._separator in (_BOX, _GAP) else self._separator)
+        return Table(columns, units, delimiter=ALIGNED if self._separator in (_BOX, _GAP) else self._separator)
 
     def take_widths(self, rule: str) -> None:
         """A cell may be empty or have gaps in it, so only the dashes under the header show where each begins."""
