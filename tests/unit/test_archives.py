@@ -267,13 +267,23 @@ def test_an_archive_that_was_replaced_is_read_again(cli):
     assert outcome(cli, packed("job.zip", [("job/rank0.json", trace(5))])) == ("complete", [(5, 8)])
 
 
-@pytest.mark.parametrize(("name", "content"), [("rank1.7z", b"7z\xbc\xaf\x27\x1c"), ("rank1.json.zst", b"")])
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("rank1.7z", b"7z\xbc\xaf\x27\x1c"),
+        ("rank1.json.zst", b""),
+        ("rank1.zst", zstd.compress(b"{}")[:7]),
+        ("rank1.zip", b""),
+    ],
+)
 def test_a_packed_rank_that_cannot_be_read_is_missed(cli, name, content):
     steady(rank=0).write("job/rank0.json")
     Path("job", name).write_bytes(content)
     Path("job/rank2.log.zst").write_bytes(zstd.compress(b"a log"))
-    (message,) = cli("steps", "job", "--json").json["unreadable"]
-    assert name in message
+    packed("job/rank3.pth.tar", [("rank3.json", trace(3))])
+    result = cli("steps", "job", "--json").json
+    (message,) = result["unreadable"]
+    assert (name in message, len(result["ranks"])) == (True, 1)
 
 
 @needs_shared

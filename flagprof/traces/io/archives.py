@@ -23,14 +23,14 @@ from flagprof.traces.io.stream import BLOCK, Stream, check_inflation
 MAX_MEMBERS = 1_000_000
 MAX_DEPTH = 3
 """Of archives in archives."""
+TENSORS = re.compile(r"\.(?:pt|pth|ckpt|safetensors|distcp|npy|npz)$")
+"""No reader wants these, and they may be most of an archive."""
 
 _MAX_NAME = 4096
 _ZIP_SIGNS = (b"PK\x03\x04", b"PK\x05\x06")
 _TAR_SIGN_AT = 257
 _TAR_BLOCK = 512
 _ONLY_MEMBER = "content"
-_TENSORS = re.compile(r"\.(?:pt|pth|ckpt|safetensors|distcp|npy|npz)$")
-"""No reader wants these, and they may be most of an archive."""
 
 
 @dataclass
@@ -198,7 +198,7 @@ class _Unpacker:
         """A member that cannot be read to its end is not added."""
         file = self._storage.next_file()
         parts = _parts(name)
-        if _TENSORS.search(name):
+        if TENSORS.search(name):
             return
         self._storage.write(file, blocks)
         if not parts or len(name) > _MAX_NAME or not members.add(self._result.top, parts, file):

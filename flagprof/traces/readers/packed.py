@@ -32,6 +32,8 @@ def unpacked_name(path: Path) -> str:
 def is_named_as_a_recording(path: Path) -> bool:
     """Whether its name says that an archive holds a trace, or a rank's."""
     name = unpacked_name(path)
+    if archives.TENSORS.search(name):  # As in `rank0/model.pth.tar`.
+        return False
     is_compressed_trace = name != path.name and bool(_TRACE_ENDING.search(name))
     return rank_in_name(path) is not None or is_compressed_trace or is_named_like_a_trace(name)
 
@@ -41,7 +43,20 @@ def is_named_as_a_packed_recording(path: Path) -> bool:
     name = unpacked_name(path)
     if name == path.name:
         return False
-    return is_named_like_a_trace(name) or (rank_in_name(Path(name)) is not None and plain_name(path.name) != name)
+    if is_named_like_a_trace(name):
+        return True
+    if rank_in_name(Path(name)) is None or archives.TENSORS.search(name):
+        return False
+    is_named_as_an_archive = plain_name(path.name) != name
+    return is_named_as_an_archive or _gives_nothing(path)
+
+
+def _gives_nothing(path: Path) -> bool:
+    stream = Stream(path)
+    try:
+        return not stream.head() and stream.damage is not None
+    except (OSError, FlagprofError):
+        return True
 
 
 def may_stand_for_a_trace(path: Path) -> bool:
