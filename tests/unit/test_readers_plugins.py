@@ -69,7 +69,7 @@ def test_a_format_is_told_by_content_and_recorded_with_its_version(cli, offer):
     rank = only(cli, path)
     assert (rank["format"], rank["kernels"]) == ("tally", 2)
     assert readers.read(path).info.read_by == {"tally": 3}
-    assert {"tally": 3, "kineto": 4}.items() <= formats.reader_versions().items()
+    assert {"tally": 3, "kineto": 5}.items() <= formats.reader_versions().items()
 
 
 def test_each_file_in_a_folder_is_a_recording(cli, offer):

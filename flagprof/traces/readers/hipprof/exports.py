@@ -6,6 +6,7 @@ import contextlib
 import re
 
 from flagprof.errors import FlagprofError
+from flagprof.traces.io.compression import plain_name
 from flagprof.traces.readers.hipprof import DATABASE, TIMELINE, TOOL, database, segments
 from flagprof.traces.readers.rocm import PERFETTO
 from flagprof.traces.readers.vendor import Candidate, GroupName, Groups, has_format
@@ -21,7 +22,7 @@ def join_exports(groups: Groups) -> None:
     databases = {
         name: _origin_ns(group)
         for name, group in groups.items()
-        if name.tool == TOOL.name and any(".db" in candidate.path.suffixes for candidate in group)
+        if name.tool == TOOL.name and any(plain_name(candidate.path.name).endswith(".db") for candidate in group)
     }
     for name in [name for name in groups if name not in databases]:
         if sources := _possible_sources(name, groups, databases):

@@ -30,7 +30,7 @@ def read(path: Path, nsys: str | None = None) -> Trace:
     """`nsys` is the program that exports it. By default that is the one on the PATH."""
     if not path.stat().st_size:
         raise NoDataError(f"{path} holds no data: it is empty, so nsys was killed while it saved. Record it again.")
-    if ".qdstrm" in path.suffixes:
+    if plain_name(path.name).endswith(".qdstrm"):
         raise FlagprofError(
             f"{path} is a raw stream that nsys did not get to convert. Convert it with QdstrmImporter -i {path.name}, "
             "from the host folder of the same nsys release, and give the .nsys-rep."
@@ -46,7 +46,7 @@ def read(path: Path, nsys: str | None = None) -> Trace:
 def _export(binary: str, path: Path, folder: Path) -> Path:
     """Have nsys write the report as a database in `folder`, and return that file."""
     # Through a link, nsys sees the suffix that it insists on, and no folder of the user's to write in.
-    link = folder / ("report.qdrep" if ".qdrep" in path.suffixes else "report.nsys-rep")
+    link = folder / ("report.qdrep" if plain_name(path.name).endswith(".qdrep") else "report.nsys-rep")
     link.symlink_to(plain_file(path))
     exported = folder / "export.sqlite"
     log = folder / "log"
