@@ -4,6 +4,8 @@ The names in ``__all__`` are the whole public API. They load on first use, becau
 at the start of every rank.
 """
 
+import sys
+
 __all__ = [
     "FlagprofError",
     "ProfileConfig",
@@ -68,3 +70,23 @@ def __getattr__(name: str) -> object:
     from importlib import import_module
 
     return getattr(import_module(_MODULES[name]), name)
+
+
+def _run_wrapper() -> int:
+    from flagprof.entry.wrapper import main
+
+    return main()
+
+
+def _keep_earlier_name_of_wrapper() -> None:
+    """Earlier installs and copies of launch/flagprof-python run `from flagprof.attach.wrapper import main`.
+
+    Importing a real package of that name would hide the function `attach`. An entry in `sys.modules` does not.
+    """
+    module_type = type(sys)
+    sys.modules["flagprof.attach"] = module_type("flagprof.attach")
+    wrapper = sys.modules["flagprof.attach.wrapper"] = module_type("flagprof.attach.wrapper")
+    vars(wrapper)["main"] = _run_wrapper
+
+
+_keep_earlier_name_of_wrapper()

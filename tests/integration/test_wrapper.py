@@ -65,6 +65,12 @@ def test_the_shim_runs_a_checkout():
     assert (shim.stdout, len(manifests())) == ("1\n", 1)
 
 
+def test_scripts_of_earlier_installs_still_start_the_wrapper():
+    script = "import sys; from flagprof.attach.wrapper import main; sys.exit(main())"
+    result = run(sys.executable, "-c", script, "-c", "print(1)", "--profile")
+    assert (result.stdout, len(manifests())) == ("1\n", 1)
+
+
 def test_flags_win_over_overrides_and_those_over_the_file():
     Path("c.yaml").write_text("a: {profile: true, profile_step_start: 1, profile_step_end: 2, profile_dir: out}")
     words = ["a.profile_step_end=8", "a.profile_step_start=3", "--profile_step_start", "5"]

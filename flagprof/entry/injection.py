@@ -8,8 +8,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from flagprof.attach.python_command import PythonCommand
 from flagprof.config import handover
+from flagprof.entry.python_command import PythonCommand
 from flagprof.errors import say
 
 if TYPE_CHECKING:

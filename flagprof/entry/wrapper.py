@@ -23,7 +23,7 @@ def main() -> int:
         env.pop(name, None)
     try:
         if selected is None or env.get("RANK") in selected.split(","):
-            from flagprof.attach.prepare import prepare
+            from flagprof.entry.prepare import prepare
 
             command = prepare(command, env, plan_json)
         else:

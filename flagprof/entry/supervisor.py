@@ -22,8 +22,8 @@ import time
 from pathlib import Path
 from typing import NoReturn
 
-from flagprof.attach import finisher
 from flagprof.capture.backends.launcher import Launch, Setting
+from flagprof.entry import finisher
 from flagprof.errors import FlagprofError, say
 from flagprof.masking import mask_command
 from flagprof.model.manifest import Manifest, ToolRun

@@ -28,7 +28,7 @@ def _attach() -> None:
     assert spec and spec.loader
     sys.modules["flagprof"] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(sys.modules["flagprof"])
-    from flagprof.attach.arrival import attach
+    from flagprof.entry.arrival import attach
 
     attach(handed["folder"], handed["python"])
 

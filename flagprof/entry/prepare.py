@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from flagprof import plugins
-from flagprof.attach.python_command import PythonCommand
 from flagprof.config import handover, megatron, profilers, stages
 from flagprof.config.flags import read_overrides, take_flags
 from flagprof.config.identity import Identity
 from flagprof.config.plan import Plan, resolve
 from flagprof.config.schema import KEYS
+from flagprof.entry.python_command import PythonCommand
 from flagprof.errors import FlagprofError, say
 
 if TYPE_CHECKING:
@@ -73,7 +73,7 @@ def _prepare_selected(plan: Plan, identity: Identity, command: PythonCommand, en
         folder.write_manifest(manifest)
         return
 
-    from flagprof.attach.supervisor import supervise
+    from flagprof.entry.supervisor import supervise
 
     setting = launcher.inspect(plan, identity, Path(plan.directory), env)
     folder, manifest = _open_rank(plan, identity, command, env)
@@ -85,7 +85,7 @@ def _open_rank(
     plan: Plan, identity: Identity, command: PythonCommand, env: dict[str, str]
 ) -> tuple[RankFolder, Manifest]:
     """Make the rank's folder, and set the variables that lead the trainer's Python to it."""
-    from flagprof.attach.injection import inject
+    from flagprof.entry.injection import inject
     from flagprof.store.folder import open_rank
 
     folder, manifest = open_rank(plan, identity, [*command.program, *command.arguments], attached=False)

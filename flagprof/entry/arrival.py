@@ -5,11 +5,11 @@ from __future__ import annotations
 from pathlib import Path
 
 from flagprof import plugins
-from flagprof.attach.injection import follow_exec
 from flagprof.capture import trainers
 from flagprof.capture.recorder import Recorder
 from flagprof.capture.trainers.declaration import Trainer
 from flagprof.capture.trainers.marks import Marks
+from flagprof.entry.injection import follow_exec
 from flagprof.store.folder import RankFolder
 
 

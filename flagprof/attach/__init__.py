@@ -1,1 +1,0 @@
-"""The PYTHON_EXEC wrapper, which puts the callback into the chosen ranks."""

@@ -1,0 +1,1 @@
+"""The ways into a rank: the wrapper, which starts it, and `attach`, for a process that runs already."""
