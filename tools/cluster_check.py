@@ -18,42 +18,20 @@ import tempfile
 import time
 from pathlib import Path
 
+import local_slurm
+from local_slurm import NODES, daemon
+
 ROOT = Path(__file__).resolve().parents[1]
-NODES = {"one": "127.0.0.2", "two": "127.0.0.3"}
 AWKWARD = "a b 'c' \"d\" $HOME"
 TRAINER = """
 import os, runpy, sys
 assert os.environ["AWKWARD"] == sys.argv.pop() == {awkward!r} and sys.argv.pop() == "--note"
 runpy.run_module("flagprof.demo.train_gpt", run_name="__main__")
 """
-SLURM = """
-ClusterName=check
-SlurmctldHost={host}(127.0.0.1)
-SlurmUser=root
-AuthInfo=socket={work}/munge.socket
-StateSaveLocation={work}/state
-SlurmdSpoolDir={work}/spool-%n
-SlurmctldPidFile={work}/slurmctld.pid
-SlurmdPidFile={work}/slurmd-%n.pid
-ProctrackType=proctrack/linuxproc
-TaskPlugin=task/none
-MpiDefault=none
-MailProg=/bin/true
-SlurmdParameters=config_overrides
-CommunicationParameters=NoAddrCache
-NodeName=one NodeHostname={host} NodeAddr=127.0.0.2 Port=17001 CPUs=1
-NodeName=two NodeHostname={host} NodeAddr=127.0.0.3 Port=17002 CPUs=1
-PartitionName=all Nodes=ALL Default=YES State=UP
-"""
 
 
 def sh(*command: object) -> None:
     subprocess.run([str(word) for word in command], check=True, timeout=300)
-
-
-def daemon(name: str, *command: object) -> None:
-    with open(f"{name}.log", "wb") as log:
-        subprocess.Popen([str(word) for word in command], stdout=log, stderr=log)
 
 
 def disk_of(node: str, folder: str) -> list[str]:
@@ -104,17 +82,8 @@ def over_ssh(work: Path) -> None:
 
 
 def under_slurm(work: Path) -> None:
-    (work / "slurm.conf").write_text(SLURM.format(work=work, host=os.uname().nodename))
-    os.environ["SLURM_CONF"] = str(work / "slurm.conf")
-    sh("mungekey", "--create", f"--keyfile={work}/munge.key")
-    files = {"socket": "munge.socket", "key-file": "munge.key", "pid-file": "munge.pid", "seed-file": "munge.seed"}
-    daemon("munged", "munged", "--foreground", "--force", *(f"--{key}={work / name}" for key, name in files.items()))
-    time.sleep(1)
-    daemon("slurmctld", "slurmctld", "-D")
     (work / "slurm").mkdir()
-    for name in NODES:
-        daemon(f"slurmd-{name}", *disk_of(name, "slurm"), "slurmd", "-D", "-N", name)
-    time.sleep(3)
+    local_slurm.start(work, lambda node: disk_of(node, "slurm"))
     try:
         sh("sbatch", "--wait", "--output=slurm.log", ROOT / "launch" / "train.sbatch", "job.yaml", "profile_dir=slurm")
     finally:

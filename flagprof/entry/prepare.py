@@ -36,22 +36,31 @@ class _Found(NamedTuple):
 
 def prepare(words: list[str], env: dict[str, str], plan_json: str | None) -> list[str]:
     """Return the command to exec, and make `env` ready for it. Under an external profiler, this never returns."""
-    command = PythonCommand.parse(words)
-    identity = Identity.from_environment(env)
+    command = _parse(words)
     plan: Plan | None
     if plan_json:
         handed_over = json.loads(plan_json)
         plan = Plan.from_json(handed_over)
     else:
-        plan = _take_plan(command, env, identity)
+        plan = _take_plan(command, env)
     if plan is None:
         return command.words
-    plan.ranks.check(identity.world_size)
-    if plan.ranks.selects(identity.rank, identity.world_size, identity.local_rank == 0):
+    identity = Identity.from_environment(env)
+    if identity.is_among(plan.ranks):
         _prepare_selected(plan, identity, command, env)
     else:
         env[handover.UNSELECTED] = "1"
     return command.words
+
+
+def _parse(words: list[str]) -> PythonCommand:
+    """DeepSpeed takes the wrapper for the script, and so puts the script's `--local_rank` straight after it."""
+    python, *rest = words
+    if not rest or not rest[0].startswith("--local_rank="):
+        return PythonCommand.parse(words)
+    command = PythonCommand.parse([python, *rest[1:]])
+    command.arguments.insert(0, rest[0])
+    return command
 
 
 def _prepare_selected(plan: Plan, identity: Identity, command: PythonCommand, env: dict[str, str]) -> None:
@@ -93,15 +102,15 @@ def _open_rank(
     return folder, manifest
 
 
-def _take_plan(command: PythonCommand, env: dict[str, str], identity: Identity) -> Plan | None:
+def _take_plan(command: PythonCommand, env: dict[str, str]) -> Plan | None:
     """Read the settings, and take them out of the trainer's arguments and environment."""
     config = env.pop(handover.CONFIG, None)
     found = _find_for_built_in(command.arguments, config, env) or _find(command.arguments, config, env)
     plan = resolve(found.settings, found.exp_dir)
     command.arguments = megatron.hand_back(found.arguments, found.settings, plan)
     if plan:
-        plan = stages.choose_stages(plan, lambda: _first_pipeline(found, identity.world_size))
-    if identity.rank == 0 and command.program:
+        plan = stages.choose_stages(plan, lambda: _first_pipeline(found, Identity.from_environment(env).world_size))
+    if _speaks_for_the_job(env) and command.program:
         if plan is None:
             say(
                 "Profiling is off, unless the script has a StepProfiler of its own. "
@@ -110,6 +119,14 @@ def _take_plan(command: PythonCommand, env: dict[str, str], identity: Identity) 
         for warning in megatron.without_effect(command.arguments, found.settings, plan):
             say(f"WARNING: {warning}")
     return plan
+
+
+def _speaks_for_the_job(env: dict[str, str]) -> bool:
+    """With profiling off, a process needs no rank. With it on, one that has none is refused later."""
+    try:
+        return Identity.from_environment(env).rank == 0
+    except FlagprofError:
+        return False
 
 
 def _first_pipeline(found: _Found, world_size: int) -> range:

@@ -1,4 +1,4 @@
-"""`flagprof-python`: what torchrun runs in place of Python.
+"""`flagprof-python`: what a launcher runs in place of Python.
 
 Every rank of a job passes through here, so the way to plain Python imports next to nothing.
 """
@@ -10,7 +10,7 @@ from flagprof.config import handover
 from flagprof.errors import FlagprofError, say
 
 _FIRST_RANKS_TURN_S = 3
-"""Where the node's first rank has the same mistake, it speaks for all in this time, and torchrun ends the others."""
+"""Where the node's first rank has the same mistake, it speaks for all in this time, and the launcher ends the rest."""
 
 
 def main() -> int:
@@ -35,9 +35,11 @@ def main() -> int:
                 f"{command[0]} cannot be run: {error.strerror}. Set {handover.PYTHON} to the trainer's Python."
             ) from None
     except FlagprofError as error:
-        if env.get("LOCAL_RANK", "0") != "0":
-            import time
+        import time
 
+        from flagprof.config.launchers import is_first_on_node
+
+        if not is_first_on_node(env):
             time.sleep(_FIRST_RANKS_TURN_S)
         say(f"error: {error}")
     return 2

@@ -9,7 +9,7 @@ import subprocess
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
-from flagprof.config.identity import parent_of
+from flagprof.config.ancestry import parent_of
 from flagprof.errors import FlagprofError
 
 STOPPING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)

@@ -26,7 +26,7 @@ class HipprofLauncher(Launcher):
         session = re.sub(r"[^A-Za-z0-9_-]", "_", f"{tool.session}_{host}_rank{identity.rank}_pid{pid}")
         output = setting.folder / "hipprof"
         if tool.output_dir:
-            output = Path(tool.output_dir, f"{host}_global{identity.rank}_local{identity.local_rank}_pid{pid}")
+            output = Path(tool.output_dir, f"{host}_global{identity.rank}_local{identity.local_rank or 0}_pid{pid}")
         command = [setting.binary, "--session", session, "--trace-off", *_optional_arguments(setting, output)]
         command += ["-o", str(output / "result"), *tool.arguments]
         return Launch(
