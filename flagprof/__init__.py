@@ -11,6 +11,7 @@ __all__ = [
     "ProfileConfig",
     "StepProfiler",
     "__version__",
+    "attach",
     "baseline",
     "collectives",
     "diff",
@@ -27,6 +28,8 @@ __all__ = [
 
 TYPE_CHECKING = False  # Not taken from `typing`, which is slow to import.
 if TYPE_CHECKING:
+    from importlib.machinery import ModuleSpec
+
     from flagprof.api.baseline import baseline
     from flagprof.api.collectives import collectives
     from flagprof.api.diff import diff
@@ -41,6 +44,7 @@ if TYPE_CHECKING:
     from flagprof.capture.profiler import StepProfiler
     from flagprof.config.compose import register_config
     from flagprof.config.schema import ProfileConfig
+    from flagprof.entry.attaching import attach
     from flagprof.errors import FlagprofError
     from flagprof.version import __version__
 
@@ -49,6 +53,7 @@ _MODULES = {
     "ProfileConfig": "flagprof.config.schema",
     "StepProfiler": "flagprof.capture.profiler",
     "__version__": "flagprof.version",
+    "attach": "flagprof.entry.attaching",
     "baseline": "flagprof.api.baseline",
     "collectives": "flagprof.api.collectives",
     "diff": "flagprof.api.diff",
@@ -72,21 +77,28 @@ def __getattr__(name: str) -> object:
     return getattr(import_module(_MODULES[name]), name)
 
 
-def _run_wrapper() -> int:
-    from flagprof.entry.wrapper import main
+class _EarlierWrapper:
+    """Serves `from flagprof.attach.wrapper import main`, which earlier installs and launch/flagprof-python copies run.
 
-    return main()
-
-
-def _keep_earlier_name_of_wrapper() -> None:
-    """Earlier installs and copies of launch/flagprof-python run `from flagprof.attach.wrapper import main`.
-
-    Importing a real package of that name would hide the function `attach`. An entry in `sys.modules` does not.
+    A real package of that name would take the place of the function `attach` as it is imported. Here the import gives
+    the function itself.
     """
-    module_type = type(sys)
-    sys.modules["flagprof.attach"] = module_type("flagprof.attach")
-    wrapper = sys.modules["flagprof.attach.wrapper"] = module_type("flagprof.attach.wrapper")
-    vars(wrapper)["main"] = _run_wrapper
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> "ModuleSpec | None":
+        if name != "flagprof.attach":
+            return None
+        from importlib.machinery import ModuleSpec
+
+        return ModuleSpec(name, self)  # type: ignore[arg-type]
+
+    def create_module(self, spec: object) -> None:
+        """Python makes a plain one."""
+
+    def exec_module(self, module: object) -> None:
+        from flagprof.entry import attaching, wrapper
+
+        sys.modules["flagprof.attach"] = attaching.attach  # type: ignore[assignment]
+        sys.modules["flagprof.attach.wrapper"] = wrapper
 
 
-_keep_earlier_name_of_wrapper()
+sys.meta_path.insert(0, _EarlierWrapper())

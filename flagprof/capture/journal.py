@@ -13,6 +13,10 @@ from flagprof.model.manifest import Manifest
 from flagprof.store.folder import RankFolder
 
 
+def describe_failure(doing: str, error: Exception) -> str:
+    return f"Profiling failed while {doing}: {type(error).__name__}: {error}. Training goes on."
+
+
 class Journal:
     def __init__(self, folder: RankFolder, manifest: Manifest) -> None:
         self.folder = folder
@@ -31,7 +35,7 @@ class Journal:
         try:
             yield
         except Exception as error:
-            self.problem(f"Profiling failed while {doing}: {type(error).__name__}: {error}. Training goes on.")
+            self.problem(describe_failure(doing, error))
 
     def tell(self, news: str) -> None:
         """Put a line into the log alone."""

@@ -22,9 +22,11 @@ class Microbatch(NamedTuple):
 class Phases:
     """Calls cost next to nothing outside a captured step, may nest, need not balance, and never raise."""
 
-    def __init__(self, backend: Backend, stopwatch: Stopwatch) -> None:
-        self._backend = backend
-        self._stopwatch = stopwatch
+    _backend: Backend
+    """Set as the first captured step begins."""
+
+    def __init__(self, stopwatch: Stopwatch) -> None:
+        self.stopwatch = stopwatch
         self._thread: int | None = None
         """The thread that runs the captured step. None outside one."""
         self._depth: Counter[str] = Counter()
@@ -40,7 +42,7 @@ class Phases:
 
     def begin(self, name: str, microbatch: Microbatch | None = None) -> None:
         """Where phases of one name nest, only the outermost is marked."""
-        self._stopwatch.begin(name)
+        self.stopwatch.begin(name)
         if not self.are_marked:
             return
         self._depth[name] += 1
@@ -58,16 +60,17 @@ class Phases:
             self._depth[name] -= 1
             if not self._depth[name]:
                 self._close(name)
-        self._stopwatch.end(name)
+        self.stopwatch.end(name)
 
     def before_sync(self) -> None:
         """The host is about to wait for the GPU. Just before, it can be seen which of the two is behind."""
-        self._stopwatch.split()
+        self.stopwatch.split()
 
     def __call__(self, name: str, microbatch: Microbatch | None = None) -> _Phase:
         return _Phase(self, name, microbatch)
 
-    def enable(self) -> None:
+    def enable(self, backend: Backend) -> None:
+        self._backend = backend
         self._thread = threading.get_ident()
 
     def disable(self) -> None:

@@ -3,22 +3,20 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import operator
 import os
 import sys
 from contextlib import AbstractContextManager
 from types import TracebackType
 
-from flagprof.capture import trainers
+from flagprof.capture import opening, placement, trainers
+from flagprof.capture.pending import PendingRecorder
 from flagprof.capture.phases import Microbatch
 from flagprof.capture.recorder import Recorder
-from flagprof.capture.trainers import megatron
 from flagprof.capture.trainers.schedules import mark_schedules
-from flagprof.config import handover, stages
+from flagprof.config import handover
 from flagprof.config.identity import Identity
 from flagprof.config.plan import Plan, resolve
-from flagprof.config.selection import ONE_PER_STAGE
 from flagprof.config.tree import Tree
 from flagprof.errors import FlagprofError, say
 from flagprof.store.folder import open_rank
@@ -35,7 +33,7 @@ class StepProfiler:
                 train_one_step()
     """
 
-    _recorder: Recorder | None = None
+    _recorder: Recorder | PendingRecorder | None = None
 
     @classmethod
     def from_config(cls, config: object) -> StepProfiler:
@@ -47,8 +45,8 @@ class StepProfiler:
         tree = Tree(config)
         plan = resolve(tree.settings(), tree.exp_dir())
         profiler = cls()
-        if attached := Recorder.attached():
-            if plan and _differs(plan, attached.plan):
+        if attached := Recorder.attached() or PendingRecorder.current():
+            if plan and opening.differs(plan, attached.plan):
                 say("The settings given to StepProfiler differ from the launch's. The launch's are used.")
             profiler._recorder = attached
         elif plan and not os.environ.get(handover.UNSELECTED):
@@ -102,43 +100,26 @@ def _count(value: int, name: str) -> int:
     raise FlagprofError(f"StepProfiler.phase was given {name}={value!r}. Give a whole number, counted from 0.")
 
 
-def _differs(own: Plan, launched: Plan) -> bool:
-    if ONE_PER_STAGE in own.ranks.names:  # The launch has put numbers in its place.
-        own = dataclasses.replace(own, ranks=launched.ranks)
-    return dataclasses.replace(own, directory=launched.directory) != launched
-
-
 def _own_recorder(plan: Plan, tree: Tree) -> Recorder | None:
     """The recorder of a process that the wrapper has not started. None on a rank that is not selected."""
+    opening.refuse_external(plan)
     identity = _identity()
-    if plan.tool:
-        raise FlagprofError(
-            f"{plan.profiler} has to start the process itself. Launch with `flagprof run`, or with "
-            "PYTHON_EXEC=flagprof-python."
-        )
-    plan = stages.choose_stages(plan, lambda: _first_pipeline(tree, identity.world_size))
-    plan.ranks.check(identity.world_size)
-    if not plan.ranks.selects(identity.rank, identity.world_size, identity.local_rank == 0):
+    chosen = opening.plan_if_chosen(plan, tree, identity)
+    if chosen is None:
         return None
-    folder, manifest = open_rank(plan, identity, sys.argv)
+    folder, manifest = open_rank(chosen, identity, sys.argv)
     recorder = Recorder(folder, manifest, sys.executable, trainers.BUILT_IN)
     mark_schedules(recorder.phases)
     return recorder
 
 
-def _first_pipeline(tree: Tree, world_size: int) -> range:
-    """From megatron-core's own groups if they exist by now, else from the configuration, else from the command line."""
-    if ranks := megatron.first_pipeline():
-        return ranks
-    return stages.first_pipeline(tree.find(stages.OPTIONS) or stages.options_in(sys.argv[1:]), world_size)
-
-
 def _identity() -> Identity:
-    identity = Identity.from_environment(os.environ)
-    distributed = sys.modules.get("torch.distributed")
-    if distributed and distributed.is_available() and distributed.is_initialized():
-        rank = distributed.get_rank()
-        world_size = distributed.get_world_size()
-        if (rank, world_size) != (identity.rank, identity.world_size):  # Started without a launcher, as by mp.spawn.
-            return Identity(rank, world_size, local_rank=rank, per_node=world_size)
-    return identity
+    place = placement.place_in_group()
+    if place is None:
+        return Identity.from_environment(os.environ)
+    with contextlib.suppress(FlagprofError):
+        identity = Identity.from_environment(os.environ)
+        if (identity.rank, identity.world_size) == place:
+            return identity
+    rank, world_size = place  # Started without a launcher, as by mp.spawn.
+    return Identity(rank, world_size, local_rank=rank, per_node=world_size)

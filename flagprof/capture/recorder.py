@@ -9,7 +9,6 @@ import atexit
 import os
 import sys
 from collections.abc import Sequence
-from types import TracebackType
 from typing import TYPE_CHECKING, ClassVar
 
 from flagprof.capture import tensorboard
@@ -20,7 +19,7 @@ from flagprof.capture.journal import Journal
 from flagprof.capture.phases import Phases
 from flagprof.capture.ring import Ring
 from flagprof.capture.schedule import AFTER_SLOW_STEP, Schedule
-from flagprof.capture.steps import OpenStep
+from flagprof.capture.steps import OpenStep, Step
 from flagprof.capture.stopwatch import Stopwatch
 from flagprof.capture.trainers.declaration import Trainer
 from flagprof.capture.watching import flight_recorder
@@ -40,8 +39,18 @@ _HURRIED_LAST_WAIT_S = 5
 class Recorder:
     _attached: ClassVar[Recorder | None] = None
 
-    def __init__(self, folder: RankFolder, manifest: Manifest, python: str, trainers: Sequence[Trainer]) -> None:
-        """`python` has flagprof's dependencies. `trainers` are those whose packages this process may import."""
+    def __init__(
+        self,
+        folder: RankFolder,
+        manifest: Manifest,
+        python: str,
+        trainers: Sequence[Trainer],
+        phases: Phases | None = None,
+    ) -> None:
+        """`python` has flagprof's dependencies. `trainers` are those whose packages this process may import.
+
+        `phases` is given where the adapters hold one already.
+        """
         self._pid = manifest.pid = os.getpid()
         self._closed = False
         self.source: str | None = None
@@ -52,8 +61,9 @@ class Recorder:
         self._backend = make_backend(manifest, self.journal.disk, self._make_way)
         guard = self._backend.exit_guard(lambda signal: self._leave(hurried=True, signal=signal))
         self._capturer = Capturer(self._backend, self.journal, self._schedule, guard, python)
-        self.stopwatch = Stopwatch()
-        self._step = OpenStep(self._backend, self.journal, self._capturer.annotator, self.stopwatch)
+        phases = phases or Phases(Stopwatch())
+        self.stopwatch = phases.stopwatch
+        self._step = OpenStep(self._backend, self.journal, self._capturer.annotator, phases)
         self._last_end_ns: int | None = None
         """On the boot clock."""
         self._ring = Ring(self._backend, self.journal)
@@ -111,9 +121,9 @@ class Recorder:
                 self._watch.progress.forget()
         return self.source == source
 
-    def step(self, step: int, source: str) -> _Step:
+    def step(self, step: int, source: str) -> Step:
         """A context manager that marks one step, and abandons it on an exception."""
-        return _Step(self, step, source)
+        return Step(self, step, source)
 
     def begin(self, step: int, source: str) -> None:
         if not self.live:
@@ -291,19 +301,3 @@ class Recorder:
             self.close(hurried)
             with self.journal.tolerating("leaving"):
                 self._backend.leaving(signal)
-
-
-class _Step:
-    def __init__(self, recorder: Recorder, step: int, source: str) -> None:
-        self._recorder = recorder
-        self._step = step
-        self._source = source
-
-    def __enter__(self) -> None:
-        self._recorder.begin(self._step, self._source)
-
-    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
-        if error is None:
-            self._recorder.end()
-        else:
-            self._recorder.abandon()

@@ -4,16 +4,20 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable
-from typing import Any
+from types import TracebackType
+from typing import TYPE_CHECKING, Any
 
 from flagprof.capture.annotations.annotator import Annotator
 from flagprof.capture.backends.base import Backend
 from flagprof.capture.collectives.labels import Labels
 from flagprof.capture.journal import Journal
 from flagprof.capture.phases import Phases
-from flagprof.capture.stopwatch import Stopwatch
 from flagprof.model.annotations import STEP_PREFIX
 from flagprof.model.records import StepRecord
+
+if TYPE_CHECKING:
+    from flagprof.capture.pending import PendingRecorder
+    from flagprof.capture.recorder import Recorder
 
 _BOOT_CLOCK = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)
 """A steady clock, and the one that ROCm's tools use."""
@@ -24,12 +28,12 @@ def boot_ns() -> int:
 
 
 class OpenStep:
-    def __init__(self, backend: Backend, journal: Journal, annotator: Annotator, stopwatch: Stopwatch) -> None:
+    def __init__(self, backend: Backend, journal: Journal, annotator: Annotator, phases: Phases) -> None:
         self._backend = backend
         self._journal = journal
         self._annotator = annotator
-        self._stopwatch = stopwatch
-        self.phases = Phases(backend, stopwatch)
+        self._stopwatch = phases.stopwatch
+        self.phases = phases
         self.take_gc_ns: Callable[[], int] | None = None
         """Set on a watched rank."""
         self.labels = Labels(backend, journal)
@@ -50,7 +54,7 @@ class OpenStep:
             with self._journal.tolerating("marking a step"):
                 self._range = self._backend.open_range(f"{STEP_PREFIX}{number}")
                 self._has_range = True
-                self.phases.enable()
+                self.phases.enable(self._backend)
                 self.labels.enable()
                 self._annotator.begin_step()
         else:
@@ -99,3 +103,21 @@ class OpenStep:
         self._has_range = False
         self._range = None
         return handle
+
+
+class Step:
+    """Marks one step, and abandons it on an exception."""
+
+    def __init__(self, recorder: Recorder | PendingRecorder, step: int, source: str) -> None:
+        self._recorder = recorder
+        self._step = step
+        self._source = source
+
+    def __enter__(self) -> None:
+        self._recorder.begin(self._step, self._source)
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        if error is None:
+            self._recorder.end()
+        else:
+            self._recorder.abandon()

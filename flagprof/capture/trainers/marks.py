@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from flagprof.capture.patching import surround
 
 if TYPE_CHECKING:
+    from flagprof.capture.pending import PendingRecorder
     from flagprof.capture.recorder import Recorder
     from flagprof.capture.trainers.declaration import Trainer
 
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
 class Marks:
     """Marks steps and phases in the name of one trainer. Nothing that it adds to a call ever raises."""
 
-    def __init__(self, recorder: Recorder, trainer: Trainer) -> None:
+    def __init__(self, recorder: Recorder | PendingRecorder, trainer: Trainer) -> None:
         self.recorder = recorder
         """For the built-in adapters whose steps are no single call."""
         self.source = trainer.source

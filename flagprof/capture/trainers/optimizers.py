@@ -8,8 +8,11 @@ The optimizer and data-loading phases of every trainer are marked here too.
 
 from __future__ import annotations
 
+import functools
+import gc
 import sys
 import weakref
+from types import MethodType, SimpleNamespace
 from typing import Any
 
 from flagprof.capture import gpu
@@ -33,6 +36,8 @@ def _install(marks: Marks) -> None:
         "torch.utils.data.dataloader",
         lambda module: marks.phase(module._BaseDataLoaderIter, "__next__", "data"),
     )
+    if "torch.optim.optimizer" in sys.modules:  # Only under `flagprof.attach`.
+        loop.adopt_existing(sys.modules["torch.optim.optimizer"].Optimizer)
 
 
 class _Loop:
@@ -53,6 +58,28 @@ class _Loop:
 
     def watch(self, base: type) -> None:
         observe(base, "__init__", after=self._made)
+
+    def adopt_existing(self, base: type) -> None:
+        """Optimizers that were made before flagprof arrived count as made now."""
+        megatrons = getattr(sys.modules.get("megatron.core.optimizer"), "MegatronOptimizer", base)
+        for optimizer in [each for each in gc.get_objects() if issubclass(type(each), (base, megatrons))]:
+            if not isinstance(optimizer, base):
+                self._leading = megatrons
+            if "step" in vars(optimizer):
+                self._watch_own_step(optimizer)
+            self._made(optimizer, returned=True)
+
+    def _watch_own_step(self, optimizer: Any) -> None:
+        """A learning-rate scheduler gives its optimizer a `step` that goes round what is put on the class later."""
+        own_step = optimizer.step
+
+        @functools.wraps(own_step)
+        def step(_: Any, /, *args: Any, **kwargs: Any) -> Any:
+            return own_step(*args, **kwargs)
+
+        holder = SimpleNamespace(step=step)
+        observe(holder, "step", self._entered, self._left, compilable=True)
+        optimizer.step = MethodType(holder.step, optimizer)
 
     def watch_megatron(self, base: type) -> None:
         def made(optimizer: Any, returned: bool) -> None:
