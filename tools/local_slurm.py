@@ -52,7 +52,7 @@ def start(work: Path, before_node: Callable[[str], Sequence[str]] = lambda node:
     munge = work / "munge.socket"
     (work / "slurm.conf").write_text(_CONFIG.format(work=work, munge=munge, host=os.uname().nodename))
     subprocess.run(["mungekey", "--create", f"--keyfile={work}/munge.key"], check=True)
-    files = {"socket": munge, "key-file": "munge.key", "pid-file": "munge.pid", "seed-file": "munge.seed"}
+    files = {"socket": munge.name, "key-file": "munge.key", "pid-file": "munge.pid", "seed-file": "munge.seed"}
     daemon("munged", "munged", "--foreground", "--force", *(f"--{key}={work / name}" for key, name in files.items()))
     _wait_until(munge.exists)
     daemon("slurmctld", "slurmctld", "-D")

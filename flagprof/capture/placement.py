@@ -10,7 +10,7 @@ from typing import Any
 
 from flagprof.config.ancestry import origin_of
 from flagprof.config.identity import Identity, mint_run_id
-from flagprof.config.launchers import BY_HAND
+from flagprof.config.launchers import BY_HAND, PMI, PMIX
 from flagprof.errors import FlagprofError
 
 _RUN_ID_KEY = "flagprof/run_id"
@@ -61,7 +61,7 @@ def with_agreed_run_id(identity: Identity) -> Identity:
 
     That is no collective: no rank waits for another. Without a store, readers join the ranks' own ids.
     """
-    if identity.launcher is not BY_HAND or identity.world_size == 1 or place_in_group() is None:
+    if identity.launcher not in (BY_HAND, PMI, PMIX) or identity.world_size == 1 or place_in_group() is None:
         return identity
     with contextlib.suppress(Exception):
         store = sys.modules["torch.distributed.distributed_c10d"]._get_default_store()
