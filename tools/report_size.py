@@ -17,8 +17,7 @@ from typing import Any
 
 sys.path.append(str(Path(__file__).parent.parent / "tests"))
 
-import browsing  # type: ignore[import-not-found]
-
+import browsing
 import simulation
 
 OPENINGS = 5

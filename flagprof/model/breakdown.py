@@ -7,15 +7,13 @@ import re
 import numpy as np
 
 from flagprof.model.categories import COMMUNICATION, COPIES, IDLE, OPAQUE_GRAPHS, OTHER, Rules
-from flagprof.model.collectives import WAIT_NAME
+from flagprof.model.collectives import HOST_WORK, WAIT
 from flagprof.model.events import NONE, Events, Integers, Strings, Trace, ends, joined
 from flagprof.model.intervals import IntervalSet, first_claims, self_times
 from flagprof.model.kernel_kinds import KernelKinds
 from flagprof.model.summary import Unit
 from flagprof.model.timeline import Timeline
 
-WAIT = re.compile(f"^{WAIT_NAME}$")
-HOST_WORK = re.compile(r"^(?:gloo|mpi):")
 _HOST_MESSAGE = re.compile(HOST_WORK.pattern + "(?:send|recv)")
 
 _Times = dict[str, Integers]

@@ -21,6 +21,9 @@ SERIES_PREFIX = "collectives:"
 """Begins the name of a range that stands for the calls since the last such range: their labels, then their order."""
 WAIT_NAME = "waiting for a collective"
 """The range in which a thread waits for work on the host. That work's own range lasts until the wait's end."""
+WAIT = re.compile(f"^{WAIT_NAME}$")
+HOST_WORK = re.compile(r"^(?:gloo|mpi):")
+"""The ranges in which a backend on the host does a collective's work."""
 MICROBATCH_NAME = "microbatch:{microbatch} chunk:{chunk}"
 """The range inside a forward or backward phase that says which one it is. Both numbers count from 0."""
 MICROBATCH_PATTERN = re.compile(r"^microbatch:(\d{1,9}) chunk:(\d{1,9})$")

@@ -5,9 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from flagprof.model.activity import Activity
+from flagprof.model.breakdown import Breakdown
 from flagprof.model.step import Gap
 from flagprof.model.timeline import Timeline
-from flagprof.summarise.breakdown import Breakdown
 
 _GAPS_PER_STEP = 3
 

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from flagprof.model.breakdown import Breakdown
 from flagprof.model.categories import COMMUNICATION, Rules, computing_ns
 from flagprof.model.devices import on_device
 from flagprof.model.events import NONE, Trace
+from flagprof.model.idle import idle_by_cause
 from flagprof.model.intervals import self_times
 from flagprof.model.kernel_kinds import KernelKinds
 from flagprof.model.names import Names
@@ -13,12 +15,10 @@ from flagprof.model.summary import STEPS_FROM_TRACE, Rank, Source, SummaryOption
 from flagprof.model.timeline import Mark, Timeline
 from flagprof.model.whole import WholeTimeline
 from flagprof.summarise.attribution import launched_by_operator, loading_times, phases_by_step
-from flagprof.summarise.breakdown import Breakdown
 from flagprof.summarise.charges import add_charges
 from flagprof.summarise.collectives.exchanges import add_communication
 from flagprof.summarise.completeness import Audit
 from flagprof.summarise.gaps import longest_gaps
-from flagprof.summarise.idle import idle_by_cause
 from flagprof.summarise.impossible import ImpossibleTimes
 from flagprof.summarise.marks import find_marks
 from flagprof.summarise.sources import of_process, sources_in

@@ -1,7 +1,8 @@
 from pathlib import Path
 
-import browsing
 import pytest
+
+import browsing
 
 
 @pytest.fixture(scope="module")

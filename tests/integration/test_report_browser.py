@@ -1,8 +1,8 @@
 """The report's tables, charts and roofline in a real browser."""
 
 import pytest
-from browsing import shown, texts
 
+from browsing import shown, texts
 from simulation import Job
 from support import SHARED, needs_shared
 from synthetic import HOSTILE, Kineto, steady

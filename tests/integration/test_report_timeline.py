@@ -5,8 +5,8 @@ import shlex
 from pathlib import Path
 
 import pytest
-from browsing import shown, texts
 
+from browsing import shown, texts
 from simulation import Job
 from support import SHARED, needs_shared
 from synthetic import HOSTILE, Kineto, steady

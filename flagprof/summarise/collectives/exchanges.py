@@ -8,7 +8,7 @@ import numpy as np
 
 from flagprof.config.selection import PHASE_PREFIX
 from flagprof.model.categories import COMMUNICATION, COPIES, OTHER, Rules
-from flagprof.model.collectives import MICROBATCH_PATTERN
+from flagprof.model.collectives import MICROBATCH_PATTERN, WAIT
 from flagprof.model.events import NONE, Events, Integers, Trace, ends, joined
 from flagprof.model.exchanges import Exchange, Schedule, Timing, Traffic
 from flagprof.model.groups import Place, kind_of
@@ -17,7 +17,7 @@ from flagprof.model.step import Step
 from flagprof.model.summary import Rank, Unit
 from flagprof.model.timeline import Mark, Timeline
 from flagprof.summarise.collectives.find import find_work
-from flagprof.summarise.collectives.work import WAIT, Work, in_categories
+from flagprof.summarise.collectives.work import Work, in_categories
 
 
 def add_communication(rank: Rank, timeline: Timeline, categories: Rules) -> None:

@@ -7,6 +7,8 @@ from collections import defaultdict, deque
 import numpy as np
 
 from flagprof.model.collectives import (
+    HOST_WORK,
+    WAIT,
     Message,
     Operation,
     operation_named,
@@ -14,7 +16,7 @@ from flagprof.model.collectives import (
 from flagprof.model.events import Trace
 from flagprof.model.intervals import IntervalSet
 from flagprof.model.timeline import Timeline
-from flagprof.summarise.collectives.work import HOST_WORK, WAIT, Call, Work, own_rows
+from flagprof.summarise.collectives.work import Call, Work, own_rows
 
 _ON_HOST_AS = {Operation.REDUCE_SCATTER: Operation.ALL_REDUCE}
 """gloo may do the one by the other."""

@@ -2,21 +2,16 @@
 
 from __future__ import annotations
 
-import re
 from dataclasses import dataclass
 
 import numpy as np
 
 from flagprof.model.categories import Rules, categorise
 from flagprof.model.collectives import (
-    WAIT_NAME,
     Message,
 )
 from flagprof.model.events import Events, Mask, Trace
 from flagprof.model.timeline import Timeline
-
-WAIT = re.compile(f"^{WAIT_NAME}$")
-HOST_WORK = re.compile(r"^(?:gloo|mpi):")
 
 
 @dataclass
