@@ -186,18 +186,41 @@ def test_single_kernels_are_all_there_on_their_streams():
     assert rows == [("stream 7", [("gemm", 12 * US, 512 * US)]), ("stream 9", [("hidden", 22 * US, 52 * US)])]
 
 
-@given(st.lists(st.tuples(st.integers(0, 4), st.integers(1, 10**6)), min_size=1, max_size=300), st.integers(5, 100))
-def test_coarse_blocks_keep_every_parts_time(rows, most):
+def coarsened(rows, most):
+    """`rows` are codes and lengths. Five labels share three parts. Returns each part's time before and after."""
     codes, lengths = np.array(rows).T
-    labels = [Label(Part(State.WORK, str(code % 3)), note=str(code)) for code in range(5)]
+    labels = [Label(Part(State.WORK, str(code % 3)), note="a note" * (code > 2)) for code in range(5)]
     blocks = blocks_of(Pieces(np.append(0, np.cumsum(lengths)), codes, labels), most)
+    assert sum(map(len, blocks)) <= most
     before, after = Counter(), Counter()
     for code, length in rows:
         before[labels[code].part] += length
     for label, length in (entry for block in blocks for entry in block):
         after[label.part] += length
+    return before, after
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_merged_blocks_keep_every_parts_time(seed):
+    rng = random.Random(seed)
+    before, after = coarsened([(rng.randrange(5), int(10 ** rng.uniform(0, 7))) for _ in range(9000)], most=1000)
     assert after == before
-    assert sum(map(len, blocks)) <= most
+
+
+@given(st.lists(st.tuples(st.integers(0, 4), st.integers(1, 10**6)), min_size=1, max_size=300), st.integers(5, 100))
+def test_a_lane_with_little_room_moves_only_slivers(rows, most):
+    before, after = coarsened(rows, most)
+    assert after.total() == before.total()
+    assert all(abs(after[part] - before[part]) <= 0.1 * before.total() for part in before)
+
+
+def test_a_thin_lane_keeps_its_shape():
+    """Runs of long kernels with microseconds between them, and a long wait after each run."""
+    rows = ([(0, 5_000_000), (1, 4000)] * 8 + [(2, 20_000_000)]) * 30
+    codes, lengths = np.array(rows).T
+    labels = [Label(Part(State.WORK, "gemm")), Label(Part(State.IDLE)), Label(Part(State.BUBBLE))]
+    blocks = blocks_of(Pieces(np.append(0, np.cumsum(lengths)), codes, labels), 100)
+    assert blocks == [[(labels[0], 40_032_000)], [(labels[2], 20_000_000)]] * 30
 
 
 @given(st.lists(st.tuples(st.integers(0, 1000), st.integers(1, 50)), min_size=1, max_size=40), st.integers(1, 10))

@@ -15,7 +15,7 @@ from flagprof.analysis.job.shared_steps import shows_loss
 from flagprof.analysis.lanes import places
 from flagprof.analysis.lanes.alignment import CommonClock
 from flagprof.analysis.lanes.choice import Choice
-from flagprof.analysis.lanes.coarsening import blocks_of
+from flagprof.analysis.lanes.coarsening import blocks_of, drops_slivers
 from flagprof.analysis.lanes.detail import Details
 from flagprof.analysis.lanes.division import Division
 from flagprof.analysis.lanes.passes import passes_of
@@ -72,6 +72,7 @@ class _Builder:
         self._clock = CommonClock(job)
         self._lanes: dict[int, list[Lane]] = {step: [] for step in choice.steps}
         self._has_dropped_passes = False
+        self._has_dropped_slivers = False
 
     def scenes(self) -> list[Scene]:
         """In the order of the choice, which has the typical step first."""
@@ -94,6 +95,8 @@ class _Builder:
             notes.append(f"Step(s) {compact(left_out)} are not drawn.")
         if self._has_dropped_passes:
             notes.append("Some lanes have no room for their microbatches.")
+        if self._has_dropped_slivers:
+            notes.append("In some lanes the very shortest stretches are left out, and count for their neighbours.")
         return notes
 
     def _add_rank(self, number: int) -> None:
@@ -131,17 +134,20 @@ class _Builder:
             pieces = division.pieces(Span(origin_ns, end_ns), calls, self._job.stages, step.gaps)
 
             most_events = choice.events.get((number, step_number))
+            most_entries = choice.entries_in_a_detailed_lane if most_events else choice.entries_in_a_lane
             passes = passes_of(timeline, mark, rank.unit, origin_ns)
-            has_room = _ENTRIES_FOR_A_PASS * len(passes) <= choice.entries_in_a_lane
+            has_room = _ENTRIES_FOR_A_PASS * len(passes) <= most_entries
             if passes and not (has_room and (most_events or len(choice.ranks) <= _MOST_LANES_WITH_PASSES)):
                 self._has_dropped_passes = True
                 passes = []
+            most_entries -= 2 * len(passes)
+            self._has_dropped_slivers |= drops_slivers(most_entries) and len(pieces.codes) > most_entries
             lanes[step_number] = Lane(
                 rank=number,
                 start_ns=0,
                 wall_ns=wall_ns,
                 before=_gap_before(step),
-                blocks=blocks_of(pieces, choice.entries_in_a_lane - 2 * len(passes)),
+                blocks=blocks_of(pieces, most_entries),
                 is_whole=not shows_loss(step.caveats if rank.steps else rank.caveats),
                 passes=passes,
                 detail=details.of_step(mark, origin_ns, most_events) if most_events else None,

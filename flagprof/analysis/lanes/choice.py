@@ -13,8 +13,10 @@ from flagprof.analysis.job.shared_steps import shows_loss
 from flagprof.model.step import Step
 from flagprof.model.summary import Rank
 
-_ENTRIES = 320_000
+_ENTRIES = 270_000
 """Of all lanes' blocks on a page, at about 9 bytes each."""
+_ENTRIES_OF_DETAILED_LANES = 50_000
+"""More of them, for the lanes that have single kernels too and so are drawn tall."""
 _EVENTS = 60_000
 """Single kernels on a page, at about 18 bytes each."""
 _MOST_LANES = 1024
@@ -22,7 +24,7 @@ _MOST_STEPS = 32
 _MOST_ENTRIES_IN_A_LANE = 6000
 _FEWEST_ENTRIES_FOR_MORE_STEPS = 600
 """Steps other than the typical and the slowest are drawn only while every lane can have this many."""
-_MOST_DETAILED_RANKS = 8
+_MOST_DETAILED_RANKS = 12
 _MOST_STANDOUTS_FIRST = 4
 
 Steps = dict[int, dict[int, Step]]
@@ -37,6 +39,7 @@ class Choice:
     typical: int
     slowest: int
     entries_in_a_lane: int
+    entries_in_a_detailed_lane: int
     events: dict[tuple[int, int], int]
     """By rank and step: how many single kernels are kept, where any are."""
     all_steps: list[int]
@@ -59,13 +62,17 @@ class Choice:
         steps = {
             number: {rank: by_step[number][rank] for rank in ranks if rank in by_step[number]} for number in numbers
         }
+        events = _detailed(steps, ranks[:_MOST_DETAILED_RANKS], needed, int(_EVENTS * page_share))
+        in_a_lane = entries // (len(ranks) * len(numbers))
+        in_a_detailed_lane = in_a_lane + int(_ENTRIES_OF_DETAILED_LANES * page_share) // max(len(events), 1)
         return cls(
             ranks=ranks,
             steps=steps,
             typical=typical,
             slowest=slowest,
-            entries_in_a_lane=min(entries // (len(ranks) * len(numbers)), _MOST_ENTRIES_IN_A_LANE),
-            events=_detailed(steps, ranks[:_MOST_DETAILED_RANKS], needed, int(_EVENTS * page_share)),
+            entries_in_a_lane=min(in_a_lane, _MOST_ENTRIES_IN_A_LANE),
+            entries_in_a_detailed_lane=min(in_a_detailed_lane, _MOST_ENTRIES_IN_A_LANE),
+            events=events,
             all_steps=sorted(by_step),
         )
 

@@ -66,7 +66,8 @@ class TimelineView {
     for (const track of tracks) if (track.height >= 8) labels.push(this.labelOf(track));
     this.find(".labels").replaceChildren(...labels);
 
-    const used = new Set(tracks.flatMap((track) => track.items.flatMap((item) => item.shares.map(({ part }) => part))));
+    const used = new Set();
+    for (const track of tracks) for (const item of track.items) for (const share of item.shares) used.add(share.part);
     this.keys.forEach((key, part) => {
       key.hidden = !used.has(part);
       key.style.order = this.painter.parts[part].order;
