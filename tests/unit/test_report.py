@@ -13,6 +13,7 @@ from flagprof.model.verdicts import Caveat, Level
 from flagprof.output.report import bars, heat
 from flagprof.output.report.page import render
 from flagprof.output.report.side import Given, Side
+from simulation import Job
 from support import assert_refused
 from synthetic import Kineto, manifest, steady
 
@@ -90,6 +91,11 @@ def test_lost_kernels_do_not_read_as_a_speed_up():
     assert headline(text) == "Cannot tell: the new side is lossy"
     assert "Rank 0, step 0-2: launches have no kernel." in text
     assert 'class="down"' not in text
+
+
+def test_a_slow_stage_leads_and_not_the_waiting_for_it(cli):
+    assert headline(page(cli, Job(layers={1: 4}).write("uneven"))).startswith("Stage 1 has more work")
+    assert headline(page(cli, Job().write("even"))).startswith("A step takes")
 
 
 def test_a_cpu_run_lists_operators(cli):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from bisect import bisect_left, bisect_right
 from collections import Counter
 
@@ -10,21 +9,17 @@ import numpy as np
 
 from flagprof.analysis.explain.records import Basis
 from flagprof.analysis.explain.window import Exchanged, Wait, Window
-from flagprof.model.collectives import WAIT_NAME
+from flagprof.model.collectives import WAIT
 from flagprof.model.events import ends
 from flagprof.model.host_time import PAUSE_NS
 from flagprof.model.intervals import IntervalSet
-
-_MARKED_WAIT = re.compile(f"^{WAIT_NAME}$")
 
 
 def for_host_collectives(window: Window, on_host: list[Exchanged], bases: Counter[Basis]) -> list[Wait]:
     if not on_host:
         return []
     trace = window.trace
-    marked = np.sort(
-        trace.ranges[window.holds(trace.ranges) & trace.named(trace.ranges, _MARKED_WAIT)], order="start_ns"
-    )
+    marked = np.sort(trace.ranges[window.holds(trace.ranges) & trace.named(trace.ranges, WAIT)], order="start_ns")
     waits = [
         Wait(start_ns, end_ns)
         for start_ns, end_ns in zip(marked["start_ns"].tolist(), ends(marked).tolist(), strict=True)

@@ -34,6 +34,9 @@ class Alert(StrEnum):
     """What a report on one run can lead with, in place of the run's completeness."""
 
     STRAGGLER = "straggler"
+    SLOW_STAGE = "slow_stage"
+    HELD_UP = "held_up"
+    """Ranks wait for others for another cause, such as uneven work."""
     COUNTERS = "counters"
 
 
@@ -106,6 +109,10 @@ def of_run(side: Side) -> Answer:
     if side.has_stragglers:
         worst, *others = _on_stragglers(side)
         return Answer(Alert.STRAGGLER, worst, [*others, f"{headline}."], tiles, doubts.of_run(side))
+    if side.comparison and side.comparison.names_a_cause:  # Or the waiting would lead, as communication.
+        no_straggler, cause, *others = _on_stragglers(side)
+        alert = Alert.HELD_UP if side.comparison.slow_stage is None else Alert.SLOW_STAGE
+        return Answer(alert, cause, [*others, f"{no_straggler} {headline}."], tiles, doubts.of_run(side))
     return Answer(side.completeness, headline, _on_stragglers(side), tiles, doubts.of_run(side))
 
 

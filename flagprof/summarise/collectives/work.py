@@ -7,9 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from flagprof.model.categories import Rules, categorise
-from flagprof.model.collectives import (
-    Message,
-)
+from flagprof.model.collectives import Message
 from flagprof.model.events import Events, Mask, Trace
 from flagprof.model.timeline import Timeline
 
