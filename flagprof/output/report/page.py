@@ -34,7 +34,7 @@ from flagprof.version import __version__
 _DIFF_ROWS = 8
 _MOST_DETAIL_ROWS = 200
 _STYLES = ("page", "tables", "charts", "timeline", "roofline")
-_SCRIPTS = ("page", "tables", "lanes", "painter", "timeline", "roofline")
+_SCRIPTS = ("page", "tables", "lanes", "painter", "timeline", "steering", "roofline")
 """Each may use those before it."""
 
 

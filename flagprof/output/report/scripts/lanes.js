@@ -133,7 +133,9 @@ function describe(track, item, parts) {
   const lines = [];
   if (item.shares.length > 1) {
     const largest = [...item.shares].sort((a, b) => b.time - a.time);
-    lines.push(largest.map((each) => `${parts[each.part].title} ${Math.round((100 * each.time) / length)}%`).join(", "));
+    lines.push(
+      largest.map((each) => `${parts[each.part].title} ${Math.round((100 * each.time) / length)}%`).join(", "),
+    );
   } else if (track.row) {
     lines.push(note, parts[part].title);
   } else {

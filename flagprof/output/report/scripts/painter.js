@@ -44,7 +44,7 @@ class Painter {
     return this.context.createPattern(tile, "repeat");
   }
 
-  // `view` has a start and an end. `marks` has `only`, a set of parts; `spans`, a function of a track; and `cursor`.
+  // `view` has a start and an end. `marks` has `only`, a set of parts; `spans`, a function of a track; and `outlined`.
   paint(layout, view, marks) {
     const { canvas, context } = this;
     canvas.style.height = `${layout.height}px`;
@@ -65,7 +65,7 @@ class Painter {
     for (const side of new Set(layout.tracks.map((track) => track.side))) {
       this.criticalPath(layout.tracks.filter((track) => track.side === side));
     }
-    if (marks.cursor) this.outline(marks.cursor.track, marks.cursor.item, "text");
+    if (marks.outlined) this.outline(marks.outlined.track, marks.outlined.item, "text");
   }
 
   x(time) {
@@ -117,7 +117,8 @@ class Painter {
       width = width > 3 ? width - 1 : Math.max(width, 1);
     }
     if (!width) return;
-    if (shares.length > 1) shares.sort((a, b) => this.parts[a.part].order - this.parts[b.part].order || a.part - b.part);
+    if (shares.length > 1)
+      shares.sort((a, b) => this.parts[a.part].order - this.parts[b.part].order || a.part - b.part);
     const top = track.top + track.strip;
     let bottom = top + track.height;
     for (const { part, time } of shares) {

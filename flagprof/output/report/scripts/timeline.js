@@ -1,8 +1,7 @@
-// The timeline's controls: the step, the zoom, the pointer and the keyboard, and the links that lead into it.
+// What the timeline shows: each side's step and rank, the zoom, and what is marked or named.
 
 const SHORTEST_VIEW = 200; // In nanoseconds.
-const LEAST_DRAG = 5; // In pixels, as are the next two.
-const REACH = 3;
+const REACH = 3; // In pixels, as is the next.
 const ROOM_FOR_A_TICK = 90;
 
 class TimelineView {
@@ -19,16 +18,14 @@ class TimelineView {
       if (side.hasSteps) this.addStepMenu(side);
     }
     this.find(".tabs").hidden = !this.data.sides.some((side) => side.hasSteps);
-    this.listenToButtons();
-    this.listenToPointer();
-    this.canvas.addEventListener("keydown", (event) => this.onKey(event));
     this.showSteps();
 
     const repaint = () => {
       this.painter.readColours();
       this.paint();
     };
-    for (const query of ["print", "(prefers-color-scheme: dark)"]) matchMedia(query).addEventListener("change", repaint);
+    for (const query of ["print", "(prefers-color-scheme: dark)"])
+      matchMedia(query).addEventListener("change", repaint);
     new ResizeObserver(() => this.canvas.clientWidth !== this.painter.width && this.paint()).observe(section);
   }
 
@@ -102,6 +99,7 @@ class TimelineView {
   open(side, rank) {
     if (!side.steps[side.step].some((lane) => lane.rank === rank && lane.rows)) return;
     side.rank = rank;
+    this.marks.outlined = null;
     this.point(null);
     this.arrange();
     this.paint();
@@ -179,111 +177,21 @@ class TimelineView {
     tip.style.top = `${track.bottom + 4}px`;
   }
 
+  // The keyboard's item is outlined too, since there is no pointer on it.
+  outline(cursor) {
+    this.marks.outlined = cursor;
+    this.paint();
+  }
+
   under(x, y) {
     const track = this.layout.tracks.find((each) => each.top <= y && y < each.bottom);
     const item = track && itemAt(track, this.timeAt(x), this.timeAt(REACH) - this.timeAt(0));
     return item ? { track, item } : null;
   }
 
-  listenToButtons() {
-    const actions = {
-      earlier: () => this.shiftBy(-0.5),
-      later: () => this.shiftBy(0.5),
-      out: () => this.zoomBy(1 / 3),
-      in: () => this.zoomBy(3),
-      all: () => this.zoomTo(this.whole),
-    };
-    for (const button of this.section.querySelectorAll("[data-act]")) button.onclick = actions[button.dataset.act];
-    for (const button of this.section.querySelectorAll("[data-choose]")) {
-      button.onclick = () => {
-        for (const side of this.data.sides) side.step = side[button.dataset.choose];
-        this.showSteps();
-      };
-    }
-    this.keys.forEach((key, part) => {
-      key.onclick = () => {
-        this.mark(key.ariaPressed === "true" ? {} : { only: new Set([part]) }, "");
-        this.paint();
-      };
-    });
-  }
-
-  listenToPointer() {
-    const { canvas } = this;
-    const band = this.find(".band");
-    let pressedAt = null;
-    const release = () => {
-      pressedAt = null;
-      band.hidden = true;
-    };
-    canvas.onpointerdown = (event) => {
-      if (event.button) return;
-      pressedAt = event.offsetX;
-      canvas.setPointerCapture(event.pointerId);
-    };
-    canvas.onpointermove = ({ offsetX: x, offsetY: y }) => {
-      band.hidden = pressedAt === null || Math.abs(x - pressedAt) < LEAST_DRAG;
-      const wasOutlined = this.isOutlined;
-      this.isOutlined = false;
-      this.point(null);
-      if (wasOutlined) this.paint();
-      if (band.hidden) return this.point(this.under(x, y), x);
-      x = Math.min(Math.max(x, 0), canvas.clientWidth);
-      band.style.left = `${canvas.offsetLeft + Math.min(x, pressedAt)}px`;
-      band.style.width = `${Math.abs(x - pressedAt)}px`;
-    };
-    canvas.onpointerup = ({ offsetX: x, offsetY: y }) => {
-      if (pressedAt === null) return;
-      const [start, end] = [this.timeAt(pressedAt), this.timeAt(x)].sort((a, b) => a - b);
-      if (band.hidden) this.point(this.under(x, y), x);
-      else this.zoomTo({ start, end });
-      release();
-    };
-    canvas.onpointercancel = release;
-    canvas.onpointerleave = ({ pointerType }) => pointerType === "mouse" && this.point(null);
-    canvas.onblur = () => {
-      this.point(null);
-      this.paint();
-    };
-    canvas.ondblclick = ({ offsetX, offsetY }) => this.zoomAround(this.under(offsetX, offsetY)?.item);
-    const onWheel = (event) => {
-      const sideways = event.shiftKey ? event.deltaX || event.deltaY : event.deltaX;
-      if (event.ctrlKey || event.metaKey) this.zoomBy(Math.exp(-event.deltaY / 200), this.timeAt(event.offsetX));
-      else if (event.shiftKey || Math.abs(sideways) > Math.abs(event.deltaY)) this.shiftBy(sideways / canvas.clientWidth);
-      else return;
-      event.preventDefault();
-    };
-    canvas.addEventListener("wheel", onWheel, { passive: false });
-  }
-
   zoomAround(span) {
     const margin = span && (span.end - span.start) / 2;
     if (span) this.zoomTo({ start: span.start - margin, end: span.end + margin });
-  }
-
-  onKey(event) {
-    if (event.altKey || event.ctrlKey || event.metaKey) return;
-    const { tracks } = this.layout;
-    let track = this.marks.cursor?.track ?? tracks[0];
-    let item = this.marks.cursor?.item;
-    const middle = item ? (item.start + item.end) / 2 : this.view.start + 1;
-    const across = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
-    const down = { ArrowUp: -1, ArrowDown: 1 }[event.key];
-    if (across || down) {
-      if (item && down) track = tracks[tracks.indexOf(track) + down] ?? track;
-      item = item && across ? (track.items[track.items.indexOf(item) + across] ?? item) : itemAt(track, middle, Infinity);
-      if (item && !this.painter.isInView(item)) {
-        this.shiftBy((item.start - this.view.start) / (this.view.end - this.view.start) - 0.5);
-      }
-    } else if ("+=".includes(event.key)) this.zoomBy(2, item && middle);
-    else if (event.key === "-") this.zoomBy(0.5, item && middle);
-    else if (event.key === "0") this.zoomTo(this.whole);
-    else if (event.key === "Enter") this.zoomAround(item);
-    else return;
-    event.preventDefault();
-    this.isOutlined = true;
-    this.point(item ? { track, item } : null);
-    this.paint();
   }
 
   // From a bar or a cell. `rank` is undefined for a bar.
@@ -300,7 +208,10 @@ class TimelineView {
       this.showSteps();
       this.open(side, rank);
       const whole = ({ lane }) => [{ start: lane.start, end: lane.start + lane.wall }];
-      this.mark({ spans: (track) => (track.side === side && track.lane.rank === rank ? whole(track) : []) }, `${what}.`);
+      this.mark(
+        { spans: (track) => (track.side === side && track.lane.rank === rank ? whole(track) : []) },
+        `${what}.`,
+      );
       this.paint();
     }
     this.reveal(side, rank);
@@ -335,17 +246,4 @@ class TimelineView {
     const below = this.canvas.getBoundingClientRect().top + (track?.bottom ?? 0) - 0.8 * innerHeight;
     if (below > 0) scrollBy(0, below);
   }
-}
-
-if (document.querySelector("#timeline canvas")) {
-  const timeline = new TimelineView(document.getElementById("timeline"));
-  document.addEventListener("click", (event) => {
-    const link = event.target.closest("[data-finding], [data-step], [data-at]");
-    if (!link) return;
-    event.preventDefault();
-    const { finding, step, at } = link.dataset;
-    if (finding) return timeline.showFinding(Number(finding));
-    const [rank, stepOfCell] = at?.split(" ").map(Number) ?? [];
-    timeline.goTo(link.closest("[data-side]").dataset.side, stepOfCell ?? Number(step), rank);
-  });
 }
