@@ -16,10 +16,10 @@ from flagprof.model.events import (
     Events,
     Integers,
 )
+from flagprof.model.impossible import ImpossibleTimes
 from flagprof.model.timeline import Timeline
 from flagprof.model.verdicts import Caveat, CheckResult, Level
 from flagprof.summarise.cutoff import steps_after_cutoff
-from flagprof.summarise.impossible import ImpossibleTimes
 from flagprof.summarise.launches import Launches, steps_of_kernels_without_launch
 from flagprof.summarise.replays import caveats_of_replays
 

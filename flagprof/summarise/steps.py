@@ -7,6 +7,7 @@ from flagprof.model.categories import COMMUNICATION, Rules, computing_ns
 from flagprof.model.devices import on_device
 from flagprof.model.events import NONE, Trace
 from flagprof.model.idle import idle_by_cause
+from flagprof.model.impossible import ImpossibleTimes
 from flagprof.model.intervals import self_times
 from flagprof.model.kernel_kinds import KernelKinds
 from flagprof.model.names import Names
@@ -19,7 +20,6 @@ from flagprof.summarise.charges import add_charges
 from flagprof.summarise.collectives.exchanges import add_communication
 from flagprof.summarise.completeness import Audit
 from flagprof.summarise.gaps import longest_gaps
-from flagprof.summarise.impossible import ImpossibleTimes
 from flagprof.summarise.marks import find_marks
 from flagprof.summarise.sources import of_process, sources_in
 from flagprof.summarise.usage import copies_by_step, usage_by_step

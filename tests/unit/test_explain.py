@@ -200,10 +200,14 @@ def test_delays_with_no_cause_are_named_and_too_many_stop_the_gains(cli):
 
 
 def test_a_replay_that_misses_the_step_gives_no_gains():
-    """A record with an impossible length is left out of the measured step, and holds up all that follows it."""
-    trainer = trained(healthy)
-    next(event for event in trainer.trace.events if event["cat"] == "kernel")["dur"] = 10**7
-    assert_only_measured(ask("explain", trainer.write()), "The replay misses the measured step")
+    """The summary and the events disagree, as they do when a trace is replaced after its digest was written."""
+    run = Reader.of(step_pattern=None, no_cache=True).load(Path(trained(loading).write()))
+    assert explain(run, Question()).findings
+    for step in run.ranks[0].steps:
+        step.wall_ns *= 2
+    answer = explain(run, Question())
+    assert "The replay misses the measured step by 50%" in answer.why_no_gains
+    assert answer.findings == answer.minor_findings == []
 
 
 def test_with_no_host_events_the_rest_is_not_checked():

@@ -80,7 +80,8 @@ def study(run: Run, subject: Subject, question: Question) -> Study:
     result.critical_path = replay.path.parts(result.wall_ns)
     result.dependencies = {basis.name.lower(): count for basis, count in replay.model.bases.items() if count}
     if subject.unseen_ranks:
-        result.warnings.append(f"{subject.unseen_ranks} rank(s) of the job are not here, and may limit the gains.")
+        where = "not here" if len(run.ranks) == len(subject.job.ranks) else "not replayed"
+        result.warnings.append(f"{subject.unseen_ranks} rank(s) of the job are {where}, and may limit the gains.")
     case = Case(subject.job, replay.model, compare_ranks(run) if len(subject.job.ranks) > 1 else None)
     result.what_if = _price_changes(case, replay.pricer, question.changes)
     eased = _add_findings(result, case, replay.pricer)

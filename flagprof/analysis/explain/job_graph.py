@@ -18,6 +18,7 @@ from flagprof.analysis.job.matching import Call
 from flagprof.model.categories import Rules
 from flagprof.model.events import Events
 from flagprof.model.host_time import HostTime
+from flagprof.model.impossible import with_possible_times
 from flagprof.model.summary import Rank
 from flagprof.model.timeline import Timeline
 from flagprof.model.whole import WholeTimeline
@@ -116,7 +117,7 @@ class _Assembly:
 
 def timelines_of(rank: Rank) -> Iterator[Timeline]:
     """A trace that marks no steps is given as one step."""
-    for timeline in rank.timelines():
+    for timeline in map(with_possible_times, rank.timelines()):
         if rank.steps:
             yield timeline
         elif whole := WholeTimeline.of(timeline.trace):

@@ -12,12 +12,14 @@ from flagprof.analysis.job.members import Ranks, latest_ranks
 from flagprof.analysis.job.shared_steps import whole_on_all
 from flagprof.config.selection import compact
 from flagprof.errors import FlagprofError
+from flagprof.model.categories import COMMUNICATION
 from flagprof.model.step import Step
-from flagprof.model.summary import Rank, Run
+from flagprof.model.summary import Rank, Run, Unit
 from flagprof.model.verdicts import Level
 
 MOST_KERNELS = 1_000_000
 """A replay of these takes 1 to 3 GB, most where many are collectives. Beyond this, the earlier steps are left out."""
+_NOTABLE_SHARE = 0.01
 
 
 @dataclass
@@ -112,6 +114,11 @@ class Subject:
             return "Only summaries are here, and a replay needs the events. Give the traces themselves."
         if any(step.untimed_kernels for step in self._all):
             return "Some kernels have no start time. Record again."
+        if not self.has_steps and any(map(_waits_on_host, self.job.ranks.values())):
+            return (
+                "Without steps, a wait for a collective on the host cannot be told from a pause. "
+                "Name the steps' ranges with --step-pattern."
+            )
         return None
 
     def _keep_what_fits(self, most_kernels: int) -> None:
@@ -122,6 +129,15 @@ class Subject:
         if len(numbers) < len(self.steps):
             self.warnings.append(f"To save memory, only step(s) {compact(numbers)} are used. Choose with --step.")
             self.steps = {number: self.steps[number] for number in numbers}
+
+
+def _waits_on_host(rank: Rank) -> bool:
+    """Whether its collectives lasted notably longer than their kernels did."""
+    whole = rank.whole
+    if whole is None or rank.unit is not Unit.KERNELS:
+        return False
+    on_gpu_ns = sum(time_ns for name, _, time_ns in rank.unassigned.rows() if rank.category(name) == COMMUNICATION)
+    return (whole.collective_ns or 0) - on_gpu_ns > _NOTABLE_SHARE * (whole.wall_ns or 0)
 
 
 def _size_of(steps: list[Step]) -> int:

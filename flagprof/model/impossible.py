@@ -43,6 +43,12 @@ class ImpossibleTimes:
         return replace(trace, kernels=_untimed(trace.kernels, self.kernels), copies=_untimed(trace.copies, self.copies))
 
 
+def with_possible_times(timeline: Timeline) -> Timeline:
+    """The timeline as its summary counts it."""
+    impossible = ImpossibleTimes.find(timeline)
+    return Timeline(impossible.removed_from(timeline.trace), timeline.marks) if impossible.any() else timeline
+
+
 def _before_launch(table: Events, launch_ns: Integers) -> Mask:
     known = (table["start_ns"] != NONE) & (launch_ns != NONE)
     result: Mask = known & (table["start_ns"] < launch_ns - CLOCK_SLACK_NS)
