@@ -12,6 +12,7 @@ from flagprof.analysis.job.layout import stages_of
 from flagprof.analysis.narrowing import narrow
 from flagprof.analysis.roofline.model import Roofline
 from flagprof.analysis.roofline.question import RooflineQuestion
+from flagprof.analysis.roofline.roofs import asked_roofs
 from flagprof.api import arguments
 from flagprof.api.arguments import AnyPath, Numbers, Paths, RunIds
 from flagprof.api.collectives import collectives_of_run
@@ -48,6 +49,8 @@ def ask_report(
     *,
     output: AnyPath = "report.html",
     rank: Numbers = None,
+    step: Numbers = None,
+    device: str | None = None,
     base_repeats: Paths | None = None,
     new_repeats: Paths | None = None,
     count_threshold: float = 1,
@@ -64,7 +67,12 @@ def ask_report(
     base_path = arguments.path("path", path)
     new_path = arguments.optional_path("new", new) or base_path
     file = arguments.path("output", output)
-    ranks = arguments.selection("rank", rank)
+    question = RooflineQuestion(
+        ranks=arguments.selection("rank", rank),
+        steps=arguments.selection("step", step),
+        device=arguments.optional_text("device", device),
+    )
+    asked_roofs(question, None)  # A device that is not known is refused here.
     repeats = [arguments.paths("base_repeats", base_repeats), arguments.paths("new_repeats", new_repeats)]
     thresholds = thresholds_of(count_threshold, kernel_threshold, wall_threshold)
     force = arguments.switch("force", force)
@@ -79,20 +87,20 @@ def ask_report(
     refuse_duplicates([new_path, *repeats[1]])
 
     # Reading can take minutes, so it waits until the name is known to be free.
-    with new_file(file, force) as partial, temporary_shelf(ranks) as shelf:
-        sides = [_read(reader.with_shelf(shelf), base_path, base_id, ranks)]
+    with new_file(file, force) as partial, temporary_shelf(question.ranks) as shelf:
+        sides = [_read(reader.with_shelf(shelf), base_path, base_id, question)]
         if is_diff:
-            sides.append(_read(reader.with_shelf(shelf), new_path, new_id, ranks))
+            sides.append(_read(reader.with_shelf(shelf), new_path, new_id, question))
         more = [[each for repeat in paths for each in reader.runs(repeat)] for paths in repeats]
         runs = [each for side in sides for each in side.runs[-1:]] + more[0] + more[1]
         spare_inputs(file, runs, [arguments.optional_path("categories", categories), *_counter_files(reader, sides)])
         if any(side.counters for side in sides):
             page = _page_of_counters(sides, has_repeats=any(repeats))
         else:
-            changes = _compare(sides, more, ranks, thresholds, reader) if is_diff else None
+            changes = _compare(sides, more, question, thresholds, reader) if is_diff else None
             if not is_diff:
-                _check_single_run(narrow(sides[0].shown, ranks, None))
-            page = render([_given(reader, side, ranks) for side in sides], changes, reader.rules)
+                _check_single_run(_chosen(sides[0].shown, question))
+            page = render([_given(reader, side, question) for side in sides], changes, reader.rules)
         partial.write_text(page, encoding="utf-8")
     return WrittenFile.at(file)
 
@@ -100,8 +108,7 @@ def ask_report(
 report = public_function("report", ask_report)
 
 
-def _read(reader: Reader, path: Path, run_id: str | None, ranks: str | None) -> _Side:
-    question = RooflineQuestion(ranks=ranks)
+def _read(reader: Reader, path: Path, run_id: str | None, question: RooflineQuestion) -> _Side:
     try:
         runs = reader.runs(path, run_id)
     except FlagprofError:
@@ -111,6 +118,10 @@ def _read(reader: Reader, path: Path, run_id: str | None, ranks: str | None) -> 
     if runs[-1].has_data or runs[-1].has_watched_steps:
         return _Side(path, runs)
     return _Side(path, runs, roofline_of_counters(reader, path, run_id, question))
+
+
+def _chosen(run: Run, question: RooflineQuestion) -> Run:
+    return narrow(run, question.ranks, question.steps)
 
 
 def _counter_files(reader: Reader, sides: list[_Side]) -> list[Path]:
@@ -134,11 +145,11 @@ def _check_single_run(run: Run) -> None:
 
 
 def _compare(
-    sides: list[_Side], repeats: list[list[Run]], ranks: str | None, thresholds: Thresholds, reader: Reader
+    sides: list[_Side], repeats: list[list[Run]], question: RooflineQuestion, thresholds: Thresholds, reader: Reader
 ) -> Diff:
     before, after = sides
     base, new = (
-        [narrow(each, ranks, None) for each in side.runs + more] for side, more in zip(sides, repeats, strict=True)
+        [_chosen(each, question) for each in side.runs + more] for side, more in zip(sides, repeats, strict=True)
     )
     changes = diff(base, new, thresholds, reader.rules)
     run_id = before.shown.run_id
@@ -153,23 +164,26 @@ def _compare(
     return changes
 
 
-def _given(reader: Reader, side: _Side, ranks: str | None) -> Given:
+def _given(reader: Reader, side: _Side, question: RooflineQuestion) -> Given:
     run = side.shown
-    words = ["flagprof", "export", str(side.path)]
+    path = str(side.path)
+    words = ["flagprof", "export", f"./{path}" if path.startswith("-") else path]
     if run.run_id and run.other_runs:
         words += ["--run", run.run_id]
     if run.step_pattern:
         words += ["--step-pattern", run.step_pattern]
-    given = Given(narrow(run, ranks, None), stages_of(run.ranks), export_command=shlex.join(words))
+    given = Given(
+        _chosen(run, question), stages_of(run.ranks), device=question.device, export_command=shlex.join(words)
+    )
     try:
-        given.collectives = collectives_of_run(run, ranks)
+        given.collectives = collectives_of_run(narrow(run, None, question.steps), question.ranks)
     except FlagprofError:  # It holds no single collectives, so the page has no such section.
         given.collectives = None
     if run.is_baseline:
         given.why_no_roofline = "A baseline keeps no shapes or counters. Give the run that it was saved from."
         return given
     try:
-        given.roofline = roofline_of_run(reader, side.path, run, RooflineQuestion(ranks=ranks))
+        given.roofline = roofline_of_run(reader, side.path, run, question)
     except FlagprofError as error:
         given.why_no_roofline = str(error)
     return given

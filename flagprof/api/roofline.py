@@ -93,20 +93,22 @@ roofline = public_function("roofline", ask_roofline)
 
 
 def roofline_of_run(reader: Reader, path: Path, run: Run, question: RooflineQuestion) -> Roofline:
-    """The roofline of a path that `reader` has loaded as `run`, with its operators, under the roofs of its own GPU."""
+    """The roofline of a path that `reader` has loaded as `run`, with its operators."""
     with _refusing_unreadable(path):
         if files := counter_files_of_run(path, run, reader.find):
             everything = _from_counters(path, files, question)
         else:
             everything = assemble.from_shapes(str(path), run, question)
-    return assemble.answer(everything, question, None)
+    return assemble.answer(everything, question, asked_roofs(question, None))
 
 
 def roofline_of_counters(reader: Reader, path: Path, run_id: str | None, question: RooflineQuestion) -> Roofline | None:
     """None where the path holds no counters."""
     with _refusing_unreadable(path):
         files = find_counter_files(path, run_id, reader.find)
-        return assemble.answer(_from_counters(path, files, question), question, None) if files else None
+        if not files:
+            return None
+        return assemble.answer(_from_counters(path, files, question), question, asked_roofs(question, None))
 
 
 def _from_counters(path: Path, files: list[Path], question: RooflineQuestion) -> Roofline:

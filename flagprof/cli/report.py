@@ -13,6 +13,7 @@ from flagprof.cli.reading import (
     Json,
     NoCache,
     OnlyRanks,
+    OnlySteps,
     RunIds,
     Scheduler,
     StepPattern,
@@ -31,6 +32,10 @@ def report(
         "report.html"
     ),
     rank: OnlyRanks = None,
+    step: OnlySteps = None,
+    device: Annotated[
+        str | None, typer.Option(metavar="NAME", help="For MFU and the roofline: take the peaks of this GPU.")
+    ] = None,
     base_repeats: BaseRepeats = None,
     new_repeats: NewRepeats = None,
     count_threshold: CountThreshold = 1,

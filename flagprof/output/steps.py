@@ -40,11 +40,11 @@ def warnings(run: Run) -> list[str]:
         for warning in dict.fromkeys(rank.warnings):
             ranks_by_warning.setdefault(warning, []).append(rank)
     for warning, ranks in ranks_by_warning.items():
-        lines.append(f"{_list_ranks(ranks)}: {warning}")
+        lines.append(f"{list_ranks(ranks)}: {warning}")
     return lines
 
 
-def _list_ranks(ranks: list[Rank]) -> str:
+def list_ranks(ranks: list[Rank]) -> str:
     """As in `ranks 0-3, rank 5 (attempt 1)`. Other people's traces go by their files."""
     numbers = []
     names = []
@@ -69,7 +69,7 @@ def show_steps(page: Page, run: Run, top: int, breakdown: JobBreakdown | None, r
     page.line(f"{title}: {run.completeness}", Style.BOLD)
     last_attempts = {rank.rank: rank for rank in run.ranks}.values()
     if stalled := [rank for rank in last_attempts if rank.is_stalled]:
-        page.line(f"Stalled: {_list_ranks(stalled)}. `flagprof status` shows who holds the job.", Style.BAD)
+        page.line(f"Stalled: {list_ranks(stalled)}. `flagprof status` shows who holds the job.", Style.BAD)
     if breakdown:
         show_job_breakdown(page, breakdown, _is_one_job(run))
     shown = run.ranks

@@ -123,7 +123,7 @@ def test_a_bar_and_a_cell_lead_to_their_step_and_rank(show):
     assert menu.input_value() == "3"
     shown(page, '.heat [title^="rank 6, step 1:"]').click()
     assert (menu.input_value(), texts(page, ".labels .side")) == ("1", ["Inside rank 6"])
-    assert texts(page, ".caption")[0].startswith("rank 6, step 1.")
+    assert texts(page, ".caption")[0].startswith("rank 6, step 1: ")
 
 
 def test_a_step_that_is_left_out_gives_an_export_command_that_works(show, cli):
@@ -157,6 +157,20 @@ def test_a_diff_has_both_sides_on_one_axis(show):
     assert named_at(page, "rank 0", 15, nth=0)[0].startswith("gemm")
     assert named_at(page, "rank 0", 15, nth=1)[0].startswith("idle: input")
     assert named_at(page, "rank 0", 120, nth=0) == []
+
+
+def test_a_longer_gap_between_steps_is_in_view(show):
+    for name, period in (("a.json", 1010), ("b.json", 2500)):
+        trace = Kineto()
+        for step in range(4):
+            trace.step(step, 1000 + period * step, 1000)
+            trace.kernel("gemm", 1001 + period * step, dur=900)
+        trace.write(name)
+    page = show("a.json", "b.json")
+    assert "changed by +1.49 ms" in page.locator("#diff").inner_text()
+    assert view_ms(page) == (-1.5, 1)
+    assert named_at(page, "rank 0", -1, nth=0) == []
+    assert named_at(page, "rank 0", -1, nth=1)[:2] == ["between steps", "1.50 ms, from -1.50 ms"]
 
 
 def test_names_stay_text_in_the_tooltips_and_the_legend(show):

@@ -12,6 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import flagprof
+from flagprof.analysis.explain.explain import Question
 from flagprof.analysis.lanes.coarsening import blocks_of, spans_of
 from flagprof.analysis.lanes.division import Pieces
 from flagprof.analysis.lanes.scene import Label, Part, State
@@ -27,7 +28,7 @@ IN_COLLECTIVES = (State.TRANSFER, State.WAITING, State.BUBBLE, State.COMMUNICATI
 
 
 def inside(path, standouts=()):
-    return Inside.of(load(Path(path), LoadOptions()), (), list(standouts), sides=1)
+    return Inside.of(load(Path(path), LoadOptions()), Question(), list(standouts), sides=1)
 
 
 def typical_lanes(scenes):
@@ -93,6 +94,8 @@ def test_with_no_gpu_the_lanes_are_the_operators():
         "megatron/base_a",
         "nccl/moe_ep4",
         "straggler",
+        "reported/impossible_time",
+        "damaged/zero_timestamps.json.gz",
         "kineto/dlrm_8rank",
         "kineto/a100_alexnet_no_steps.json.gz",
         "nsys/megatron_4steps.sqlite",
@@ -176,6 +179,21 @@ def test_a_step_that_lost_kernels_is_marked_and_is_not_the_typical_one():
     assert "lossy" in found.why_no_replay
 
 
+def test_an_impossible_time_spoils_no_lane_and_no_replay():
+    trace = steady([("gemm", 100), ("add", 20), ("norm", 20), ("softmax", 20)])
+    next(each for each in trace.events if each["cat"] == "kernel")["dur"] = 1_600_000
+    assert_lanes_are_the_breakdown(trace.write())
+    assert inside("trace.json").explanation.replayed_ns == pytest.approx(1000 * US, rel=0.01)
+
+
+def test_work_of_no_step_is_among_the_single_kernels():
+    trace = steady(steps=1)
+    for index in range(100):
+        trace.event("kernel", "stray", 1300 + 5 * index, 2, stream=9, correlation=index)
+    (lane,) = inside(trace.write()).scenes.scenes[0].lanes
+    assert (sum(len(row.events) for row in lane.detail.rows), lane.detail.left_out) == (102, 0)
+
+
 def test_single_kernels_are_all_there_on_their_streams():
     trace = Kineto()
     trace.step(0, 1000, 1000)
@@ -239,7 +257,7 @@ def test_a_busy_diff_keeps_its_timeline_under_5_mb_and_says_what_it_left_out(cli
     for rank in range(4):
         trace = Kineto(rank)
         now = 1000
-        for step in range(2):
+        for step in range(3):
             began = now
             for index in range(20_000 if rank == 0 else 3000):
                 duration = rng.randrange(1, 3000 + 100 * step)

@@ -160,6 +160,51 @@ def test_doubts_stand_beside_the_headline(cli):
     assert "<li>device: A100 → H100</li>" in section(page, "answer")
 
 
+def test_ranks_that_are_left_out_are_named_beside_the_headline(cli):
+    assert "There are no counts of ranks 0-1,3" in doubts(report(cli, DATA / "format1/watched_and_killed"))
+    steady(rank=0).write("job/rank-0.json")
+    stepless = Kineto(rank=1)
+    stepless.kernel("gemm", 10)
+    stepless.write("job/rank-1.json")
+    page = report(cli, "job")
+    assert "The findings and the timeline leave out job/rank-1.json." in doubts(page)
+    assert "There is no lane for job/rank-1.json." in section(page, "timeline")
+
+
+def test_a_wait_for_gloo_in_a_trace_without_steps_is_no_finding(cli):
+    trace = Kineto()
+    trace.kernel("gemm", 10, dur=100)
+    trace.event("user_annotation", "gloo:all_reduce", 200, 50_000, tid=2)
+    trace.kernel("adam", 50_300, dur=100)
+    assert flagprof.explain(trace.write())["findings"] == []
+    assert "cannot be told from a pause" in section(report(cli, "trace.json"), "answer")
+
+
+def test_the_steps_and_the_device_that_the_page_advises_can_be_given(cli):
+    trace = steady([("gemm", 100)], wall=9000)
+    trace.events.remove(next(each for each in trace.events if each["cat"] == "kernel"))
+    assert "--step 1-3" in section(report(cli, trace.write()), "answer")
+    assert 'class="gain"' in section(report(cli, "trace.json", "--step", "1-3"), "answer")
+    assert_refused(cli("report", "trace.json", "--device", "abacus", "--force"), "abacus")
+
+
+@needs_shared
+def test_the_device_gives_a_workload_its_roofs(cli):
+    assert "The slope is HBM: 5,300 GB/s" in report(cli, SHARED / "rocm/compute_gfx942_gemm", "--device", "MI300X")
+
+
+def test_a_watched_jobs_first_heat_map_shows_a_rank_that_it_blames(cli):
+    first = section(report(cli, DATA / "watched_megatron"), "ranks").split('class="panel"')[1]
+    red = re.findall(r'class="h[345]" title="rank (\d), step (\d+)', first)
+    blamed = flagprof.ranks(DATA / "watched_megatron")["stragglers"]
+    red = {(int(rank), int(step)) for rank, step in red}
+    stalled = {(6, 47), (7, 47)}  # They stood still for 11 s.
+    assert stalled <= red
+    late = {(each["rank"], step) for each in blamed for step in range(each["since_step"], each["until_step"] + 1)}
+    partners = {(rank ^ 1, step) for rank, step in late}
+    assert red - stalled == late | partners
+
+
 def test_a_watched_job_shows_its_parts_its_gaps_and_its_stall(cli):
     steps = words_of(section(report(cli, DATA / "watched_megatron"), "steps"))
     output = printed(cli, "steps", DATA / "watched_megatron")

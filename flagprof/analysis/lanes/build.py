@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from flagprof.analysis.between import named_gap
+from flagprof.analysis.between import trainers_gap
 from flagprof.analysis.explain.explain import Eased
 from flagprof.analysis.explain.explanation import Finding
 from flagprof.analysis.explain.job_graph import timelines_of
@@ -58,6 +58,7 @@ def scenes_of(
         typical=choice.typical,
         slowest=choice.slowest,
         has_steps=all(rank.steps for rank in job.ranks.values()),
+        has_room_for_all=len(choice.ranks) == len(job.ranks),
         places=[places.place_of(each, graph, eased, scenes, builder.origins) for each, eased in findings if graph],
         notes=builder.notes(),
     )
@@ -156,8 +157,10 @@ class _Builder:
 
 
 def _gap_before(step: Step) -> tuple[Label, int] | None:
-    if not step.gap_ns or step.gap_ns < 0:
+    """Without the time that the profiler took to start or to save."""
+    parts_ns = trainers_gap(step)
+    gap_ns = sum(parts_ns.values())
+    if gap_ns <= 0:
         return None
-    parts_ns = named_gap(step)
     largest = max(parts_ns, key=parts_ns.__getitem__)
-    return Label(Part(State.BETWEEN), "" if largest == OTHER else f"most of all {largest}"), step.gap_ns
+    return Label(Part(State.BETWEEN), "" if largest == OTHER else f"most of all {largest}"), gap_ns

@@ -83,12 +83,13 @@ def timed_steps(rank: Rank) -> list[Step]:
 
 
 def _typical(by_step: Steps) -> int:
-    """The one with the median time, among those that are whole on the most ranks."""
+    """The one with the median time, among those that are whole on the most ranks. A window's first comes last."""
     whole_on = {
         number: sum(not shows_loss(step.caveats) for step in steps.values()) for number, steps in by_step.items()
     }
     most = max(whole_on.values())
     candidates = [number for number in sorted(by_step) if whole_on[number] == most]
+    candidates = [number for number in candidates if number - 1 in by_step] or candidates
     candidates.sort(key=lambda number: fmean(step.wall_ns or 0 for step in by_step[number].values()))
     return candidates[(len(candidates) - 1) // 2]
 
@@ -118,11 +119,11 @@ def _detailed(steps: Steps, ranks: list[int], needed: list[int], room: int) -> d
         if count <= room:
             events[rank, number] = count
             room -= count
-    return events
+    spare = room // max(len(events), 1)  # For the work of no step, which a summary does not place.
+    return {pair: count + spare for pair, count in events.items()}
 
 
 def _event_count(step: Step) -> int:
-    """With a margin for the work of no step. 0 where the summary does not tell."""
+    """0 where the summary does not tell."""
     copies = sum(calls for calls, _ in (step.copies or {}).values())
-    count = (step.kernels or step.operators or 0) + copies
-    return count and count + count // 20 + 20
+    return (step.kernels or step.operators or 0) + copies

@@ -124,6 +124,8 @@ class Scenes:
     typical: int
     slowest: int
     has_steps: bool
+    has_room_for_all: bool
+    """Whether every rank of the job that can be drawn has a lane."""
     places: list[Place | None]
     """For each finding."""
     notes: list[str]

@@ -81,7 +81,7 @@ def of_diff(result: Diff, sides: list[Side]) -> Answer:
         opening, others = f"Cannot tell: {subject} lossy", [f"As recorded: {opening}."]
     settings = [difference_text(each.fit_to_share()) for each in result.differences]
     settings = at_most(_MOST_SETTINGS, settings, "flagprof diff")
-    return Answer(result.verdict, opening, [*others, *lines], tiles, doubts.of_diff(result), settings)
+    return Answer(result.verdict, opening, [*others, *lines], tiles, doubts.of_diff(result, sides), settings)
 
 
 def _metric_tile(metric: MetricText, by_step: bool) -> Tile:
@@ -164,7 +164,12 @@ def _of_totals(side: Side) -> _Overview:
         Tile("ms in all", milliseconds(profile.time_ns), "no steps are marked"),
     ]
     headline = f"{milliseconds(profile.time_ns)} ms in {counted(profile.calls, noun)}"
-    if explanation := side.inside.explanation:
+    explanation = side.inside.explanation
+    if len(side.run.ranks) > 1:
+        headline += f", summed over {len(side.run.ranks):,} recordings"
+        if explanation:
+            headline += f". The one that is drawn takes {milliseconds(explanation.wall_ns)} ms"
+    elif explanation:
         headline += f", in a recording of {milliseconds(explanation.wall_ns)} ms"
     return _Overview(headline, tiles)
 

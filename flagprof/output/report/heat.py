@@ -4,10 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
+from flagprof.analysis.job.watched.compare import watched_ranks
+from flagprof.analysis.job.watched.times import GC, Times
+from flagprof.model.parts import BACKWARD, DATA, FORWARD, OPTIMIZER, OTHER
 from flagprof.model.step import Step
 from flagprof.model.summary import Rank
 from flagprof.output.report.grid import Figures, Grid, fitting_across, groups, span, thinned
@@ -25,6 +29,14 @@ _SHADES = 5
 """How many shades of red there are, and of blue. styles/charts.css has a class for each."""
 _LEAST_REACH_SHARE = 0.2
 """Full colour takes at least this share of a step, so that noise stays pale."""
+_TITLES_OF_PARTS = {
+    DATA: "Loading data",
+    FORWARD: "Forward",
+    BACKWARD: "Backward",
+    OPTIMIZER: "Optimizer",
+    GC: "Garbage collection",
+    OTHER: "Outside the phases",
+}
 _NO_FIGURE = -1
 """The distance from the median of a rank and step that has no figure. Any real distance is larger."""
 
@@ -83,6 +95,8 @@ class _Figures:
     grid: Grid
     excess: Figures
     scale: _Scale
+    reach: float | None = None
+    """The excess that gets full colour, if not the largest."""
 
 
 def maps(side: Side, sides: int = 1) -> list[HeatMap]:
@@ -96,7 +110,13 @@ def maps(side: Side, sides: int = 1) -> list[HeatMap]:
     step_time = _against_median("Step time", meaning, times, time)
     between = _between_steps(side, time)
     of_host = [between, step_time] if side.has_stragglers else [step_time, between]
-    ordered = [_in_collectives(side, time), *of_host, _kernel_time(side, time), _counts(side)]
+    ordered = [
+        _in_collectives(side, time),
+        *_in_late_parts(side, time),
+        *of_host,
+        _kernel_time(side, time),
+        _counts(side),
+    ]
     return [_draw(figures, side, _MOST_COLUMNS // sides) for figures in ordered if figures]
 
 
@@ -108,7 +128,32 @@ def _in_collectives(side: Side, scale: _Scale) -> _Figures | None:
     if len(grid.ranks) < 2:
         return None
     meaning = "Red waits less than its peers do in that step: it came late, and they waited for it."
-    return _Figures("In collectives", meaning, grid, _shortfall(grid, group_of), scale)
+    return _Figures("In collectives", meaning, grid, _of_peers(grid, group_of, np.nanmedian) - grid.values, scale)
+
+
+def _in_late_parts(side: Side, scale: _Scale) -> list[_Figures]:
+    """A map for each part of the watched steps in which some rank is late."""
+    stragglers = side.comparison.stragglers if side.comparison else []
+    return [
+        _in_part(side, part, scale, max(delays_ns))
+        for part in _TITLES_OF_PARTS
+        if (delays_ns := [each.late_ns for each in stragglers if each.part == part])
+    ]
+
+
+def _in_part(side: Side, part: str, scale: _Scale, late_ns: float) -> _Figures:
+    """Full colour is the lateness that was found, so that one long stall does not make it pale."""
+    ranks = watched_ranks(side.run)
+    times_ns: dict[int, float] = {}
+    for rank in ranks:
+        steps = [step for step in rank.steps if step.only_watched and step.before_ns is not None]
+        times_ns |= zip(map(id, steps), Times(rank, [step.step for step in steps]).of(part), strict=True)
+    grid = Grid.of(ranks, lambda step: times_ns.get(id(step)))
+    # Half of a stage can be slow at once, so the lower of two middle figures is the usual one.
+    stages = {rank.rank: str(rank.pipeline_stage) for rank in ranks}
+    excess = grid.values - _of_peers(grid, stages, partial(np.nanquantile, q=0.5, method="lower"))
+    meaning = "Red takes longer there than its stage does, which a rank also does by waiting for its tensor partner."
+    return _Figures(_TITLES_OF_PARTS[part], meaning, grid, excess, scale, reach=late_ns)
 
 
 def _collective_ns(step: Step) -> int | None:
@@ -118,17 +163,17 @@ def _collective_ns(step: Step) -> int | None:
     return step.collective_ns
 
 
-def _shortfall(grid: Grid, group_of: dict[int | None, str]) -> Figures:
-    """How far each figure lies under its peers' median in that step. Pipeline stages differ by design."""
+def _of_peers(grid: Grid, group_of: dict[int | None, str], middle: Callable[..., Figures]) -> Figures:
+    """For each cell, the middle figure of its group in that step. Pipeline stages differ by design."""
     rows_of_group: dict[str, list[int]] = {}
     for row, rank in enumerate(grid.ranks):
         rows_of_group.setdefault(group_of[rank.rank], []).append(row)
-    shortfall = np.full_like(grid.values, np.nan)
+    usual = np.full_like(grid.values, np.nan)
     for rows in rows_of_group.values():
         is_empty_column = np.isnan(grid.values[rows]).all(axis=0)
         block = np.ix_(np.array(rows), np.flatnonzero(~is_empty_column))
-        shortfall[block] = np.nanmedian(grid.values[block], axis=0) - grid.values[block]
-    return shortfall
+        usual[block] = middle(grid.values[block], axis=0)
+    return usual
 
 
 def _between_steps(side: Side, scale: _Scale) -> _Figures | None:
@@ -163,7 +208,7 @@ def _draw(figures: _Figures, side: Side, most_columns: int) -> HeatMap:
     grid, excess, scale = figures.grid, figures.excess, figures.scale
     captured = {step.step for step in side.counted}
     distance = np.nan_to_num(np.abs(excess), nan=_NO_FIGURE)
-    reach = max(float(distance.max()), scale.least_reach)
+    reach = figures.reach or max(float(distance.max()), scale.least_reach)
 
     def cell(ranks: slice, steps: slice) -> Cell | None:
         block = distance[ranks, steps]
@@ -174,7 +219,7 @@ def _draw(figures: _Figures, side: Side, most_columns: int) -> HeatMap:
             return None
         value = scale.write(float(grid.values[row, column]))
         rank = shorten(grid.ranks[row].label, _LONGEST_RANK_IN_TIP)
-        shade = round(_SHADES * float(excess[row, column]) / reach)
+        shade = round(_SHADES * float(np.clip(excess[row, column] / reach, -1, 1)))
         step = grid.steps[column]
         lane = side.lanes.get(grid.ranks[row].source)
         place = f"{lane} {step}" if lane is not None and step in captured else None

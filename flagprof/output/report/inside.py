@@ -30,16 +30,17 @@ class Inside:
     why_no_replay: str = ""
 
     @classmethod
-    def of(cls, run: Run, rules: Rules, standouts: list[int], sides: int) -> Inside:
+    def of(cls, run: Run, question: Question, standouts: list[int], sides: int) -> Inside:
         """`standouts` are the ranks that the answer names. Each of the `sides` has an equal share of the page."""
         if not run.has_data:
             return cls(why_not="No step was captured. Capture some with `profile: true` or `flagprof trigger`.")
         inside = cls()
+        rules = question.rules
         try:
             subject = Subject.of(run)
             if subject.size > MOST_KERNELS and not subject.obstacle:
                 subject.obstacle = _TOO_LARGE
-            found = study(run, subject, Question(rules)) if sides == 1 else None
+            found = study(run, subject, question) if sides == 1 else None
             replay = inside._take(found) if found else inside._replay(subject, rules)
             if any(rank.events is None for rank in subject.job.ranks.values()):
                 raise FlagprofError("Only summaries are here, and a timeline needs the events. Give the traces.")

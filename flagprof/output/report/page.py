@@ -20,7 +20,7 @@ from flagprof.analysis.diff.verdicts import SideName
 from flagprof.analysis.roofline.model import Roofline
 from flagprof.errors import printable
 from flagprof.model.categories import Rules
-from flagprof.model.summary import Unit
+from flagprof.model.summary import Run, Unit
 from flagprof.output import diff as diff_text
 from flagprof.output import text
 from flagprof.output.report import answer, bars, commands, heat, kernels, roofline, step_times, trust
@@ -118,7 +118,7 @@ def render(given: list[Given], result: Diff | None, rules: Rules = ()) -> str:
     found = [(each.run.path, each.roofline, each.why_no_roofline) for each in given]
     return _fill(
         "run.html",
-        subject=" → ".join(side.run.path for side in sides),
+        subject=" → ".join(_name_of(side.run) for side in sides),
         unit=unit,
         answer=top,
         findings=Findings.of(sides[0]),
@@ -143,6 +143,10 @@ def render_counters(rooflines: list[Roofline]) -> str:
         kernel_tables=tables,
         rooflines=_roofline_panes([(each.path, each, "") for each in rooflines], tables),
     )
+
+
+def _name_of(run: Run) -> str:
+    return f"{run.path} (run {run.run_id})" if run.other_runs else run.path
 
 
 def _titles(sides: int) -> list[str]:

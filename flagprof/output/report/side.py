@@ -10,6 +10,7 @@ from flagprof.analysis.breakdown import Basis, JobBreakdown, of_job
 from flagprof.analysis.diff.compare import Diff
 from flagprof.analysis.diff.names import CommonNames
 from flagprof.analysis.diff.verdicts import SideName
+from flagprof.analysis.explain.explain import Question
 from flagprof.analysis.flat import FlatProfile, flat_profile, times_by_category
 from flagprof.analysis.job.collectives import Collectives
 from flagprof.analysis.job.members import cycles_of
@@ -34,6 +35,8 @@ class Given:
     collectives: Collectives | None = None
     roofline: Roofline | None = None
     why_no_roofline: str = ""
+    device: str | None = None
+    """The GPU that the user names."""
     export_command: str = "flagprof export"
     """Without the ranks, the steps and the output."""
 
@@ -64,13 +67,23 @@ class Side:
 
     @cached_property
     def inside(self) -> Inside:
-        return Inside.of(self.run, self.rules, self._standouts, sides=2 if self._diff else 1)
+        return Inside.of(
+            self.run, Question(self.rules, device=self.given.device), self._standouts, sides=2 if self._diff else 1
+        )
 
     @cached_property
     def lanes(self) -> dict[Source, int]:
         """The number of each summary's lane in the timeline, which is also its rank's where it has one."""
         ranks = self.inside.scenes.ranks if self.inside.scenes else {}
         return {cycle.source: number for number, rank in ranks.items() for cycle in cycles_of(rank)}
+
+    @cached_property
+    def undrawn(self) -> list[Rank]:
+        """The summaries that have no lane in a timeline which has room for all, such as earlier attempts."""
+        scenes = self.inside.scenes
+        if scenes is None or not scenes.has_room_for_all:
+            return []
+        return [rank for rank in self.run.ranks if rank.source not in self.lanes]
 
     @property
     def lead_rank(self) -> Rank:

@@ -10,6 +10,7 @@ from flagprof.analysis.lanes.scene import Block, Detail, Label, Lane, Part, Pass
 from flagprof.errors import printable
 from flagprof.output.breakdown import IDLE_CAUSES
 from flagprof.output.report.side import Side
+from flagprof.output.steps import list_ranks
 from flagprof.output.text import shorten
 
 _MEANINGS = {
@@ -83,6 +84,8 @@ def _notes(side: Side, encoder: _Encoder) -> list[str]:
         return [side.inside.why_not]
     lanes = _lanes(scenes)
     notes = list(scenes.notes)
+    if side.undrawn:
+        notes.append(f"There is no lane for {shorten(list_ranks(side.undrawn), _LONGEST_NAME)}.")
     if not all(lane.is_whole for lane in lanes):
         notes.append("A lane with ! may have lost records, so that work can look like idling there.")
     if side.inside.why_no_replay:

@@ -89,6 +89,7 @@ function onKey(timeline, event) {
   } else if ("+=".includes(event.key)) timeline.zoomBy(2, item && middle);
   else if (event.key === "-") timeline.zoomBy(0.5, item && middle);
   else if (event.key === "0") timeline.zoomTo(timeline.whole);
+  else if (event.key === "Escape") item = null;
   else if (event.key === "Enter") timeline.zoomAround(item);
   else return;
   event.preventDefault();
@@ -103,7 +104,7 @@ function onLink(timeline, event) {
   const { finding, step, at } = link.dataset;
   if (finding) return timeline.showFinding(Number(finding));
   const [rank, stepOfCell] = at?.split(" ").map(Number) ?? [];
-  timeline.goTo(link.closest("[data-side]").dataset.side, stepOfCell ?? Number(step), rank);
+  timeline.goTo(link.closest("[data-side]").dataset.side, stepOfCell ?? Number(step), rank, link.title);
 }
 
 if (document.querySelector("#timeline canvas")) {

@@ -49,7 +49,10 @@ function showKernels(side, positions) {
   const isKept = (row) => positions.includes(row.position);
   const status = keepRows(table, isKept, (kept) => `The ${kept} of that point, with all their calls. `);
   const all = element("button", "link", "Show all");
-  all.onclick = () => filter(table, "");
+  all.onclick = () => {
+    filter(table, "");
+    search.focus();
+  };
   status.append(all);
   section.scrollIntoView();
   all.focus({ preventScroll: true });

@@ -1,6 +1,8 @@
 // What the timeline shows: each side's step and rank, the zoom, and what is marked or named.
 
 const SHORTEST_VIEW = 200; // In nanoseconds.
+const NOTABLE_GAP = 0.15; // As a share of the step. From this on, the gap before it is in view from the start,
+const LONGEST_GAP = 2; // but no more of it than this.
 const REACH = 3; // In pixels, as is the next.
 const ROOM_FOR_A_TICK = 90;
 
@@ -50,8 +52,10 @@ class TimelineView {
     this.arrange();
     const lanes = sides.flatMap((side) => side.steps[side.step]);
     const ends = this.layout.tracks.map((track) => track.items.at(-1)?.end ?? 0);
-    this.whole = { start: 0, end: Math.max(...ends, ...lanes.map((lane) => lane.start + lane.wall)) };
+    const end = Math.max(...ends, ...lanes.map((lane) => lane.start + lane.wall));
     this.earliest = Math.min(0, ...lanes.map((lane) => lane.start - (lane.before?.[1] ?? 0)));
+    const hasGap = -this.earliest >= NOTABLE_GAP * end;
+    this.whole = { start: hasGap ? Math.max(this.earliest, -LONGEST_GAP * end) : 0, end };
     this.mark({}, caption);
     this.zoomTo(this.whole);
   }
@@ -71,8 +75,15 @@ class TimelineView {
     });
     this.find(".of-passes").hidden = !tracks.some((track) => track.passes.length);
     this.find(".of-path").hidden = !tracks.some((track) => track.critical.length);
-    const side = this.data.sides.at(-1);
-    this.find(".export").textContent = this.exportCommand(side, side.rank, side.step);
+    this.offerExport();
+  }
+
+  // For each side's step, and the rank that was asked for or else the one whose kernels are shown.
+  offerExport(chosenSide, rank) {
+    const commands = this.data.sides.map((side) =>
+      this.exportCommand(side, side === chosenSide ? rank : side.rank, side.step),
+    );
+    this.find(".export").textContent = commands.join("\n");
   }
 
   placed(label, top) {
@@ -109,7 +120,7 @@ class TimelineView {
     const words = [side.exportCommand];
     if (side.ranks[rank]?.isNumbered) words.push(`--rank ${rank}`);
     if (side.hasSteps) words.push(`--step ${step}`);
-    return [...words, "-o step.json"].join(" ");
+    return [...words, `-o ${side.title || "step"}.json`].join(" ");
   }
 
   mark(marks, caption = "") {
@@ -119,7 +130,11 @@ class TimelineView {
     line.textContent = caption;
     if (!marks.spans && !marks.only) return;
     const clear = element("button", "link", "Show everything");
-    clear.onclick = () => this.showSteps();
+    clear.onclick = () => {
+      this.mark({});
+      this.paint();
+      this.canvas.focus({ preventScroll: true });
+    };
     line.append(" ", clear);
   }
 
@@ -134,7 +149,8 @@ class TimelineView {
   zoomBy(factor, time = (this.view.start + this.view.end) / 2) {
     const { start, end } = this.view;
     const wider = { start: time - (time - start) / factor, end: time + (end - time) / factor };
-    const passesWhole = end - start < this.whole.end && wider.end - wider.start >= this.whole.end;
+    const length = this.whole.end - this.whole.start;
+    const passesWhole = end - start < length && wider.end - wider.start >= length;
     this.zoomTo(passesWhole ? this.whole : wider);
   }
 
@@ -194,8 +210,8 @@ class TimelineView {
     if (span) this.zoomTo({ start: span.start - margin, end: span.end + margin });
   }
 
-  // From a bar or a cell. `rank` is undefined for a bar.
-  goTo(title, step, rank) {
+  // From a bar or a cell. `rank` is undefined for a bar. `figure` is what it reads.
+  goTo(title, step, rank, figure) {
     const side = this.data.sides.find((each) => each.title === title);
     if (side.steps[step]) side.step = step;
     const isDrawn = side.steps[step]?.some((lane) => rank === undefined || lane.rank === rank);
@@ -203,14 +219,15 @@ class TimelineView {
     if (!isDrawn) {
       this.showSteps(`Not on this page: ${what}. Run: ${this.exportCommand(side, rank ?? side.rank, step)}`);
     } else if (rank === undefined) {
-      this.showSteps();
+      this.showSteps(figure);
     } else {
       this.showSteps();
       this.open(side, rank);
+      this.offerExport(side, rank);
       const whole = ({ lane }) => [{ start: lane.start, end: lane.start + lane.wall }];
       this.mark(
         { spans: (track) => (track.side === side && track.lane.rank === rank ? whole(track) : []) },
-        `${what}.`,
+        `${figure}.`,
       );
       this.paint();
     }
