@@ -32,6 +32,7 @@ MEGATRON = TESTS / "standins" / "megatron_lm" / "pretrain_gpt.py"
 WITH_OWN_STEP = {
     "megatron": (MEGATRON, "megatron"),
     "flagscale": (TESTS / "standins" / "flagscale_2025" / "train_gpt.py", "megatron"),
+    "deepspeed": (TESTS / "standins" / "deepspeed_engine" / "train.py", "deepspeed"),
 }
 TRAINERS = WITH_OWN_STEP | {"megatron-core": (SCRIPTS / "mcore_loop.py", "optimizer")}
 
@@ -75,7 +76,7 @@ def test_the_traceback_is_the_trainers_own():
 
 
 class Real(NamedTuple):
-    """A real trainer. Its script also calls `erfinv` where it logs, evaluates or saves, which no step may count."""
+    """A real trainer. Its script also calls `erfinv` in what lies between steps, which no step may count."""
 
     distribution: str
     command: list
@@ -88,6 +89,7 @@ class Real(NamedTuple):
 ALL_PHASES = {"data", "forward", "backward", "optimizer"}
 SHORT_EPOCHS = [2, 2, 1] * 2
 LIGHTNING = SCRIPTS / "lightning_fit.py"
+DEEPSPEED = [SCRIPTS / "deepspeed_train.py", "--engine-makes-optimizer"]
 REAL = {
     "lightning": Real("lightning", [LIGHTNING], "lightning", ALL_PHASES, SHORT_EPOCHS),
     "pytorch_lightning": Real(
@@ -102,6 +104,8 @@ REAL = {
         [2] * 6,
     ),
     "bridge": Real("megatron-bridge", [SCRIPTS / "bridge_pretrain.py"], "megatron-bridge", ALL_PHASES, [2] * 6),
+    "deepspeed": Real("deepspeed", DEEPSPEED, "deepspeed", ALL_PHASES, [2] * 6),
+    "deepspeed-pipeline": Real("deepspeed", [*DEEPSPEED, "--pipeline"], "deepspeed", ALL_PHASES, [2] * 6),
 }
 
 
@@ -109,7 +113,7 @@ def need(distribution):
     try:
         importlib.metadata.version(distribution)
     except importlib.metadata.PackageNotFoundError:
-        pytest.skip(f"{distribution} is not installed; docs/trainers.md has the commands")
+        pytest.skip(f"{distribution} is not installed; docs/development.md has the commands")
 
 
 def profiled(trainer, *words):

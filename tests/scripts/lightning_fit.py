@@ -16,6 +16,7 @@ parser.add_argument("--overflow", type=int, help="the step whose update the grad
 parser.add_argument("--manual", action="store_true", help="step two optimizers by hand in each batch")
 parser.add_argument("--validate-every", type=int, help="in batches")
 parser.add_argument("--tune", action="store_true", help="look for a learning rate first, with no marks")
+parser.add_argument("--deepspeed", action="store_true")
 args = parser.parse_args()
 with quick_start.imports():
     import torch
@@ -75,12 +76,21 @@ class Logger(pl.loggers.Logger):
         mark()
 
 
+class DeepSpeedOnCpu(pl.strategies.DeepSpeedStrategy):
+    """Without the checks for a GPU. The process group is there already."""
+
+    def setup_environment(self):
+        self.parallel_devices = [torch.device("cpu", 0)]  # DeepSpeed is given the index.
+        self.set_world_ranks()
+
+
 torch.manual_seed(0)
 data = torch.utils.data.DataLoader(torch.rand(10, 4), batch_size=2)
 scaler = torch.amp.GradScaler("cpu", init_scale=2.0)
 saving = pl.callbacks.ModelCheckpoint("checkpoints", "{step}", every_n_train_steps=1, save_top_k=-1)
 trainer = pl.Trainer(
     accelerator="cpu",
+    strategy=DeepSpeedOnCpu(stage=1, reduce_bucket_size=1000) if args.deepspeed else "auto",
     max_steps=args.steps,
     accumulate_grad_batches=1 if args.manual else 2,
     val_check_interval=args.validate_every,

@@ -17,6 +17,7 @@ parser = argparse.ArgumentParser()
 parser.add_argument("--steps", type=int, default=6)
 parser.add_argument("--resume", type=int)
 parser.add_argument("--stream", action="store_true", help="four batches an epoch, of a length that is not told")
+parser.add_argument("--deepspeed", type=json.loads, help="DeepSpeed's configuration")
 args = parser.parse_args()
 
 
@@ -65,6 +66,7 @@ arguments = TrainingArguments(
     save_steps=1,
     report_to=[],
     disable_tqdm=True,
+    deepspeed=args.deepspeed,
 )
 trainer = OwnLoss(
     GPT2LMHeadModel(config),

@@ -1,6 +1,6 @@
 """One adapter for each training framework. Each tells the recorder where steps begin and end."""
 
-from flagprof.capture.trainers import bridge, lightning, megatron, optimizers, torchtitan, transformers
+from flagprof.capture.trainers import bridge, deepspeed, lightning, megatron, optimizers, torchtitan, transformers
 
 BUILT_IN = (
     optimizers.TRAINER,
@@ -9,4 +9,5 @@ BUILT_IN = (
     transformers.TRAINER,
     lightning.TRAINER,
     torchtitan.TRAINER,
+    deepspeed.TRAINER,
 )

@@ -14,6 +14,9 @@ if TYPE_CHECKING:
     from flagprof.capture.recorder import Recorder
     from flagprof.capture.trainers.declaration import Trainer
 
+DEEPSPEED = "deepspeed"
+"""The one source whose claim gives way to any other. A trainer may make an engine before it claims the steps."""
+
 
 class Marks:
     """Marks steps and phases in the name of one trainer. Nothing that it adds to a call ever raises."""
@@ -57,7 +60,7 @@ class Marks:
 
     def claim(self) -> bool:
         """Stop the counting of optimizer steps. False if another trainer, or the user's loop, marks the steps."""
-        return self.recorder.claim(self.source)
+        return self.recorder.claim(self.source, overrule=self.recorder.source == DEEPSPEED)
 
     def reading_step_number(self) -> AbstractContextManager[None]:
         """An error in this block is recorded as a problem."""

@@ -1,13 +1,14 @@
-"""Megatron-LM and FlagScale, whose loops look `train_step` up in its module on every pass."""
+"""Megatron-LM, FlagScale and Megatron-DeepSpeed, whose loops look `train_step` up in its module on every pass."""
 
 from __future__ import annotations
 
 import contextlib
 import sys
+from contextlib import AbstractContextManager
 from functools import partial, wraps
 from typing import Any
 
-from flagprof.capture.patching import after_import, hide_frame
+from flagprof.capture.patching import after_import, hide_frame, surround
 from flagprof.capture.trainers.declaration import Trainer
 from flagprof.capture.trainers.marks import Marks
 from flagprof.capture.trainers.schedules import mark_schedules
@@ -32,6 +33,7 @@ _ACTIVITIES = {
 def _install(marks: Marks) -> None:
     for name in _MODULES:
         after_import(name, partial(_patch_training, marks))
+    after_import("megatron.training", partial(_patch_single_file, marks))
     mark_schedules(marks.recorder.phases)
 
 
@@ -48,6 +50,21 @@ def _patch_training(marks: Marks, module: Any) -> None:
             marks.claim_at(module, "pretrain")
         if hasattr(module, "num_floating_point_operations"):
             _overhear_flops(marks, module)
+
+
+def _patch_single_file(marks: Marks, module: Any) -> None:
+    """Megatron-DeepSpeed's `megatron.training` is no package. Forks that keep no `curr_iteration` are not claimed."""
+
+    def stepping(*_: object, **__: object) -> AbstractContextManager[None]:
+        with marks.reading_step_number():
+            iteration = getattr(module.get_args(), "curr_iteration", None)
+            if iteration is not None and marks.claim():
+                return marks.recorder.step(int(iteration), marks.source)
+        return contextlib.nullcontext()
+
+    if not hasattr(module, "__path__") and hasattr(module, "train_step") and hasattr(module, "get_args"):
+        surround(module, "train_step", stepping)
+        mark_activities(marks, module)
 
 
 def mark_activities(marks: Marks, module: Any) -> None:
