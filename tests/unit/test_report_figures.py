@@ -139,6 +139,18 @@ def test_an_inconclusive_change_is_neither_green_nor_red(cli):
     assert set(re.findall(r'<div class="(\w+)"><span>', section(page, "diff"))) == {"down"}
 
 
+@pytest.mark.parametrize(("gemm_us", "tone"), [(299, "level"), (100, "down")])
+def test_a_gain_inside_a_regression_is_green_only_beyond_the_noise(cli, gemm_us, tone):
+    for name, wall_us, duration_us in (("a.json", 1000, 300), ("b.json", 2000, gemm_us)):
+        trace = Kineto()
+        for step in range(6):
+            trace.step(step, 1000 + 3000 * step, wall_us + 20 * step)
+            trace.kernel("gemm", 1010 + 3000 * step, dur=duration_us)
+        trace.write(name)
+    tones = re.findall(r'<div class="(\w+)"><span>(\w+)', section(report(cli, "a.json", "b.json"), "diff"))
+    assert tones == [("up", "idle"), (tone, "gemm"), ("up", "total")]
+
+
 def doubts(page):
     found = re.search(r'</h1>\n<ul class="problems doubts">(.*?)</ul>', page, re.DOTALL)
     return words_of(found[1]) if found else ""
@@ -162,6 +174,7 @@ def test_doubts_stand_beside_the_headline(cli):
 
 def test_ranks_that_are_left_out_are_named_beside_the_headline(cli):
     assert "There are no counts of ranks 0-1,3" in doubts(report(cli, DATA / "format1/watched_and_killed"))
+    assert "no counts of" not in doubts(report(cli, DATA / "watched_megatron"))
     steady(rank=0).write("job/rank-0.json")
     stepless = Kineto(rank=1)
     stepless.kernel("gemm", 10)

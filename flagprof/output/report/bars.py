@@ -37,6 +37,8 @@ class Fall:
     delta_ns: float
     left: float
     width: float
+    is_noise: bool
+    """Whether it goes against the total by less than the total's noise."""
 
 
 @dataclass
@@ -80,16 +82,17 @@ def waterfall(result: Diff, sides: list[Side]) -> Waterfall | None:
     lowest_ns = min(starts_ns)
     scale = 100 / (max(starts_ns) - lowest_ns)
     total_ns = starts_ns.pop()
+    metric = result.metrics[MetricName.WALL_NS if result.breakdown else result.work_metric]
 
     def fall(delta: _Delta, start_ns: float) -> Fall:
         left_ns = min(start_ns, start_ns + delta.time_ns) - lowest_ns
-        return Fall(delta.name, delta.time_ns, round(left_ns * scale, 2), round(abs(delta.time_ns) * scale, 2))
+        size_ns = abs(delta.time_ns)
+        is_noise = delta.time_ns * total_ns < 0 and size_ns < (metric.noise or 0)
+        return Fall(delta.name, delta.time_ns, round(left_ns * scale, 2), round(size_ns * scale, 2), is_noise)
 
     falls = [fall(delta, start_ns) for delta, start_ns in zip(deltas, starts_ns, strict=True)]
     falls.append(fall(_Delta("total", total_ns), start_ns=0))
-    verdict = result.metrics[MetricName.WALL_NS if result.breakdown else result.work_metric].verdict
-    if result.verdict is Verdict.INCONCLUSIVE:
-        verdict = result.verdict
+    verdict = result.verdict if result.verdict is Verdict.INCONCLUSIVE else metric.verdict
     return Waterfall(falls, round(-lowest_ns * scale, 2), of_wall=bool(result.breakdown), verdict=verdict)
 
 

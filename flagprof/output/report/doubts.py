@@ -5,6 +5,7 @@ from __future__ import annotations
 from flagprof.analysis.diff.compare import Diff
 from flagprof.analysis.diff.context import comparability
 from flagprof.analysis.diff.pairing import check_one_job
+from flagprof.analysis.job.shared_steps import shows_loss
 from flagprof.model.summary import Rank
 from flagprof.model.verdicts import Completeness
 from flagprof.output.explain import unexplained_sentence
@@ -57,7 +58,8 @@ def _on_completeness(side: Side) -> list[str]:
 def _on_what_is_left_out(side: Side) -> list[str]:
     """Ranks that were only watched were never meant to have counts."""
     doubts = []
-    if lost := [rank for rank in side.run.ranks if rank.kernels is None and not _is_only_watched(rank)]:
+    lost = [rank for rank in side.run.ranks if rank.kernels is None and not _is_only_watched(rank)]
+    if lost and any(rank.kernels is not None for rank in side.run.ranks):
         doubts.append(f"There are no counts of {list_ranks(lost)}. These figures are of the others.")
     if undrawn := [rank for rank in side.undrawn if rank.kernels is not None]:
         doubts.append(f"The findings and the timeline leave out {list_ranks(undrawn)}.")
@@ -65,7 +67,7 @@ def _on_what_is_left_out(side: Side) -> list[str]:
 
 
 def _is_only_watched(rank: Rank) -> bool:
-    return bool(rank.steps) and all(step.only_watched for step in rank.steps) and not rank.caveats
+    return bool(rank.steps) and all(step.only_watched for step in rank.steps) and not shows_loss(rank.caveats)
 
 
 def _on_stalls(side: Side) -> list[str]:
