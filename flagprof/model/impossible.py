@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from flagprof.model.categories import COMMUNICATION, categorise
-from flagprof.model.events import FAR_FUTURE_NS, NONE, Events, Integers, Mask, Trace, ends
+from flagprof.model.events import FAR_FUTURE_NS, NONE, Events, Integers, Mask, ends
 from flagprof.model.timeline import Timeline
 
 CLOCK_SLACK_NS = 5_000_000
@@ -38,15 +38,14 @@ class ImpossibleTimes:
     def any(self) -> bool:
         return bool(self.kernels.any() or self.copies.any())
 
-    def removed_from(self, trace: Trace) -> Trace:
-        """The same trace, in which these rows still count but have no timing."""
-        return replace(trace, kernels=_untimed(trace.kernels, self.kernels), copies=_untimed(trace.copies, self.copies))
-
-
-def with_possible_times(timeline: Timeline) -> Timeline:
-    """The timeline as its summary counts it."""
-    impossible = ImpossibleTimes.find(timeline)
-    return Timeline(impossible.removed_from(timeline.trace), timeline.marks) if impossible.any() else timeline
+    def removed_from(self, timeline: Timeline) -> Timeline:
+        """The same timeline, in which these rows still count but have no timing."""
+        if not self.any():
+            return timeline
+        trace = timeline.trace
+        kernels = _untimed(trace.kernels, self.kernels)
+        copies = _untimed(trace.copies, self.copies)
+        return Timeline(replace(trace, kernels=kernels, copies=copies), timeline.marks)
 
 
 def _before_launch(table: Events, launch_ns: Integers) -> Mask:

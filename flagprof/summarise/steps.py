@@ -47,8 +47,7 @@ def summarise_steps(
     """`gpu_expected` is whether the trainer was using a GPU, or None where that is not known."""
     timeline = Timeline(trace, marks)
     impossible = ImpossibleTimes.find(timeline)
-    if impossible.any():
-        timeline = Timeline(impossible.removed_from(trace), marks)
+    timeline = impossible.removed_from(timeline)
     # A launch does not name its device, so what a process lost may be any device's.
     audit = Audit(timeline, impossible, gpu_expected, devices_apart=source.device is not None)
     if source.device is not None:

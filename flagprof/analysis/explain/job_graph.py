@@ -18,7 +18,7 @@ from flagprof.analysis.job.matching import Call
 from flagprof.model.categories import Rules
 from flagprof.model.events import Events
 from flagprof.model.host_time import HostTime
-from flagprof.model.impossible import with_possible_times
+from flagprof.model.impossible import ImpossibleTimes
 from flagprof.model.summary import Rank
 from flagprof.model.timeline import Timeline
 from flagprof.model.whole import WholeTimeline
@@ -116,8 +116,9 @@ class _Assembly:
 
 
 def timelines_of(rank: Rank) -> Iterator[Timeline]:
-    """A trace that marks no steps is given as one step."""
-    for timeline in map(with_possible_times, rank.timelines()):
+    """As the rank's summary counts them. A trace that marks no steps is given as one step."""
+    for recorded in rank.timelines():
+        timeline = ImpossibleTimes.find(recorded).removed_from(recorded)
         if rank.steps:
             yield timeline
         elif whole := WholeTimeline.of(timeline.trace):
