@@ -83,7 +83,7 @@ def timed_steps(rank: Rank) -> list[Step]:
 
 
 def _typical(by_step: Steps) -> int:
-    """The one with the median time, among those that are whole on the most ranks. A window's first comes last."""
+    """The one of median time, among those that are whole on the most ranks and, if any do, follow another."""
     whole_on = {
         number: sum(not shows_loss(step.caveats) for step in steps.values()) for number, steps in by_step.items()
     }

@@ -28,12 +28,17 @@ class Grid:
 
     @classmethod
     def of(cls, ranks: list[Rank], figure_of: Callable[[Step], float | None]) -> Grid:
+        return cls.of_rows(ranks, lambda rank: [figure_of(step) for step in rank.steps])
+
+    @classmethod
+    def of_rows(cls, ranks: list[Rank], figures_of: Callable[[Rank], list[float | None]]) -> Grid:
+        """`figures_of` gives one for each of a rank's steps."""
         numbers = sorted({step.step for rank in ranks for step in rank.steps})
         column_of = {number: column for column, number in enumerate(numbers)}
         values = np.full((len(ranks), len(numbers)), np.nan)
         for row, rank in enumerate(ranks):
             columns = [column_of[step.step] for step in rank.steps]
-            values[row, columns] = np.array([figure_of(step) for step in rank.steps], float)  # None becomes NaN.
+            values[row, columns] = np.array(figures_of(rank), float)  # None becomes NaN.
         known = ~np.isnan(values)
         kept_rows = np.flatnonzero(known.any(axis=1))
         kept_columns = np.flatnonzero(known.any(axis=0))

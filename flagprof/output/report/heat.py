@@ -144,16 +144,20 @@ def _in_late_parts(side: Side, scale: _Scale) -> list[_Figures]:
 def _in_part(side: Side, part: str, scale: _Scale, late_ns: float) -> _Figures:
     """Full colour is the lateness that was found, so that one long stall does not make it pale."""
     ranks = watched_ranks(side.run)
-    times_ns: dict[int, float] = {}
-    for rank in ranks:
-        steps = [step for step in rank.steps if step.only_watched and step.before_ns is not None]
-        times_ns |= zip(map(id, steps), Times(rank, [step.step for step in steps]).of(part), strict=True)
-    grid = Grid.of(ranks, lambda step: times_ns.get(id(step)))
-    # Half of a stage can be slow at once, so the lower of two middle figures is the usual one.
+    grid = Grid.of_rows(ranks, lambda rank: _times_in_part(rank, part))
     stages = {rank.rank: str(rank.pipeline_stage) for rank in ranks}
-    excess = grid.values - _of_peers(grid, stages, partial(np.nanquantile, q=0.5, method="lower"))
+    # Half of a stage can be slow at once, so the lower of two middle figures is the usual one.
+    lower_median = partial(np.nanquantile, q=0.5, method="lower")
+    excess = grid.values - _of_peers(grid, stages, lower_median)
     meaning = "Red takes longer there than its stage does, which a rank also does by waiting for its tensor partner."
     return _Figures(_TITLES_OF_PARTS[part], meaning, grid, excess, scale, reach=late_ns)
+
+
+def _times_in_part(rank: Rank, part: str) -> list[float | None]:
+    """For each step. Only those that were watched and follow another have one."""
+    numbers = [step.step for step in rank.steps if step.only_watched and step.before_ns is not None]
+    times_ns = dict(zip(numbers, Times(rank, numbers).of(part), strict=True))
+    return [times_ns.get(step.step) for step in rank.steps]
 
 
 def _collective_ns(step: Step) -> int | None:
