@@ -4,15 +4,16 @@ import base64
 import ctypes
 import gzip
 import json
-import os
 import struct
 import sys
 
 import pytest
 
+from flagprof.capture.backends.cupti import callbacks
 from flagprof.capture.backends.cupti.decoder import BUFFERS, Decoder
 from flagprof.config.identity import Identity
 from flagprof.config.plan import resolve
+from flagprof.model.cupti import sizes_in
 from flagprof.model.events import Strings
 from flagprof.sidecar.cupti.assemble import distance_after
 from flagprof.sidecar.cupti.records import decode
@@ -20,24 +21,38 @@ from flagprof.store import digest
 from flagprof.store.folder import open_rank
 from support import DATA, wait_for
 
-pytestmark = pytest.mark.skipif(os.uname().machine != "x86_64", reason="the callbacks are x86-64 code")
 RECORDED = json.loads(gzip.decompress((DATA / "cupti_buffers.json.gz").read_bytes()))
 NAMES = {address: ctypes.create_string_buffer(name.encode()) for address, name in RECORDED["names"]}
 OPEN, *STEPS, CLOSE, END = RECORDED["orders"]
+RECORDED_VERSION = 130001
+# Bytes of a kernel, a copy, a copy between devices and a fill, by cuptiGetVersion, as NVIDIA's headers give them.
+RELEASES = {
+    18: (208, 88, 96, 88),
+    24: (208, 88, 96, 88),
+    26: (208, 96, 96, 88),
+    130001: (216, 96, 96, 88),
+    130202: (224, 96, 96, 88),
+    130301: (232, 96, 96, 88),
+    130401: (248, 112, 96, 104),
+    130500: (248, 112, 96, 104),
+    130501: (248, 112, 112, 104),
+}
 
 
 class Session:
     """Plays CUPTI's part."""
 
-    def __init__(self):
+    def __init__(self, version=RECORDED_VERSION):
         self.folder, _ = open_rank(resolve({"profile": True, "profiler": "cupti"}), Identity(), [])
         self.decoder = Decoder(self.folder, sys.executable)
+        self.callbacks = callbacks.load()
+        self.callbacks.connect(self.decoder.pipes)
+        if version:
+            self.decoder.send(version=version)
 
     def request(self):
         address, size, most = (ctypes.c_uint64() for _ in range(3))
-        ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3)(self.decoder.callbacks.request)(
-            *map(ctypes.byref, (address, size, most))
-        )
+        self.callbacks.request(*map(ctypes.byref, (address, size, most)))
         return address.value
 
     def deliver(self, address):
@@ -45,7 +60,7 @@ class Session:
         for recorded, name in NAMES.items():
             data = data.replace(struct.pack("Q", recorded), struct.pack("Q", ctypes.addressof(name)))
         ctypes.memmove(address, data, len(data))
-        ctypes.CFUNCTYPE(None, *[ctypes.c_uint64] * 5)(self.decoder.callbacks.complete)(0, 0, address, 0, len(data))
+        self.callbacks.complete(*map(ctypes.c_uint64, (0, 0, address, 0, len(data))))
 
     def send(self, *orders):
         for order in orders:
@@ -115,8 +130,40 @@ def test_a_step_may_have_more_labels_than_the_pipe_holds():
 
 def test_an_unknown_record_is_never_misread():
     data = base64.b64decode(RECORDED["buffers"][0])
-    table, whole = decode(data[:216] + struct.pack("I", 99) + data[220:], lambda _: 0, Strings())
+    spoilt = data[:216] + struct.pack("I", 99) + data[220:]
+    table, whole = decode(spoilt, sizes_in(RECORDED_VERSION), lambda _: 0, Strings())
     assert (len(table), whole) == (1, False)
+
+
+@pytest.mark.parametrize("version", RELEASES)
+def test_each_releases_records_are_read(version):
+    buffer = b""
+    kinds = list(zip((10, 1, 22, 2), RELEASES[version], (92, 44, 60, 44), strict=True))
+    for link, (kind, size, link_offset) in enumerate(kinds * 2, start=1):
+        record = bytearray(size)
+        struct.pack_into("<I12xQQ", record, 0, kind, 1000, 1000 + link)
+        struct.pack_into("<I", record, link_offset, link)
+        buffer += record
+    table, whole = decode(buffer, sizes_in(version), lambda _: 0, Strings())
+    assert whole
+    assert table["link"].tolist() == table["duration_ns"].tolist() == list(range(1, 9))
+
+
+@pytest.mark.parametrize("version", [0, 17, 25, 29, 130203, 130502, 130600, 140000])
+def test_an_unknown_release_has_no_layout(version):
+    assert sizes_in(version) is None
+
+
+def test_the_devices_name_is_recorded():
+    session = Session()
+    session.deliver(session.request())
+    session.send(OPEN, {"device": "NVIDIA H200"}, *STEPS, CLOSE, END)
+    assert session.finish().device == "NVIDIA H200"
+
+
+def test_the_decoder_ends_quietly_where_cupti_is_never_used(capfd):
+    session = Session(version=None)
+    assert (session.decoder.close().wait(60), capfd.readouterr().err) == (0, "")
 
 
 def test_ids_wrap_around():

@@ -10,6 +10,7 @@ import struct
 import termios
 from dataclasses import dataclass
 
+from flagprof.model.cupti import Sizes
 from flagprof.model.events import NONE
 from flagprof.sidecar.cupti import records
 from flagprof.sidecar.cupti.tally import Tally
@@ -37,9 +38,10 @@ class Setup:
 
 
 class Buffers:
-    def __init__(self, setup: Setup, tally: Tally) -> None:
+    def __init__(self, setup: Setup, sizes: Sizes, tally: Tally) -> None:
         self.has_seen_graphs = False
         self._setup = setup
+        self._sizes = sizes
         self._tally = tally
         self._pool = memoryview(mmap.mmap(setup.pool, 0))
         size = len(self._pool) // setup.buffers
@@ -73,7 +75,8 @@ class Buffers:
 
     def _decode(self, address: int, valid_bytes: int) -> None:
         offset = address - self._setup.base
-        work, is_whole = records.decode(self._pool[offset : offset + valid_bytes], self._name_at, self._tally.strings)
+        valid = self._pool[offset : offset + valid_bytes]
+        work, is_whole = records.decode(valid, self._sizes, self._name_at, self._tally.strings)
         self._tally.add_buffer(address, work)
         if (work["graph"] != NONE).any():
             self.has_seen_graphs = True

@@ -1,4 +1,4 @@
-"""Decode the activity buffers of CUPTI 13.0."""
+"""Decode CUPTI's activity buffers."""
 
 from __future__ import annotations
 
@@ -11,72 +11,60 @@ from typing import Any
 
 import numpy as np
 
+from flagprof.model.cupti import KINDS, RecordKind, Sizes
 from flagprof.model.events import NONE, Events, Strings, events
 
 IS_COPY = -2
 """In `detail`: the record is of a copy or a fill, not of a kernel."""
-
-
-@dataclass(frozen=True)
-class _Layout:
-    """The size of one kind of activity record, and the byte offsets of the fields that are read."""
-
-    size: int
-    start: int
-    end: int
-    stream: int
-    correlation: int
-    graph: int
-    name_pointer: int | None = None
-    label: str = ""
-    """The name of a record that has none of its own."""
-
-    @functools.cached_property
-    def fields(self) -> struct.Struct:
-        """Unpacks start, end, stream, correlation and graph, which lie in that order in every kind."""
-        layout = "<"
-        for offset, code in (
-            (self.start, "Q"),
-            (self.end, "Q"),
-            (self.stream, "I"),
-            (self.correlation, "I"),
-            (self.graph, "I"),
-        ):
-            padding = offset - struct.calcsize(layout)
-            layout += f"{padding}x{code}"
-        return struct.Struct(layout)
-
-
-# The values of CUpti_ActivityKind.
-_MEMCPY = 1
-_MEMSET = 2
-_KERNEL = 10
-_PEER_MEMCPY = 22
-_LAYOUTS = {
-    _KERNEL: _Layout(size=216, start=16, end=24, stream=48, correlation=92, graph=156, name_pointer=104),
-    _MEMCPY: _Layout(size=96, start=16, end=24, stream=40, correlation=44, graph=72, label="Memcpy"),
-    _PEER_MEMCPY: _Layout(size=96, start=16, end=24, stream=40, correlation=60, graph=80, label="Memcpy PtoP"),
-    _MEMSET: _Layout(size=88, start=16, end=24, stream=40, correlation=44, graph=72, label="Memset"),
-}
+_COLUMNS = {"start": "Q", "end": "Q", "streamId": "I", "correlationId": "I", "graphId": "I"}
+"""The fields that every kind has, with their formats. They lie in this order."""
 _KIND = struct.Struct("<I")
 _POINTER = struct.Struct("<Q")
 
 
-def decode(buffer: bytes | memoryview, name_at: Callable[[int], int], strings: Strings) -> tuple[Events, bool]:
+@dataclass(frozen=True)
+class _Layout:
+    size: int
+    columns: struct.Struct
+    name_offset: int | None
+    label: str
+
+
+@functools.cache
+def _layouts(sizes: Sizes) -> dict[int, _Layout]:
+    """By the number of their kind."""
+    return {
+        kind.number: _Layout(getattr(sizes, name), _columns_of(kind), kind.offsets.get("name"), kind.label)
+        for name, kind in KINDS.items()
+    }
+
+
+def _columns_of(kind: RecordKind) -> struct.Struct:
+    layout = "<"
+    for field, code in _COLUMNS.items():
+        padding = kind.offsets[field] - struct.calcsize(layout)
+        layout += f"{padding}x{code}"
+    return struct.Struct(layout)
+
+
+def decode(
+    buffer: bytes | memoryview, sizes: Sizes, name_at: Callable[[int], int], strings: Strings
+) -> tuple[Events, bool]:
     """The records, and whether all could be read. `name_at` turns the address of a name into its index."""
+    layouts = _layouts(sizes)
     rows = []
     offset = 0
     while offset + _KIND.size <= len(buffer):
         (kind,) = _KIND.unpack_from(buffer, offset)
-        layout = _LAYOUTS.get(kind)
+        layout = layouts.get(kind)
         if layout is None or offset + layout.size > len(buffer):
             break
-        if layout.name_pointer is None:
+        if layout.name_offset is None:
             name = strings[layout.label]
         else:
-            (address,) = _POINTER.unpack_from(buffer, offset + layout.name_pointer)
+            (address,) = _POINTER.unpack_from(buffer, offset + layout.name_offset)
             name = name_at(address)
-        rows.append((*layout.fields.unpack_from(buffer, offset), name, kind))
+        rows.append((*layout.columns.unpack_from(buffer, offset), name, kind))
         offset += layout.size
 
     columns = np.array(rows, np.uint64).reshape(-1, 7).astype(np.int64).T
@@ -90,7 +78,7 @@ def decode(buffer: bytes | memoryview, name_at: Callable[[int], int], strings: S
         lane=stream,
         link=correlation,
         graph=np.where(graph > 0, graph, NONE),
-        detail=np.where(kinds == _KERNEL, NONE, IS_COPY),
+        detail=np.where(kinds == KINDS["kernel"].number, NONE, IS_COPY),
     )
     return table, offset == len(buffer)
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from flagprof.errors import say
+from flagprof.model.cupti import Sizes, sizes_in
 from flagprof.model.records import StepRecord
 from flagprof.sidecar.cupti.assemble import MarkedRange
 from flagprof.sidecar.cupti.buffers import Buffers, Setup
@@ -23,13 +24,22 @@ _ANSWERS = 1
 def main(folder_path: str, setup: str) -> None:
     folder = RankFolder(Path(folder_path))
     try:
-        _serve(Tally(folder, folder.read_manifest().rank), Setup(**json.loads(setup)))
+        tally = Tally(folder, folder.read_manifest().rank)
+        if sizes := _first_order():
+            _serve(tally, Setup(**json.loads(setup)), sizes)
     except Exception as error:  # This shares the trainer's log, where a traceback would look like the trainer's.
         say(f"WARNING: CUPTI's records for {folder.path} could not be counted: {error!r}")
 
 
-def _serve(tally: Tally, setup: Setup) -> None:
-    buffers = Buffers(setup, tally)
+def _first_order() -> Sizes | None:
+    """It gives CUPTI's version, without which no buffer can be read. None if the trainer never gets to use CUPTI."""
+    with open(_ORDERS, "rb", buffering=0, closefd=False) as orders:
+        line = orders.readline()
+    return sizes_in(json.loads(line)["version"]) if line else None
+
+
+def _serve(tally: Tally, setup: Setup, sizes: Sizes) -> None:
+    buffers = Buffers(setup, sizes, tally)
     unfinished_line = b""
     while True:
         readable, _, _ = select.select([_ORDERS, setup.filled], [], [])
@@ -58,6 +68,8 @@ def _obey(order: dict[str, Any], tally: Tally, buffers: Buffers) -> None:
         record = records_format.upgrade(order["step"])
         assert isinstance(record, StepRecord)
         tally.add_step(record, [MarkedRange(*each) for each in order["ranges"]])
+    elif "device" in order:
+        tally.device = order["device"]
     elif "open" in order:
         tally.open_capture(order["open"], steps_from_ring=order["back"])
     elif "close" in order:

@@ -42,6 +42,7 @@ class Tally:
 
     def __init__(self, folder: RankFolder, rank: int) -> None:
         self.strings = Strings()
+        self.device: str | None = None
         self._folder = folder
         self._rank = rank
         self._open_capture: str | None = None
@@ -135,6 +136,7 @@ class Tally:
         ranges = [each for step in steps for each in step.ranges]
         # The copy keeps labels, of which a long job has no end, from piling up among the kernels' names.
         trace = assemble(work, ranges, Strings(self.strings), list(self._drops))
+        trace.info.device = self.device
         records = [step.record for step in steps]
         return trace, summarise_capture(trace, Capture(name, gpu=True), records, SummaryOptions())
 

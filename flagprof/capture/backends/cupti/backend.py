@@ -23,6 +23,7 @@ from flagprof.store.records import to_stored
 if TYPE_CHECKING:
     import subprocess
 
+    from flagprof.capture.backends.cupti.callbacks import Callbacks
     from flagprof.capture.backends.cupti.decoder import Decoder
     from flagprof.capture.backends.cupti.library import Cupti
 
@@ -37,8 +38,12 @@ class _Parts(NamedTuple):
 
 class CuptiBackend(ExclusiveBackend):
     is_reentrant = True
+    _callbacks: Callbacks
     _cupti: Cupti | None = None
     _decoder: Decoder | None = None
+    _obstacle = "training has not begun"
+    """Why there is no decoder."""
+    _has_named_device = False
     _on = False
     _ringing = False
     _graphs_seen = False
@@ -51,13 +56,17 @@ class CuptiBackend(ExclusiveBackend):
         super().prepare()
 
     def training_begins(self, python: str) -> None:
+        """What stands in the way is said now, not hours later at the window."""
+        from flagprof.capture.backends.cupti import callbacks
         from flagprof.capture.backends.cupti.decoder import Decoder
 
-        if os.uname().machine != "x86_64":
-            raise RuntimeError("cupti works on x86-64 only. Use profiler: torch")
-        if not self._decoder:
-            self._decoder = Decoder(self.disk.folder, python)
-        if gpu.cuda():  # So that a CUPTI that cannot be used is said now, not hours later at the window.
+        try:
+            self._callbacks = callbacks.load()
+            self._decoder = self._decoder or Decoder(self.disk.folder, python)
+        except Exception as error:
+            self._obstacle = str(error)
+            raise
+        if gpu.cuda():
             self._parts()
 
     def start_ring(self) -> bool:
@@ -83,6 +92,7 @@ class CuptiBackend(ExclusiveBackend):
         ranges = sorted(self._ranges, key=lambda each: each[0].startswith(STEP_PREFIX))
         self._ranges = []
         if record:
+            self._name_device()
             self._parts().decoder.send(step=to_stored(record), ranges=ranges)
             self._flushes.put(record.step)
 
@@ -94,6 +104,11 @@ class CuptiBackend(ExclusiveBackend):
 
     def have_counted(self, capture: Capture, counters: Counters) -> None:
         """The decoding process writes the counts and the digest, as the steps go by."""
+
+    def _name_device(self) -> None:
+        if not self._has_named_device and (cuda := gpu.cuda()):
+            self._has_named_device = True
+            self._parts().decoder.send(device=cuda.get_device_name())
 
     def _switch_off(self, hurried: bool, release: bool) -> str:
         """Stop tracing. Returns what became of CUPTI, for the manifest."""
@@ -133,11 +148,12 @@ class CuptiBackend(ExclusiveBackend):
     def _parts(self) -> _Parts:
         """The first call loads CUPTI and starts the thread that flushes it."""
         if not self._decoder:
-            raise RuntimeError("the process that decodes CUPTI's records could not be started")
+            raise RuntimeError(self._obstacle)
         if not self._cupti:
             from flagprof.capture.backends.cupti.library import Cupti
 
-            self._cupti = Cupti(self._decoder.callbacks)
+            self._cupti = Cupti(self._callbacks, self._decoder.pipes, sys.modules["torch"].version.cuda)
+            self._decoder.send(version=self._cupti.version)
             threading.Thread(target=self._flush_in_background, name="flagprof-cupti", daemon=True).start()
         return _Parts(self._cupti, self._decoder)
 

@@ -7,6 +7,7 @@ so no record ever passes through the trainer's Python.
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import json
 import mmap
 import os
@@ -17,7 +18,7 @@ import threading
 import time
 from typing import Any
 
-from flagprof.capture.backends.cupti import callbacks
+from flagprof.capture.backends.cupti.callbacks import Pipes
 from flagprof.capture.counting import start_helper
 from flagprof.store.folder import RankFolder
 
@@ -35,7 +36,7 @@ class Decoder:
 
         pool = os.memfd_create("flagprof-cupti")
         os.ftruncate(pool, BUFFERS * BUFFER_BYTES)
-        base = callbacks.map_forever(BUFFERS * BUFFER_BYTES, mmap.MAP_SHARED, pool)
+        base = _map_forever(pool, BUFFERS * BUFFER_BYTES)
         # We keep both ends of these two, so that CUPTI's threads never meet a closed pipe.
         free_reader, free_writer = os.pipe()
         filled_reader, filled_writer = os.pipe()
@@ -43,7 +44,7 @@ class Decoder:
         os.set_blocking(filled_writer, False)
         addresses = range(base, base + BUFFERS * BUFFER_BYTES, BUFFER_BYTES)
         os.write(free_writer, struct.pack(f"{BUFFERS}Q", *addresses))
-        self.callbacks = callbacks.install(free_reader, filled_writer, BUFFER_BYTES)
+        self.pipes = Pipes(free_reader, filled_writer, BUFFER_BYTES)
         # Records hold their kernel's name as a pointer into this process.
         memory = os.open("/proc/self/mem", os.O_RDONLY)
         descriptors = {"pool": pool, "free": free_writer, "filled": filled_reader, "memory": memory}
@@ -103,3 +104,14 @@ class Decoder:
             self.catch_up(_LAST_ORDERS_S)
         self._orders.close()
         return self._process
+
+
+def _map_forever(descriptor: int, size: int) -> int:
+    """Shared memory that outlives the interpreter, as CUPTI's threads do."""
+    function = ctypes.CDLL(None).mmap
+    function.restype = ctypes.c_ssize_t
+    access = mmap.PROT_READ | mmap.PROT_WRITE
+    address: int = function(None, ctypes.c_size_t(size), access, mmap.MAP_SHARED, descriptor, ctypes.c_long(0))
+    if address == -1:
+        raise MemoryError(f"{size} bytes could not be mapped")
+    return address

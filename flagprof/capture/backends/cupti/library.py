@@ -8,52 +8,43 @@ import re
 import threading
 from pathlib import Path
 
-from flagprof.capture.backends.cupti.callbacks import Addresses
-
-KNOWN_VERSIONS = range(130000, 130100)
-"""Those whose record layouts `flagprof.sidecar.cupti.records` has."""
-_KINDS = (10, 1, 22, 2)  # Kernels, copies, copies between devices, and fills.
-_DRIVER_API = 1
-_MARKER_CALL = 296  # cuCtxGetApiVersion, which does next to nothing.
-_ANOTHER_SUBSCRIBER = 39
-# The two cells that `on_call` uses: the id that it has seen last, and a function that it is to run once.
-_LAST_ID = 0
-_RUN_ONCE = 1
+from flagprof.capture.backends.cupti.callbacks import Callbacks, Pipes
+from flagprof.model.cupti import ANOTHER_SUBSCRIBER, DRIVER_API, KINDS, KNOWN_RELEASES, MARKER_CALL, sizes_in
 
 
 class Cupti:
-    def __init__(self, callbacks: Addresses) -> None:
-        self._request = ctypes.c_void_p(callbacks.request)
-        self._complete = ctypes.c_void_p(callbacks.complete)
-        self._on_call = ctypes.c_void_p(callbacks.on_call)
+    def __init__(self, callbacks: Callbacks, pipes: Pipes, cuda_release: str | None) -> None:
+        """`cuda_release` is the one that torch was built with."""
+        self._callbacks = callbacks
+        self._pipes = pipes
         self._library = ctypes.CDLL(_loaded("libcupti"))
         self._marker_call = ctypes.CDLL(_loaded("libcuda")).cuCtxGetApiVersion
         self._scratch = ctypes.pointer(ctypes.c_uint64())
-        calloc = ctypes.CDLL(None).calloc
-        calloc.restype = ctypes.c_void_p
-        self._cells = (ctypes.c_uint64 * 2).from_address(calloc(2, 8))  # Never freed: `on_call` writes to them.
         self._subscriber = ctypes.c_void_p()
         self._marking = threading.RLock()
         self._last_mark_ns = 0
         self._call("cuptiGetVersion", self._scratch)
         self.version = self._scratch[0] & 0xFFFFFFFF
-        if self.version not in KNOWN_VERSIONS:
+        # CUPTI 11.8 gives the same version as 12.0 and 12.1, and has other records.
+        if not sizes_in(self.version) or str(cuda_release).startswith("11."):
             raise RuntimeError(
-                f"CUPTI {self.version} is not 13.0, the one whose records are known. Use profiler: torch"
+                f"the records of this CUPTI (version {self.version}, CUDA {cuda_release}) are not known, only those of "
+                f"{KNOWN_RELEASES}. Use profiler: torch"
             )
 
     def enable(self) -> None:
         if not self._subscriber:
-            status = self._library.cuptiSubscribe(ctypes.byref(self._subscriber), self._on_call, self._cells)
+            status = self._library.cuptiSubscribe(ctypes.byref(self._subscriber), self._callbacks.on_call, None)
             if status:
                 self._subscriber = ctypes.c_void_p()
-                if status == _ANOTHER_SUBSCRIBER:
+                if status == ANOTHER_SUBSCRIBER:
                     raise RuntimeError("another profiler or monitor holds CUPTI; turn it off")
                 raise RuntimeError(f"cuptiSubscribe gave error {status}")
-            self._call("cuptiEnableCallback", 1, self._subscriber, _DRIVER_API, _MARKER_CALL)
-            self._call("cuptiActivityRegisterCallbacks", self._request, self._complete)
-        for kind in _KINDS:
-            self._call("cuptiActivityEnable", kind)
+            self._callbacks.connect(self._pipes)
+            self._call("cuptiEnableCallback", 1, self._subscriber, DRIVER_API, MARKER_CALL)
+            self._call("cuptiActivityRegisterCallbacks", self._callbacks.request, self._callbacks.complete)
+        for kind in KINDS.values():
+            self._call("cuptiActivityEnable", kind.number)
         first_id, _ = self.mark()
         second_id, _ = self.mark()
         if first_id == second_id:
@@ -69,7 +60,7 @@ class Cupti:
             self._marker_call(None, self._scratch)
             self._library.cuptiGetTimestamp(self._scratch)
             self._last_mark_ns = max(self._scratch[0], self._last_mark_ns + 1)
-            return self._cells[_LAST_ID], self._last_mark_ns
+            return self._callbacks.last_id.value, self._last_mark_ns
 
     def flush(self, forced: bool) -> int:
         """Hand over the buffers whose work has ended, or with `forced` all. Returns the records dropped meanwhile."""
@@ -79,12 +70,12 @@ class Cupti:
         return dropped.value
 
     def disable(self) -> None:
-        for kind in _KINDS:
-            self._call("cuptiActivityDisable", kind)
+        for kind in KINDS.values():
+            self._call("cuptiActivityDisable", kind.number)
 
     def release(self) -> None:
         """CUPTI may be finalized safely only from the end of a CUDA call, so `on_call` does it."""
-        self._cells[_RUN_ONCE] = ctypes.cast(self._library.cuptiFinalize, ctypes.c_void_p).value or 0
+        self._callbacks.run_once.value = ctypes.cast(self._library.cuptiFinalize, ctypes.c_void_p).value
         self._marker_call(None, self._scratch)
         self._subscriber = ctypes.c_void_p()
 
