@@ -42,13 +42,14 @@ def train(cupti: str, case: str, folder: str) -> None:
 
     counter = torch.zeros(1024, device="cuda")
     other = torch.zeros(1024, device="cuda")
+    on_host = torch.zeros(1024).pin_memory()  # In a graph, a copy within the GPU could run as a kernel.
     fill = ctypes.CDLL("libcuda.so.1").cuMemsetD8Async
 
     def work() -> None:
         for kernel in range(KERNELS):
             counter.add_(1)
             if kernel == KERNELS // 2:
-                other.copy_(counter)
+                other.copy_(on_host, non_blocking=True)
                 stream = ctypes.c_void_p(torch.cuda.current_stream().cuda_stream)
                 fill(ctypes.c_uint64(other.data_ptr()), 0, ctypes.c_size_t(64), stream)
 

@@ -21,8 +21,9 @@ def publishing(path: Path) -> Iterator[Path]:
     try:
         yield partial
         partial.replace(path)
-    finally:
+    except BaseException:
         partial.unlink(missing_ok=True)
+        raise
 
 
 def check_writable(directory: Path, key: str = "profile_dir") -> None:

@@ -2,11 +2,11 @@ from pathlib import Path
 
 import pytest
 
-import browsing
-
 
 @pytest.fixture(scope="module")
 def browser():
+    import browsing  # Not at the top: a machine that runs only the GPU tests need not have Playwright.
+
     if not browsing.CHROMIUM:
         pytest.skip("no chromium is on the PATH (apt-get install chromium)")
     with browsing.chromium() as chromium:

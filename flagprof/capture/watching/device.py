@@ -14,7 +14,7 @@ from flagprof.capture.journal import Journal
 from flagprof.model.parts import BACKWARD, FORWARD, OTHER
 from flagprof.model.records import DeviceRecord
 
-_MOST_COST_SHARE = 0.001
+_MOST_COST_SHARE = 0.0005
 """Where timing every step would take more of the steps' time, only every second, fourth and so on is timed."""
 _COSTS_KEPT = 3
 _MOST_EVENTS = 4096
