@@ -43,15 +43,16 @@ EIGHT_BYTE_FIELDS = ("start", "end", "name")
 def download_headers(release: str, folder: Path) -> None:
     """CUPTI's headers include those of the same CUDA."""
     major, minor, _ = release.split(".")
-    suffix = "-cu12" if major == "12" else ""
-    wanted = [f"nvidia-cuda-cupti{suffix}=={release}", f"nvidia-cuda-runtime{suffix}=={major}.{minor}.*"]
+    profiler, *others = ("cupti-cu12", "runtime-cu12", "nvcc-cu12") if major == "12" else ("cupti", "runtime", "crt")
+    wanted = [f"nvidia-cuda-{profiler}=={release}", *(f"nvidia-cuda-{name}=={major}.{minor}.*" for name in others)]
     pip = [sys.executable, "-m", "pip", "download", "--quiet", "--no-deps", "--dest", str(folder)]
     subprocess.run([*pip, *wanted], check=True)
     for wheel in folder.glob("*.whl"):
         with zipfile.ZipFile(wheel) as archive:
-            for name in archive.namelist():
-                if name.endswith(".h"):
-                    (folder / Path(name).name).write_bytes(archive.read(name))
+            for member in archive.infolist():
+                if member.filename.endswith(".h"):
+                    member.filename = member.filename.rpartition("include/")[2]
+                    archive.extract(member, folder)
 
 
 def claims_about(headers: str, sizes: cupti.Sizes) -> list[str]:
@@ -97,7 +98,9 @@ def main() -> int:
         with tempfile.TemporaryDirectory() as folder:
             version, errors = check(release, Path(folder))
         failures += bool(errors)
-        print("FAILED" if errors else "ok    ", f"{release}, version {version}", *errors, sep="\n  " if errors else " ")
+        print("FAILED" if errors else "ok    ", f"{release}, version {version}", flush=True)
+        for error in errors:
+            print(" ", error)
     return 1 if failures else 0
 
 

@@ -106,3 +106,25 @@ def test_with_no_compiler_only_cupti_is_refused_and_training_goes_on(checkout, p
     assert (result.returncode, only_rank()["outcome"]) == (0, outcome), result.stderr
     assert ("pip install ziglang" in result.stderr) == (profiler == "cupti")
     assert "Traceback" not in result.stderr
+
+
+@pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
+@pytest.mark.parametrize(
+    ("version", "cuda", "is_known"), [(18, "12.1", True), (18, "11.8", False), (130600, "13.6", False)]
+)
+def test_an_unknown_release_of_cupti_is_refused(version, cuda, is_known):
+    sources = {
+        "libcupti.so": f"int cuptiGetVersion(unsigned *version) {{ *version = {version}; return 0; }}",
+        "libcuda.so": "int cuCtxGetApiVersion(void) { return 0; }",
+    }
+    for name, source in sources.items():
+        subprocess.run(["cc", "-shared", "-fPIC", "-o", name, "-x", "c", "-"], input=source, text=True, check=True)
+    program = f"""
+import ctypes
+from flagprof.capture.backends.cupti.library import Cupti
+ctypes.CDLL("./libcupti.so"), ctypes.CDLL("./libcuda.so")
+Cupti(None, None, {cuda!r})
+"""
+    result = run(sys.executable, "-c", program)
+    refusal = f"(version {version}, CUDA {cuda}) are not known, only those of 12.0 to 13.5. Use profiler: torch"
+    assert (result.returncode == 0, refusal in result.stderr) == (is_known, not is_known), result.stderr
