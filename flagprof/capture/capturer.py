@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Sequence
 
-from flagprof.capture import gpu
+from flagprof.capture import accelerators
 from flagprof.capture.annotations.annotator import Annotator
 from flagprof.capture.backends.base import Backend
 from flagprof.capture.counting import Counters
@@ -41,6 +41,16 @@ class Capturer:
             with self._journal.tolerating("recording the memory history"):
                 self._memory = MemoryHistory(self._journal.disk)
 
+    def check_device(self) -> None:
+        """Say now, and not hours later at the window, what stands in the way of tracing the trainer's device."""
+        plan = self._backend.plan
+        if not (plan.window.planned or plan.slow_step):
+            return
+        with self._journal.tolerating("looking at the device"):
+            device = accelerators.in_use()
+            if device and device.vendor is not accelerators.CUDA and (problem := self._backend.problem_with(device)):
+                self._journal.problem(problem)
+
     def start(self, step: int, first_step: bool, from_ring: Sequence[StepRecord] = ()) -> None:
         """Open a capture at `step`. `from_ring` are the records of its steps that have already run."""
         name = f"rank{self._journal.manifest.rank}-step{step}"
@@ -51,7 +61,7 @@ class Capturer:
         self.guard.arm()
         with signals_held():
             capture.state = CaptureState.RECORDING
-            capture.gpu = bool(gpu.cuda())
+            capture.gpu = accelerators.in_use() is not None
             with self._journal.tolerating("starting the profiler"):
                 self._backend.start(capture, first_step)
                 self.is_tracing = True
@@ -90,7 +100,7 @@ class Capturer:
         was_tracing = self.is_tracing
         self.open = None
         self.is_tracing = False
-        capture.gpu = bool(gpu.cuda())
+        capture.gpu = accelerators.in_use() is not None
         last_step = self._journal.history.last
         self._schedule.spend(-1 if last_step is None else last_step)
         stopped = False

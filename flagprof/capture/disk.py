@@ -106,22 +106,40 @@ class Disk:
     @contextlib.contextmanager
     def staging(self, name: str) -> Iterator[Path]:
         """Yield a path for a library that writes on the calling thread. The file then becomes `name` in the folder."""
-        if shutil.disk_usage(tempfile.gettempdir()).free < _STAGING_ROOM:
-            if self.is_stalled:
-                raise OSError("the profile disk is stalled, and the temporary folder has too little room")
+        place = self.staging_place()
+        if place == self.folder.path:
             with publishing(self.folder.path / name) as direct:
                 yield direct
             return
-        local = Path(tempfile.mkdtemp(prefix="flagprof-"), name)
+        local = place / name
         try:
             yield local
-            size = local.stat().st_size
+            local.stat()
         except BaseException:
-            shutil.rmtree(local.parent, ignore_errors=True)
+            self.give_up(place)
             raise
+        self.bring_in(local)
+
+    def staging_place(self) -> Path:
+        """A new temporary folder, or the rank's own where there is no room. End with `bring_in` or `give_up`."""
+        if shutil.disk_usage(tempfile.gettempdir()).free >= _STAGING_ROOM:
+            return Path(tempfile.mkdtemp(prefix="flagprof-"))
+        if self.is_stalled:
+            raise OSError("the profile disk is stalled, and the temporary folder has too little room")
+        return self.folder.path
+
+    def bring_in(self, local: Path) -> None:
+        """Move the one file or folder in a staging place to the rank's folder."""
+        if local.parent == self.folder.path:
+            return
+        size = sum(path.stat().st_size for path in (local, *local.rglob("*")))
         self._staged.add(local)
-        self.run(f"moving {name} to the profile disk", partial(self._move, local))
+        self.run(f"moving {local.name} to the profile disk", partial(self._move, local))
         self.flush(PATIENCE_S + size / _SLOWEST_BYTES_PER_S)
+
+    def give_up(self, place: Path) -> None:
+        if place != self.folder.path:
+            shutil.rmtree(place, ignore_errors=True)
 
     def close(self) -> None:
         self._closed = True
@@ -185,6 +203,16 @@ class Disk:
 
     def _move(self, local: Path) -> None:
         with publishing(self.folder.path / local.name) as target:
-            shutil.copyfile(local, target)
+            _copy(local, target)
         self._staged.discard(local)
         shutil.rmtree(local.parent, ignore_errors=True)
+
+
+def _copy(source: Path, target: Path) -> None:
+    """A file or a folder. `copytree` would also copy modes and times, which some shared disks refuse."""
+    if not source.is_dir():
+        shutil.copyfile(source, target)
+        return
+    target.mkdir()
+    for entry in source.iterdir():
+        _copy(entry, target / entry.name)

@@ -1,45 +1,61 @@
-"""The trainer's GPU, asked about without ever initialising it or importing torch."""
+"""Waiting for the trainer's accelerator, and asking about its graphs, without ever initialising it."""
 
 from __future__ import annotations
 
 import gc
 import sys
 import time
+from collections.abc import Callable
 from typing import Any
+
+from flagprof.capture import accelerators
+from flagprof.capture.accelerators import CUDA, Accelerator
 
 _HURRIED_WAIT_S = 5
 _POLL_S = 0.01
 
 
 def cuda() -> Any:
-    """`torch.cuda`, which is ROCm's and DTK's interface too, if the trainer has begun to use it."""
-    module = sys.modules.get("torch.cuda")
-    if module and module.is_initialized():
-        return module
+    """`torch.cuda`, if the trainer has begun to use it, and it does not stand for another vendor's device."""
+    device = accelerators.in_use()
+    if device and device.vendor is CUDA:
+        return device.module
     return None
 
 
 def synchronize(hurried: bool = False) -> None:
     """Wait for launched work. In a failing job a collective may never end, so `hurried` bounds the wait."""
-    device = cuda()
-    if not device:
+    device = accelerators.in_use()
+    if not device or not device.offers("synchronize"):
         return
     if not hurried:
-        device.synchronize()
+        device.module.synchronize()
         return
     deadline = time.monotonic() + _HURRIED_WAIT_S
-    while not device.current_stream().query() and time.monotonic() < deadline:
+    has_finished = _finish_test(device)
+    while not has_finished() and time.monotonic() < deadline:
         time.sleep(_POLL_S)
+
+
+def _finish_test(device: Accelerator) -> Callable[[], bool]:
+    """Asking an Ascend's stream waits for torch_npu's queue of launches, with no bound. Asking an event does not."""
+    if device.vendor is CUDA:
+        return lambda: bool(device.module.current_stream().query())
+    if not device.offers("Event"):
+        return lambda: True
+    event = device.module.Event()
+    event.record()
+    return lambda: bool(event.query())
 
 
 def capturing_graph() -> bool:
     """Whether calls are being recorded into a graph, where a synchronize would be an error."""
-    device = cuda()
-    return bool(device and device.is_current_stream_capturing())
+    device = accelerators.in_use()
+    return device is not None and device.is_capturing_graph()
 
 
 def capturing_graph_on(device: int) -> bool:
-    """The same, with no call into the runtime on the default stream, which cannot be recorded."""
+    """The same for CUDA, with no call into the runtime on the default stream, which cannot be recorded."""
     return bool(sys.modules["torch"]._C._cuda_getCurrentRawStream(device)) and capturing_graph()
 
 

@@ -16,7 +16,7 @@ class MemoryHistory:
     def __init__(self, disk: Disk) -> None:
         """Record from now on, and take a snapshot when memory first runs out."""
         if not gpu.cuda():
-            raise RuntimeError("the trainer is not using a GPU")
+            raise RuntimeError("the trainer is not using a GPU through torch.cuda")
         self._disk = disk
         self._ran_out = False
         gpu.cuda().memory._record_memory_history(max_entries=_MAX_ENTRIES, stacks="python")

@@ -16,6 +16,7 @@ from flagprof.capture.backends.base import make_backend
 from flagprof.capture.capturer import Capturer
 from flagprof.capture.exits import signals_held
 from flagprof.capture.journal import Journal
+from flagprof.capture.patching import after_import
 from flagprof.capture.phases import Phases
 from flagprof.capture.ring import Ring
 from flagprof.capture.schedule import AFTER_SLOW_STEP, Schedule
@@ -68,8 +69,9 @@ class Recorder:
         """On the boot clock."""
         self._ring = Ring(self._backend, self.journal)
         self._watch: Watch | None = None
-        # Python sets `last_value` where an exception has ended the program.
-        atexit.register(lambda: self._leave(hurried=hasattr(sys, "last_value"), signal=None))
+        atexit.register(self._at_exit)
+        # torch_npu shuts the device down in an exit handler. They run in reverse order, and ours needs the device.
+        after_import("torch_npu", lambda _: self._exit_first())
         with self.journal.tolerating("preparing the profiler"):
             self._backend.prepare()
         if self.plan.watch:
@@ -153,6 +155,8 @@ class Recorder:
         if record is None:
             return
         self._capturer.flops.step_ended(record.step)
+        if record.step == self.journal.history.first:  # The trainer may not have touched its device before.
+            self._capturer.check_device()
         capture = self._capturer.open
         has_new_times = self.journal.history.finished(record.step, record.host_ns, captured=capture is not None)
         gap_ns = self._gap_before(record)
@@ -228,6 +232,7 @@ class Recorder:
             self._capturer.record_memory_history()
         if self.plan.watch and not self._watch:
             self._begin_watching()
+        self._capturer.check_device()
         with self.journal.tolerating("preparing the profiler"):
             self._backend.training_begins(self._capturer.counters.python)
             if self.plan.slow_step and not self.plan.modules:  # In a ring, modules would slow every step of the job.
@@ -294,6 +299,14 @@ class Recorder:
         self._step.abandon()
         self._capturer.stop(final=True)
         self._ring.stop(hurried=False)
+
+    def _exit_first(self) -> None:
+        atexit.unregister(self._at_exit)
+        atexit.register(self._at_exit)
+
+    def _at_exit(self) -> None:
+        """Python sets `last_value` where an exception has ended the program."""
+        self._leave(hurried=hasattr(sys, "last_value"), signal=None)
 
     def _leave(self, hurried: bool, signal: int | None) -> None:
         """The process is about to end, by `signal` or by exiting."""

@@ -125,7 +125,8 @@ class _Session:
         for workload in workloads:
             if self.why_no_gpu or any(phase.hung for phase in phases):
                 break
-            phases.append(self.run(profiler, workload))
+            if workload is not Workload.GRAPH or not self.facts.get("no_graphs"):
+                phases.append(self.run(profiler, workload))
         if self.why_no_gpu:
             return None
         return Examination(profiler, _verdict(phases), phases)
@@ -170,6 +171,8 @@ def _conclude(diagnosis: Diagnosis, session: _Session) -> None:
     if session.why_no_gpu:
         verdicts.append(Health.NO_GPU)
         diagnosis.advice.append(f"{session.why_no_gpu}.")
+    if session.facts.get("no_graphs"):
+        diagnosis.advice.append("Graphs were not tested, since flagprof finds no way to record one on this device.")
     diagnosis.verdict = max(verdicts, key=list(Health).index)
     diagnosis.advice += [_ADVICE[verdict] for verdict in dict.fromkeys(verdicts) if verdict in _ADVICE]
     if diagnosis.verdict not in (Health.HEALTHY, Health.NO_GPU):
@@ -225,10 +228,10 @@ def _verdict(phases: list[Phase]) -> Health:
         return Health.PROBE_FAILED
     if not any(phase.traced for phase in phases):
         return Health.TRACES_NOTHING
-    eager, graph, *training = phases
-    if not eager.whole or any(_has_lost_kernels(phase) for phase in training):
+    eager, *later = phases
+    if not eager.whole or any(_has_lost_kernels(phase) for phase in later if phase.is_training):
         return Health.LOSES_EAGER_KERNELS
-    if not graph.whole:
+    if any(not phase.whole for phase in later if phase.name is Workload.GRAPH):
         return Health.LOSES_GRAPH_KERNELS
     return Health.HEALTHY
 

@@ -1,22 +1,26 @@
 """One phase of the doctor's probe. It runs as a script, under the wrapper, and reports in a JSON file."""
 
 import argparse
+import contextlib
 import json
 import sys
 import time
 from collections.abc import Callable
+from importlib import import_module
 from pathlib import Path
 from statistics import median
 from typing import Any
 
+from flagprof.capture import accelerators
+from flagprof.capture.accelerators import Accelerator
 from flagprof.capture.profiler import StepProfiler
 
 _FIELDS_BEFORE_PATH = 5
 """In a line of /proc/self/maps."""
 
 
-def eager(torch: Any, nodes: int) -> Callable[[], None]:
-    counter = torch.zeros(1024, device="cuda")
+def eager(torch: Any, device: Accelerator, nodes: int) -> Callable[[], None]:
+    counter = torch.zeros(1024, device=device.vendor.device_type)
 
     def step() -> None:
         for _ in range(nodes):
@@ -25,22 +29,23 @@ def eager(torch: Any, nodes: int) -> Callable[[], None]:
     return step
 
 
-def graph(torch: Any, nodes: int) -> Callable[[], None]:
-    launch = eager(torch, nodes)
+def graph(torch: Any, device: Accelerator, nodes: int) -> Callable[[], None]:
+    assert device.vendor.graph_class
+    launch = eager(torch, device, nodes)
     launch()
-    torch.cuda.synchronize()
-    recorded = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(recorded):
+    device.module.synchronize()
+    recorded = getattr(device.module, device.vendor.graph_class)()
+    with device.module.graph(recorded):
         launch()
     recorded.uses = launch  # The graph writes to the counter, which must live as long.
     return lambda: recorded.replay()
 
 
-def training(torch: Any, nodes: int) -> Callable[[], None]:
-    layer = torch.nn.TransformerEncoderLayer(512, 8, batch_first=True, device="cuda")
+def training(torch: Any, device: Accelerator, nodes: int) -> Callable[[], None]:
+    layer = torch.nn.TransformerEncoderLayer(512, 8, batch_first=True, device=device.vendor.device_type)
     model = torch.nn.TransformerEncoder(layer, 4)
     optimizer = torch.optim.AdamW(model.parameters())
-    batch = torch.rand(16, 256, 512, device="cuda")
+    batch = torch.rand(16, 256, 512, device=device.vendor.device_type)
 
     def step() -> None:
         optimizer.zero_grad()
@@ -48,6 +53,31 @@ def training(torch: Any, nodes: int) -> Callable[[], None]:
         optimizer.step()
 
     return step
+
+
+def find_device() -> Accelerator | None:
+    """Newer releases of torch import the vendor's package by themselves."""
+    for vendor in accelerators.OTHER_VENDORS:
+        if vendor.package and not accelerators.available():
+            with contextlib.suppress(ModuleNotFoundError):
+                import_module(vendor.package)
+    return accelerators.available()
+
+
+def describe(torch: Any, device: Accelerator) -> dict[str, Any]:
+    vendor = device.vendor
+    if vendor is accelerators.CUDA:
+        runtime = torch.version.hip or torch.version.cuda
+    elif vendor.package:
+        runtime = f"{vendor.package} {getattr(sys.modules.get(vendor.package), '__version__', 'of unknown version')}"
+    else:
+        runtime = getattr(torch.version, vendor.device_type, None)
+    return {
+        "torch": torch.__version__,
+        "runtime": runtime,
+        "device": device.module.get_device_name() if device.offers("get_device_name") else vendor.title,
+        "no_graphs": not (vendor.graph_class and device.offers(vendor.graph_class)),
+    }
 
 
 def mapped_libraries() -> list[str]:
@@ -75,18 +105,19 @@ def main() -> None:
     except ImportError:
         tell(no_gpu=f"{sys.executable} has no torch")
         return
-    if not torch.cuda.is_available():
+    device = find_device()
+    if not device:
         tell(no_gpu=f"torch {torch.__version__} sees no GPU")
         return
-    tell(torch=torch.__version__, runtime=torch.version.hip or torch.version.cuda, device=torch.cuda.get_device_name())
+    tell(**describe(torch, device))
     times = []
     with StepProfiler.from_config({}) as profiler:
-        step = phases[args.phase](torch, args.nodes)
+        step = phases[args.phase](torch, device, args.nodes)
         for number in range(args.warm_up + args.steps):
             with profiler.step(number):
                 started = time.perf_counter_ns()
                 step()
-                torch.cuda.synchronize()
+                device.module.synchronize()
                 times.append(time.perf_counter_ns() - started)
         tell(step_ns=int(median(times[args.warm_up :])))
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import glob
+import shlex
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from flagprof.model.events import Info, Trace
 from flagprof.model.manifest import Capture, Manifest
 from flagprof.model.records import Record, StepRecord
 from flagprof.model.summary import Rank, SummaryOptions
-from flagprof.store import digest, ranges
+from flagprof.store import ascend, digest, ranges
 from flagprof.summarise.recorded import summarise_capture
 from flagprof.summarise.version import SUMMARY_VERSION
 from flagprof.traces import readers
@@ -44,10 +45,20 @@ class StoredCapture:
         """Where torch.profiler saves its trace. It is compressed once it has been counted."""
         return self.folder / f"{self.capture.name}.pt.trace.json"
 
+    @property
+    def ascend_recording(self) -> Path | None:
+        """The folder that Ascend's profiler made. It holds no trace until it has been parsed."""
+        if ascend.PYTHON_NOTE not in self.capture.notes:
+            return None
+        return ascend.find_recording(self.folder, self.capture.name)
+
     def raw_files(self) -> list[Path]:
         """The profiler's own files. The `cupti` backend has none."""
         if tool := self.manifest.tool:
             return [file for file in files_under(self.folder / tool.output) if file.is_file()]
+        if recording := self.ascend_recording:
+            timeline = ascend.parsed_timeline(recording)
+            return [timeline] if timeline else []
         for path in (self.uncompressed_path.with_suffix(".json.gz"), self.uncompressed_path):
             if path.exists():
                 return [path]
@@ -66,6 +77,12 @@ class StoredCapture:
             add_host_ranges(trace, ranges.path_of(self.folder, self.capture.name))
             return trace
         files = self.raw_files()
+        if not files and (recording := self.ascend_recording):
+            raise FlagprofError(
+                f"Ascend's recording {self.capture.name} has not been parsed. Unless that is still under way on "
+                f"{self.manifest.host}, source CANN's set_env.sh and run: "
+                f"{shlex.join(['python', '-c', ascend.PARSE_PROGRAM, str(recording)])}"
+            )
         if not files:
             raise FlagprofError(f"The trace {self.capture.name} is not in {self.folder}. Copy the whole folder.")
         try:

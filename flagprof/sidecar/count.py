@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING
 
 from flagprof.errors import FlagprofError, say
 from flagprof.model.records import CountsRecord
+from flagprof.sidecar import ascend
+from flagprof.store.ascend import PYTHON_NOTE
 from flagprof.store.folder import RankFolder
 from flagprof.store.publishing import publishing
 from flagprof.summarise.version import SUMMARY_VERSION
@@ -44,6 +46,10 @@ def count(folder: RankFolder, name: str) -> None:
     records, _ = folder.read_records()
     capture = next(each for each in manifest.captures if each.name == name)
     stored = StoredCapture.of(folder.path, manifest, capture, records)
+    if recording := stored.ascend_recording:
+        alarm_s = signal.alarm(0)  # The parser has a limit of its own, which ends its processes too.
+        ascend.parse(recording, capture.notes[PYTHON_NOTE], folder.path / f"{name}.parse.log", TIME_LIMIT_S)
+        signal.alarm(alarm_s)
     trace = stored.read_raw(manifest.tool.binary if manifest.tool else None)
     summary = stored.summarise(trace, SummaryOptions())
     common_caveats = caveats_of_every_step(manifest)

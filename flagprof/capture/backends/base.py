@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from flagprof import plugins
+from flagprof.capture.accelerators import Accelerator
 from flagprof.capture.counting import Counters
 from flagprof.capture.disk import Disk
 from flagprof.capture.exits import ExitGuard
@@ -84,6 +85,12 @@ class Backend(ABC):
         """The process is about to end, by this signal or by exiting."""
 
     # These keep the books of a capture, and must not raise.
+
+    def problem_with(self, device: Accelerator) -> str | None:
+        """What the user should hear before a window on a device that is not CUDA's. A plugin may be made for it."""
+        if self.plan.profiler not in profilers.built_in():
+            return None
+        return f"{self.plan.profiler} cannot trace the trainer's {device.vendor.title}. Set profiler: torch."
 
     def exit_guard(self, save: Callable[[int | None], None]) -> ExitGuard:
         """What protects the trace from a signal or `os._exit`."""

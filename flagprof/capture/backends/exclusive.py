@@ -14,7 +14,7 @@ from flagprof.model.manifest import Manifest
 
 
 class ExclusiveBackend(Backend):
-    """Kineto has one session, and CUPTI one client. A second, even to warm up, can crash the first."""
+    """Kineto and torch_npu have one session, and CUPTI one client. A second, even to warm up, can crash the first."""
 
     def __init__(self, manifest: Manifest, disk: Disk, make_way: Callable[[], None]) -> None:
         super().__init__(manifest, disk, make_way)
@@ -34,7 +34,12 @@ class ExclusiveBackend(Backend):
             observe(module.profile, "_prepare_trace", before=opening)
             observe(module.profile, "__exit__", before=self._other_sessions.discard)
 
+        def watch_ascend(module: Any) -> None:
+            observe(module._ProfInterface, "init_trace", before=opening)
+            observe(module._ProfInterface, "finalize_trace", before=self._other_sessions.discard)
+
         after_import("torch.autograd.profiler", watch)
+        after_import("torch_npu.profiler.profiler_interface", watch_ascend)
 
     def other_session_opens(self) -> None:
         """The trainer is starting a torch.profiler of its own, and the window has been ended."""

@@ -63,6 +63,7 @@ class Call(NamedTuple):
 class _KnownGroup(NamedTuple):
     group: Group
     is_on_gpu: bool
+    is_on_other_accelerator: bool
     calls: dict[tuple[object, ...], Call]
     """Spelling a label takes longer than all the rest, and most calls repeat."""
 
@@ -84,6 +85,8 @@ class Describer:
         known = self._known_group(process_group, device)
         if known is None or (known.is_on_gpu and gpu.capturing_graph_on(device.index)):
             return None
+        if known.is_on_other_accelerator and gpu.capturing_graph():
+            return None
         size = _bytes(tensors)
         received = None if signature.received is None else _bytes(_flattened(args[signature.received]))
         peer = None if signature.peer is None else args[signature.peer]
@@ -103,7 +106,8 @@ class Describer:
         if device not in by_device:
             by_device[device] = None
             if process_group.size() > 1 and device.type != "meta":
-                by_device[device] = _KnownGroup(_group(process_group, device), device.type == "cuda", {})
+                group = _group(process_group, device)
+                by_device[device] = _KnownGroup(group, device.type == "cuda", device.type not in ("cuda", "cpu"), {})
         return by_device[device]
 
 

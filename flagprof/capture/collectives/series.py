@@ -39,7 +39,7 @@ class Series:
             if type(tensor) is list:
                 (tensor,) = tensor
             device = tensor.get_device()
-            if device >= 0 and tensor.is_cuda and gpu.capturing_graph_on(device):
+            if device >= 0 and (not tensor.is_cuda or gpu.capturing_graph_on(device)):  # Only CUDA is quick to ask.
                 return None
             key = operator, group, type(tensor), tensor.nbytes, device
             if key not in self._known:

@@ -9,7 +9,8 @@ from statistics import median_low
 from time import perf_counter_ns
 from typing import Any
 
-from flagprof.capture import gpu
+from flagprof.capture import accelerators, gpu
+from flagprof.capture.accelerators import CUDA, Accelerator
 from flagprof.capture.journal import Journal
 from flagprof.model.parts import BACKWARD, FORWARD, OTHER
 from flagprof.model.records import DeviceRecord
@@ -39,7 +40,8 @@ class DeviceClock:
         self.device: int | None = None
         """The GPU that the trainer uses, once that is known."""
         self.peak_bytes: int | None = None
-        self._cuda: Any = None
+        self._accelerator = Accelerator(CUDA, None)
+        """That of `device`."""
         self._has_failed = False
         self._stride = 1
         self._marks: list[_Mark] = []
@@ -96,7 +98,7 @@ class DeviceClock:
 
     def _read(self, step: int, marks: list[_Mark]) -> None:
         began_ns = perf_counter_ns()
-        self.peak_bytes = self._cuda.memory_stats_as_nested_dict(self.device)["allocated_bytes"]["all"]["peak"]
+        self.peak_bytes = self._accelerator.peak_bytes(self.device or 0)
         record = _record_of(step, marks, self.peak_bytes)
         self._journal.disk.add_record(record)
         self._spare_events += [mark.event for mark in marks]
@@ -108,27 +110,44 @@ class DeviceClock:
 
     def _find_device(self) -> bool:
         """An event on a GPU that the trainer does not use would make a context there, which takes its memory."""
-        self._cuda = gpu.cuda()
-        if self._cuda and hasattr(self._cuda, "Event"):
-            device = self._cuda.current_device()
-            if sys.modules["torch"]._C._cuda_hasPrimaryContext(device):
-                self.device = device
+        accelerator = accelerators.in_use()
+        if not accelerator or not accelerator.offers("Event"):
+            return False
+        device = accelerator.module.current_device()
+        if accelerator.vendor is CUDA:
+            is_used = sys.modules["torch"]._C._cuda_hasPrimaryContext(device)
+        else:
+            is_used = accelerator.peak_bytes(device) != 0
+        if is_used:
+            self._accelerator = accelerator
+            self.device = device
         return self.device is not None
 
     def _is_capturing(self) -> bool:
+        if self._accelerator.vendor is not CUDA:
+            return self._accelerator.is_capturing_graph()
         return self.device is not None and gpu.capturing_graph_on(self.device)
 
-    def _mark(self, part: str) -> None:
-        """In a CUDA graph the event would become a node, and have no time."""
-        began_ns = perf_counter_ns()
+    def _stream_to_mark(self) -> Any:
+        """The current stream. None while it is recorded into a graph, where an event would have no time."""
+        module = self._accelerator.module
+        if self._accelerator.vendor is not CUDA:
+            return None if self._is_capturing() else module.current_stream(self.device)
         handle = sys.modules["torch"]._C._cuda_getCurrentRawStream(self.device)
-        if (handle and self._is_capturing()) or len(self._marks) > _MOST_EVENTS:
+        if handle and self._is_capturing():
+            return None
+        if handle not in self._streams:
+            self._streams[handle] = module.current_stream(self.device)
+        return self._streams[handle]
+
+    def _mark(self, part: str) -> None:
+        began_ns = perf_counter_ns()
+        stream = self._stream_to_mark()
+        if stream is None or len(self._marks) > _MOST_EVENTS:
             self._marks = []
             return
-        if handle not in self._streams:
-            self._streams[handle] = self._cuda.current_stream(self.device)
-        event = self._spare_events.pop() if self._spare_events else self._cuda.Event(enable_timing=True)
-        event.record(self._streams[handle])
+        event = self._spare_events.pop() if self._spare_events else self._accelerator.module.Event(enable_timing=True)
+        event.record(stream)
         now_ns = perf_counter_ns()
         self._marks.append(_Mark(part, event, now_ns, now_ns - began_ns))
 

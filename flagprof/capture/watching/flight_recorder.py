@@ -9,6 +9,7 @@ import sys
 from contextlib import AbstractContextManager
 from typing import Any
 
+from flagprof.capture import gpu
 from flagprof.capture.patching import after_import, observe, surround
 
 _SIZE_VARIABLE = "TORCH_FR_BUFFER_SIZE"
@@ -62,8 +63,8 @@ class FlightRecorder:
 
     def dumps(self, device: int | None) -> dict[str, bytes]:
         """The content of each ring, by a name for its file."""
-        if device is not None:  # Or this thread would make a context on the first GPU.
-            sys.modules["torch.cuda"].set_device(device)
+        if device is not None and gpu.cuda():  # Or this thread would make a context on the first GPU.
+            gpu.cuda().set_device(device)
         dumps = {}
         for backend, name in _DUMPERS.items():
             if dump := _binding(f"{name}_json"):

@@ -9,7 +9,7 @@ import threading
 import time
 from typing import NamedTuple
 
-from flagprof.capture import gpu
+from flagprof.capture import accelerators
 from flagprof.capture.journal import Journal
 from flagprof.capture.steps import boot_ns
 from flagprof.capture.stopwatch import Stopwatch
@@ -173,7 +173,7 @@ class Watchdog:
             has_snapshot=bool(self._snapshots and self._snapshots.latest),
             snapshot_is_stale=bool(self._snapshots and self._snapshots.is_stale),
             gil_offset=self._gil.written_bytes if self._gil else 0,
-            uses_gpu=bool(gpu.cuda()),
+            uses_gpu=accelerators.in_use() is not None,
             peak_host_bytes=resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024,
             peak_device_bytes=self._device.peak_bytes,
             ending=ending,
