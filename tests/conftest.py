@@ -15,6 +15,7 @@ from flagprof.traces.readers import formats
 from support import ROOT, TESTS
 
 VENDORS = TESTS / "standins" / "vendors"
+CHIPS = TESTS / "standins" / "chips"
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")
@@ -64,6 +65,19 @@ def vendors(fake_gpu, monkeypatch):
     """Put the stand-ins for hipprof, rocprofv3, rocprof-sys and rocprof-compute on the PATH."""
     monkeypatch.setenv("FAKE_GPU", str(fake_gpu))
     monkeypatch.setenv("PATH", os.pathsep.join([str(VENDORS), os.path.dirname(sys.executable), os.environ["PATH"]]))
+
+
+@pytest.fixture
+def use_chip(monkeypatch, tmp_path_factory):
+    """Give every torch that the test starts one of the accelerators in standins/chips/fake_chip.py."""
+
+    def use(name):
+        monkeypatch.setenv("FAKE_CHIP", name)
+        monkeypatch.setenv("PYTHONPATH", str(CHIPS), prepend=os.pathsep)
+        monkeypatch.setenv("PATH", str(CHIPS / "bin"), prepend=os.pathsep)
+        monkeypatch.setenv("TMPDIR", str(tmp_path_factory.mktemp("tmp")))
+
+    return use
 
 
 @pytest.fixture

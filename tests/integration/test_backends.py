@@ -1,5 +1,6 @@
 """One suite over the backends that count steps without a GPU. torch and nsys are real; the others are stand-ins.
 
+torch runs on the CPU, and on a stand-in for each other vendor's accelerator.
 cupti needs a GPU, and is in test_gpu.py. rocprof-compute records no steps, and is in test_external.py.
 """
 
@@ -33,11 +34,15 @@ from support import (
 )
 
 STAND_INS = ["hipprof", "rocprofv3", "rocprof-sys"]
+CHIPS = ["npu", "npu-as-cuda", "musa", "mlu", "xpu"]
 KERNELS_IN_A_STEP = 3
 
 
-@pytest.fixture(params=["torch", "nsys", *STAND_INS])
+@pytest.fixture(params=["torch", "nsys", *STAND_INS, *CHIPS])
 def profiler(request):
+    if request.param in CHIPS:
+        request.getfixturevalue("use_chip")(request.param)
+        return "torch"
     if request.param == "nsys":
         request.getfixturevalue("nsys")
     elif request.param in STAND_INS:
@@ -53,7 +58,8 @@ def lightest_loop(profiler):
 
 def assert_counted(rank, profiler, steps):
     assert counted_steps(rank) == steps, rank
-    kernels = KERNELS_IN_A_STEP if profiler in STAND_INS else 0  # Only the stand-ins bring a GPU.
+    has_gpu = profiler in STAND_INS or "FAKE_CHIP" in os.environ  # Only the stand-ins bring one.
+    kernels = KERNELS_IN_A_STEP if has_gpu else 0
     assert {(step["kernels"], step["completeness"]) for step in rank["steps"]} == {(kernels, "complete")}
 
 

@@ -34,6 +34,9 @@ def launch_kernels():
     if hasattr(GPU, "fakeLaunchKernel"):
         for name in KERNELS:
             GPU.fakeLaunchKernel(name)
+    elif chip := sys.modules.get("fake_chip"):
+        for name in KERNELS:
+            chip.launch(name.decode())
 
 
 def as_megatrons_step(step):

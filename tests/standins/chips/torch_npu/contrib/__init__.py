@@ -1,0 +1,1 @@
+"""Nothing in here takes effect until it is imported by name."""
