@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import signal
 import subprocess
 import time
 from collections import deque
@@ -19,19 +20,32 @@ _DOING = "counting kernels"
 _WAIT_S = 240  # Other nodes wait 300 s for this one to finish.
 _HURRIED_WAIT_S = 15  # torchrun kills 30 s after its SIGTERM.
 _POLL_S = 0.05
+_GROUP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
+_DROP_GROUP_SIGNALS = f"""
+import signal
+held = {[int(number) for number in _GROUP_SIGNALS]}
+while signal.sigtimedwait(held, 0): pass
+signal.pthread_sigmask(signal.SIG_UNBLOCK, held)
+"""
+"""A new process is in the rank's group for a moment. So it starts with these blocked, and drops any that came."""
 
 
 def start_helper(python: str, module: str, arguments: list[str], **options: Any) -> subprocess.Popen[bytes]:
     """Run a module's `main` from this very copy of flagprof, out of reach of the signals that the rank's group gets."""
-    program = f"import sys; sys.path[0] = sys.argv.pop(1); from {module} import main; main(*sys.argv[1:])"
+    program = "import sys; sys.path[0] = sys.argv.pop(1)" + _DROP_GROUP_SIGNALS
+    program += f"from {module} import main; main(*sys.argv[1:])"
     env = {name: value for name, value in os.environ.items() if name != "PYTHONSAFEPATH"}
     options = {"stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL} | options
-    return subprocess.Popen(
-        [python, "-c", program, str(Path(__file__).parents[2]), *arguments],
-        env=env | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"},
-        start_new_session=True,
-        **options,
-    )
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, _GROUP_SIGNALS)
+    try:
+        return subprocess.Popen(
+            [python, "-c", program, str(Path(__file__).parents[2]), *arguments],
+            env=env | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"},
+            start_new_session=True,
+            **options,
+        )
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
 class Counters:
@@ -75,7 +89,7 @@ class Counters:
                 return
             time.sleep(_POLL_S)
         if self._process or self._waiting:
-            say("Kernels are not all counted yet. `flagprof steps` need not wait for that.")
+            say("Kernels are not all counted yet. `flagprof steps` need not wait for that, except on Ascend.")
 
     def _advance(self) -> None:
         folder = self._disk.folder
