@@ -45,9 +45,10 @@ class Accelerator(NamedTuple):
 
     def is_in_use(self) -> bool:
         """A device that cannot be asked counts as used, so that its work is never taken for a CPU's."""
-        if self.offers("is_initialized"):
-            return bool(self.module.is_initialized())
-        return self.is_available()
+        try:
+            return bool(self.module.is_initialized()) if self.offers("is_initialized") else self.is_available()
+        except Exception:
+            return True
 
     def is_capturing_graph(self) -> bool:
         return self.offers("is_current_stream_capturing") and bool(self.module.is_current_stream_capturing())
