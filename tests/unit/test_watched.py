@@ -52,6 +52,28 @@ def test_where_a_wait_may_lengthen_a_pass_it_takes_a_majority_to_name_a_rank(rep
     assert named(ranks) == answer
 
 
+@pytest.mark.parametrize(
+    ("steps", "fault", "answer"),
+    [
+        (
+            40,
+            Fault("gpu", 2, range(20, 40), 15),
+            ([], False, ["Only 4 of 39 steps were timed on every GPU. Watch more steps."]),
+        ),
+        (200, Fault("gpu", 2, range(120, 200), 15), ([2], True, [])),
+        (200, None, ([], True, [])),
+    ],
+)
+def test_a_clean_bill_needs_enough_steps_in_which_the_gpu_was_timed(steps, fault, answer):
+    ranks = simulate((1, 1, 4), steps, fault)
+    for rank in ranks:
+        for step in rank.steps:
+            if step.step % 8:
+                step.device = None
+    result = compare_watched(ranks)
+    assert ([each.rank for each in result.stragglers], result.conclusive, result.remarks) == answer
+
+
 def test_steps_that_slow_down_with_nobody_named_are_no_clean_bill():
     ranks = simulate((1, 1, 4), 100)
     for rank in ranks:

@@ -15,8 +15,8 @@ from flagprof.capture.journal import Journal
 from flagprof.model.parts import BACKWARD, FORWARD, OTHER
 from flagprof.model.records import DeviceRecord
 
-_MOST_COST_SHARE = 0.0005
-"""Where timing every step would take more of the steps' time, only every second, fourth and so on is timed."""
+_MOST_COST_SHARE = 0.001
+"""Where timing every step would take more of the steps' time, only some are timed."""
 _COSTS_KEPT = 3
 _MOST_EVENTS = 4096
 """A step with more parts is not timed."""
@@ -105,8 +105,7 @@ class DeviceClock:
         cost_ns = perf_counter_ns() - began_ns + sum(mark.cost_ns for mark in marks)
         self._cost_shares.append(cost_ns / max(sum(record.inside_ns.values()), cost_ns, 1))
         if len(self._cost_shares) == _COSTS_KEPT:
-            # With powers of two, ranks whose costs differ still have steps in common.
-            self._stride = 1 << int(median_low(self._cost_shares) / _MOST_COST_SHARE).bit_length()
+            self._stride = _stride_for(median_low(self._cost_shares))
 
     def _find_device(self) -> bool:
         """An event on a GPU that the trainer does not use would make a context there, which takes its memory."""
@@ -157,6 +156,16 @@ class DeviceClock:
         self._unread.clear()
         with self._journal.tolerating("timing the GPU"):
             raise error
+
+
+def _stride_for(cost_share: float) -> int:
+    """A power of two, so that ranks whose costs differ still have steps in common.
+
+    Short steps are timed only half as often as the share allows. The rest of watching takes more of them, and the next
+    one comes soon.
+    """
+    stride = 1 << int(cost_share / _MOST_COST_SHARE).bit_length()
+    return stride if stride <= 2 else 2 * stride
 
 
 def _record_of(step: int, marks: list[_Mark], peak_bytes: int | None) -> DeviceRecord:

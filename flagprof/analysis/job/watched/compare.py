@@ -70,7 +70,11 @@ def compare_watched(ranks: list[Rank]) -> Comparison:
     if not result.stragglers and (remark := _slowing(all_times[0], numbers)):
         result.remarks.append(remark)
     elif len(numbers) >= _FEWEST_STEPS and FORWARD not in result.unseen_parts:
-        result.conclusive = True
+        timed = int((~np.isnan([times.of(FORWARD) for times in all_times])).all(axis=0).sum())
+        if timed >= _FEWEST_STEPS:
+            result.conclusive = True
+        elif not result.stragglers:
+            result.remarks.append(f"Only {timed} of {len(numbers)} steps were timed on every GPU. Watch more steps.")
     return result
 
 
