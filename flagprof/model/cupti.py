@@ -1,6 +1,7 @@
-"""The layouts of CUPTI's activity records, which are the same on x86-64 and aarch64.
+"""What the trainer and the decoder both know of CUPTI, above all the layouts of its activity records.
 
-Fields have the names of NVIDIA's headers. `tools/cupti_layouts.py` checks every number here against those.
+They are the same on x86-64 and aarch64, and their fields have the names of NVIDIA's headers.
+`tools/cupti_layouts.py` checks every number here against those.
 """
 
 from __future__ import annotations
@@ -13,6 +14,16 @@ MARKER_CALL = 296
 """The callback id of cuCtxGetApiVersion, which does next to nothing."""
 ANOTHER_SUBSCRIBER = 39
 """The error of a second cuptiSubscribe."""
+
+
+class MarkedRange(NamedTuple):
+    """A range in the trainer, with a correlation id and a time at each end."""
+
+    name: str
+    start_id: int
+    start_ns: int
+    end_id: int
+    end_ns: int
 
 
 class RecordKind(NamedTuple):

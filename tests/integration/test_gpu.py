@@ -196,6 +196,16 @@ def test_cupti_gives_twenty_whole_windows(graphs):
     assert ours == {step["kernels"] for step in train(*program, *window(2, 4))[0]["steps"]}
 
 
+def test_cupti_passes_over_a_range_that_closes_after_its_window():
+    """As that of a garbage collection on another thread can. Its ids are from before CUPTI's release."""
+    backend = "from flagprof.capture.recorder import Recorder; backend = Recorder.attached()._backend; "
+    opens = ["--at", 0, 3, backend + "backend.late = backend.open_range('late')"]
+    closes = ["--at", 0, 4, backend + "backend.close_range(backend.late)"]
+    rank, _ = train(LOOP, "--device", "cuda", "--steps", 10, *opens, *closes, *window(2, 4, "--profile-every=3", CUPTI))
+    assert (counted_steps(rank), rank["completeness"]) == ([2, 3, 5, 6, 8, 9], "complete")
+    assert len({step["kernels"] for step in rank["steps"]}) == 1
+
+
 def test_cupti_counts_while_the_window_is_open():
     process = start(WRAPPER, LOOP, "--device", "cuda", "--at", 0, 4, "pause()", *window(1, 6, CUPTI))
     try:

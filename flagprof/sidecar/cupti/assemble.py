@@ -6,25 +6,15 @@ No launch is recorded. But correlation ids rise in launch order, so the ids at a
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from flagprof.model.cupti import MarkedRange
 from flagprof.model.events import NONE, Events, Info, Integers, Strings, Trace, events
 from flagprof.sidecar.cupti.records import IS_COPY
 
 _ID_COUNT = 2**32
-
-
-class MarkedRange(NamedTuple):
-    """A range in the trainer, with a correlation id and a time at each end."""
-
-    name: str
-    start_id: int
-    start_ns: int
-    end_id: int
-    end_ns: int
 
 
 def distance_after(ids: ArrayLike, reference: int) -> Integers:

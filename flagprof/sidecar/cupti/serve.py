@@ -9,9 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from flagprof.errors import say
-from flagprof.model.cupti import Sizes, sizes_in
+from flagprof.model.cupti import MarkedRange, Sizes, sizes_in
 from flagprof.model.records import StepRecord
-from flagprof.sidecar.cupti.assemble import MarkedRange
 from flagprof.sidecar.cupti.buffers import Buffers, Setup
 from flagprof.sidecar.cupti.tally import Tally
 from flagprof.store import records as records_format

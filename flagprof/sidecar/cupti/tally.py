@@ -5,12 +5,13 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from flagprof.config.selection import RING_STEPS
+from flagprof.model.cupti import MarkedRange
 from flagprof.model.events import Events, Strings, Trace, joined
 from flagprof.model.manifest import Capture
 from flagprof.model.records import StepRecord
 from flagprof.model.summary import Rank, SummaryOptions
 from flagprof.sidecar.count import report
-from flagprof.sidecar.cupti.assemble import MarkedRange, assemble, distance_after
+from flagprof.sidecar.cupti.assemble import assemble, distance_after
 from flagprof.store import digest
 from flagprof.store.folder import RankFolder
 from flagprof.summarise.recorded import summarise_capture

@@ -16,6 +16,7 @@ from flagprof.capture import gpu
 from flagprof.capture.backends.exclusive import ExclusiveBackend
 from flagprof.capture.counting import Counters
 from flagprof.model.annotations import STEP_PREFIX
+from flagprof.model.cupti import MarkedRange
 from flagprof.model.manifest import Capture
 from flagprof.model.records import StepRecord
 from flagprof.store.records import to_stored
@@ -49,8 +50,8 @@ class CuptiBackend(ExclusiveBackend):
     _graphs_seen = False
 
     def prepare(self) -> None:
-        self._ranges: list[Any] = []
-        """For each range since the last step: its name, and the correlation id and the time of each of its ends."""
+        self._ranges: list[MarkedRange] = []
+        """Those that have closed since the last step."""
         self._flushes: SimpleQueue[int] = SimpleQueue()
         self._flushing = threading.Lock()
         super().prepare()
@@ -85,13 +86,17 @@ class CuptiBackend(ExclusiveBackend):
         return name, *self._parts().cupti.mark()
 
     def close_range(self, handle: Any) -> None:
-        self._ranges.append((*handle, *self._parts().cupti.mark()))
+        name, start_id, start_ns = handle
+        end_id, end_ns = self._parts().cupti.mark()
+        self._ranges.append(MarkedRange(name, start_id, start_ns, end_id, end_ns))
 
     def step_ended(self, record: StepRecord | None) -> None:
         # The step's own range goes last, although a garbage collection may have followed it.
-        ranges = sorted(self._ranges, key=lambda each: each[0].startswith(STEP_PREFIX))
+        ranges = sorted(self._ranges, key=lambda each: each.name.startswith(STEP_PREFIX))
         self._ranges = []
         if record:
+            # A garbage collection on another thread may have closed its range only after the window before.
+            ranges = [each for each in ranges if each.start_ns > self._parts().cupti.enabled_ns]
             self._name_device()
             self._parts().decoder.send(step=to_stored(record), ranges=ranges)
             self._flushes.put(record.step)

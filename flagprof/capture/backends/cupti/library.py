@@ -23,6 +23,8 @@ class Cupti:
         self._subscriber = ctypes.c_void_p()
         self._marking = threading.RLock()
         self._last_mark_ns = 0
+        self.enabled_ns = 0
+        """When tracing was last turned on. Ids begin again after a release, so an earlier mark's means nothing."""
         self._call("cuptiGetVersion", self._scratch)
         self.version = self._scratch[0] & 0xFFFFFFFF
         # CUPTI 11.8 gives the same version as 12.0 and 12.1, and has other records.
@@ -45,7 +47,7 @@ class Cupti:
             self._call("cuptiActivityRegisterCallbacks", self._callbacks.request, self._callbacks.complete)
         for kind in KINDS.values():
             self._call("cuptiActivityEnable", kind.number)
-        first_id, _ = self.mark()
+        first_id, self.enabled_ns = self.mark()
         second_id, _ = self.mark()
         if first_id == second_id:
             self.disable()
@@ -57,9 +59,10 @@ class Cupti:
         Any thread may ask. No two marks get the same time, since a launch stands at the time of the mark before it.
         """
         with self._marking:
-            self._marker_call(None, self._scratch)
-            self._library.cuptiGetTimestamp(self._scratch)
-            self._last_mark_ns = max(self._scratch[0], self._last_mark_ns + 1)
+            if self._subscriber:  # Another thread may come late, when CUPTI has been released.
+                self._marker_call(None, self._scratch)
+                self._library.cuptiGetTimestamp(self._scratch)
+                self._last_mark_ns = max(self._scratch[0], self._last_mark_ns + 1)
             return self._callbacks.last_id.value, self._last_mark_ns
 
     def flush(self, forced: bool) -> int:
@@ -75,9 +78,10 @@ class Cupti:
 
     def release(self) -> None:
         """CUPTI may be finalized safely only from the end of a CUDA call, so `on_call` does it."""
-        self._callbacks.run_once.value = ctypes.cast(self._library.cuptiFinalize, ctypes.c_void_p).value
-        self._marker_call(None, self._scratch)
-        self._subscriber = ctypes.c_void_p()
+        with self._marking:
+            self._callbacks.run_once.value = ctypes.cast(self._library.cuptiFinalize, ctypes.c_void_p).value
+            self._marker_call(None, self._scratch)
+            self._subscriber = ctypes.c_void_p()
 
     def _call(self, name: str, *arguments: object) -> None:
         if status := getattr(self._library, name)(*arguments):
