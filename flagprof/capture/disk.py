@@ -114,7 +114,7 @@ class Disk:
         local = place / name
         try:
             yield local
-            local.stat()
+            local.stat()  # Raises if the library wrote nothing.
         except BaseException:
             self.give_up(place)
             raise

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from flagprof.capture.backends.cupti import compiling
-from support import LOOP, ROOT, TESTS, finish, only_rank, run, start, window
+from support import LOOP, ROOT, TESTS, finish, only_rank, run, start, window, wrapped
 
 FOLDER = "flagprof/capture/backends/cupti"
 PROTOCOL = """\
@@ -100,9 +100,8 @@ def test_a_checkout_that_cannot_be_written_builds_them_elsewhere(checkout):
 @pytest.mark.parametrize(("profiler", "outcome"), [("cupti", "failed"), ("torch", "captured")])
 def test_with_no_compiler_only_cupti_is_refused_and_training_goes_on(checkout, profiler, outcome):
     Path("ziglang.py").write_text("")  # It hides the real package, and has no compiler beside it.
-    wrapper = [sys.executable, "-c", "from flagprof.entry.wrapper import main; main()"]
     env = NO_COMPILER | {"PYTHONPATH": os.getcwd()}
-    result = run(*wrapper, LOOP, *window(1, 3, f"--profiler={profiler}"), env=env)
+    result = wrapped(LOOP, *window(1, 3, f"--profiler={profiler}"), env=env)
     assert (result.returncode, only_rank()["outcome"]) == (0, outcome), result.stderr
     assert ("pip install ziglang" in result.stderr) == (profiler == "cupti")
     assert "Traceback" not in result.stderr

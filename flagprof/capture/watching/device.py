@@ -161,8 +161,8 @@ class DeviceClock:
 def _stride_for(cost_share: float) -> int:
     """A power of two, so that ranks whose costs differ still have steps in common.
 
-    Short steps are timed only half as often as the share allows. The rest of watching takes more of them, and the next
-    one comes soon.
+    Beyond 2 it is doubled. Such steps are short, so the rest of watching takes a larger share of them, and even a
+    long stride passes quickly.
     """
     stride = 1 << int(cost_share / _MOST_COST_SHARE).bit_length()
     return stride if stride <= 2 else 2 * stride

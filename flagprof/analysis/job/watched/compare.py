@@ -66,16 +66,22 @@ def compare_watched(ranks: list[Rank]) -> Comparison:
     result.stragglers.sort(key=lambda standing: -standing.late_ns)
     result.watched = result.ranks
     result.unseen_parts = [part for part in _OF_THE_STEP if not _is_compared(all_times, part, peers[part])]
-    result.conclusive = bool(result.stragglers)
-    if not result.stragglers and (remark := _slowing(all_times[0], numbers)):
+    if result.stragglers:
+        result.conclusive = True
+    elif remark := _slowing(all_times[0], numbers):
         result.remarks.append(remark)
     elif len(numbers) >= _FEWEST_STEPS and FORWARD not in result.unseen_parts:
-        timed = int((~np.isnan([times.of(FORWARD) for times in all_times])).all(axis=0).sum())
-        if timed >= _FEWEST_STEPS:
-            result.conclusive = True
-        elif not result.stragglers:
+        timed = _count_timed_steps(all_times)
+        result.conclusive = timed >= _FEWEST_STEPS
+        if not result.conclusive:
             result.remarks.append(f"Only {timed} of {len(numbers)} steps were timed on every GPU. Watch more steps.")
     return result
+
+
+def _count_timed_steps(ranks: list[Times]) -> int:
+    """Those whose forward pass has a time on every rank."""
+    is_timed = ~np.isnan([times.of(FORWARD) for times in ranks])
+    return int(is_timed.all(axis=0).sum())
 
 
 def _disturbed_steps(ranks: list[Rank]) -> set[int]:

@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from flagprof.capture import gpu
+from flagprof.capture.annotations.replacements import Replacement
 from flagprof.capture.backends.torch_profiler.session import Session
 from flagprof.model.manifest import Capture
 from flagprof.store import ascend as ascend_format
@@ -129,8 +130,9 @@ def _without_synchronize() -> Iterator[None]:
         if threading.get_ident() != stopping:
             real(*args, **kwargs)
 
-    npu.synchronize = synchronize
+    replacement = Replacement(npu, "synchronize", synchronize)
+    replacement.put()
     try:
         yield
     finally:
-        npu.synchronize = real
+        replacement.take_away()
