@@ -14,6 +14,7 @@ from flagprof.load.discover import Found
 from flagprof.load.loader import load
 from flagprof.load.options import LoadOptions
 from flagprof.load.shelf import TraceShelf
+from flagprof.load.workers import Pool
 from flagprof.model.categories import Rules
 from flagprof.model.summary import Run, SummaryOptions
 from flagprof.output.progress import progress_bar
@@ -38,6 +39,7 @@ class EmptyRunError(FlagprofError):
 @dataclass(frozen=True)
 class Reader:
     options: LoadOptions
+    pool: Pool
     find: Callable[[Path], Found]
     """As `discover_unpacked`, but it walks each path only once."""
 
@@ -57,12 +59,8 @@ class Reader:
             categories=_read_rules(arguments.optional_path("categories", categories)),
             operators=operators,
         )
-        options = LoadOptions(
-            summary=summary,
-            use_cache=not arguments.switch("no_cache", no_cache),
-            scheduler=arguments.optional_text("scheduler", scheduler),
-        )
-        return cls(options, functools.cache(discover_unpacked))
+        options = LoadOptions(summary=summary, use_cache=not arguments.switch("no_cache", no_cache))
+        return cls(options, pool_of(scheduler), functools.cache(discover_unpacked))
 
     @property
     def rules(self) -> Rules:
@@ -74,8 +72,7 @@ class Reader:
 
     def load(self, path: Path, run_id: str | None = None) -> Run:
         """A run directory or traces, with no warnings."""
-        with progress_bar() as progress:
-            return load(path, replace(self.options, run=run_id), progress, self.find)
+        return load(path, replace(self.options, run=run_id), self.pool, self.find)
 
     def runs(self, path: Path, run_id: str | None = None) -> list[Run]:
         """One run, unless the path is a baseline of repeats."""
@@ -97,6 +94,10 @@ class Reader:
         if len(runs) > 1:
             say(f"{path} holds {len(runs)} runs. This is the last.")
         return runs[-1]
+
+
+def pool_of(scheduler: str | None) -> Pool:
+    return Pool(arguments.optional_text("scheduler", scheduler), progress_bar)
 
 
 def require_data(run: Run) -> None:

@@ -14,7 +14,7 @@ from flagprof.load.discover import Found
 from flagprof.load.options import LoadOptions
 from flagprof.load.recordings import RecordingEvents, cached_ranks, read_ranks
 from flagprof.load.runs import select_run
-from flagprof.load.workers import Progress, map_in_parallel
+from flagprof.load.workers import Pool
 from flagprof.model.exported import EXPORT_FORMAT
 from flagprof.model.summary import Rank, Run
 from flagprof.summarise.marks import compile_pattern
@@ -29,7 +29,7 @@ Result = TypeVar("Result")
 def load(
     path: Path,
     options: LoadOptions,
-    progress: Progress | None = None,
+    pool: Pool | None = None,
     find: Callable[[Path], Found] = discover_unpacked,
 ) -> Run:
     """Raises FlagprofError only where nothing at all can be read. Single failures are listed in the result.
@@ -38,10 +38,11 @@ def load(
     """
     if options.summary.step_pattern:
         compile_pattern(options.summary.step_pattern)  # A bad one is refused before any file is read.
-    if options.scheduler:  # Its workers are in other folders.
+    pool = pool or Pool()
+    if pool.scheduler:  # Its workers are in other folders.
         path = path.absolute()
     found = find(path)
-    if found.archives and options.scheduler:
+    if found.archives and pool.scheduler:
         raise FlagprofError(
             f"Dask's workers cannot see into {found.archives[0]}. Unpack it first, or leave out --scheduler."
         )
@@ -49,11 +50,11 @@ def load(
     run.unreadable += found.unreadable
     run.ignored += found.ignored
     if found.rank_folders:
-        _add_rank_folders(run, found.rank_folders, options, progress)
+        _add_rank_folders(run, found.rank_folders, options, pool)
     elif options.run:
         raise FlagprofError(f"{path} is no run directory of flagprof's, so it has no runs. Leave out --run.")
     else:
-        _add_recordings(run, found.recordings, options, progress)
+        _add_recordings(run, found.recordings, options, pool)
     if not run.ranks:
         nothing = f"{path} holds no run directory and no trace that flagprof reads. Check the path."
         raise FlagprofError("\n".join(run.unreadable or run.ignored) or nothing)
@@ -66,7 +67,7 @@ def _order(rank: Rank) -> tuple[bool, int, int, str, int, int]:
     return rank.rank is None, rank.rank or 0, rank.attempt, source.path, source.process or 0, source.device or 0
 
 
-def _add_rank_folders(run: Run, folders: list[Path], options: LoadOptions, progress: Progress | None) -> None:
+def _add_rank_folders(run: Run, folders: list[Path], options: LoadOptions, pool: Pool) -> None:
     from flagprof.load.rank_folder import FolderEvents, read_rank  # Other people's traces need none of this.
 
     path = Path(run.path)
@@ -78,7 +79,7 @@ def _add_rank_folders(run: Run, folders: list[Path], options: LoadOptions, progr
     run.other_runs = selection.other_ids
     if folders != [path]:  # Where one rank's folder was asked for, the others are not missed.
         run.missing_ranks = selection.run.missing_ranks()
-    for result in _read_each(read_rank, selection.run.ranks, options, progress):
+    for result in _read_each(read_rank, selection.run.ranks, options, pool):
         if isinstance(result, FlagprofError):
             run.unreadable.append(str(result))
         else:
@@ -87,7 +88,7 @@ def _add_rank_folders(run: Run, folders: list[Path], options: LoadOptions, progr
             run.ranks.append(rank)
 
 
-def _add_recordings(run: Run, recordings: list[Recording], options: LoadOptions, progress: Progress | None) -> None:
+def _add_recordings(run: Run, recordings: list[Recording], options: LoadOptions, pool: Pool) -> None:
     def add(recording: Recording, ranks: list[Rank]) -> None:
         for rank in ranks:
             rank.events = RecordingEvents(recording, options)
@@ -101,7 +102,7 @@ def _add_recordings(run: Run, recordings: list[Recording], options: LoadOptions,
         else:
             unread.append(recording)
     failures = {}
-    for recording, result in zip(unread, _read_each(read_ranks, unread, options, progress), strict=True):
+    for recording, result in zip(unread, _read_each(read_ranks, unread, options, pool), strict=True):
         if isinstance(result, FlagprofError):
             failures[recording] = result
         else:
@@ -132,9 +133,9 @@ def _note_failures(run: Run, failures: dict[Recording, FlagprofError]) -> None:
 
 
 def _read_each(
-    read: Callable[[Item, LoadOptions], Result], items: Sequence[Item], options: LoadOptions, progress: Progress | None
+    read: Callable[[Item, LoadOptions], Result], items: Sequence[Item], options: LoadOptions, pool: Pool
 ) -> list[Result | FlagprofError]:
-    results = map_in_parallel(partial(_attempt, read, options), items, progress, options.scheduler)
+    results = list(pool.map(partial(_attempt, read, options), items, "Reading"))
     if items and options.use_cache:
         cache.trim()
     return results

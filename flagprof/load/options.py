@@ -14,7 +14,5 @@ class LoadOptions:
     """The id of the run to read, or its beginning. None is the newest."""
     summary: SummaryOptions = field(default_factory=SummaryOptions)
     use_cache: bool = True
-    scheduler: str | None = None
-    """The address of a Dask scheduler whose workers see the same files."""
     shelf: TraceShelf = field(default_factory=TraceShelf)
     """Give a `temporary_shelf` where the ranks' events will be asked for, and each file is parsed only once."""

@@ -2,48 +2,63 @@
 
 from __future__ import annotations
 
-import logging
+import contextlib
 import os
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from typing import TypeVar
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Protocol
 
 from flagprof.errors import FlagprofError
+from flagprof.model.workers import Item, Result
 
 Progress = Callable[[int, int], None]
 """Called with the items done and the items in all."""
+ProgressBar = Callable[[str], contextlib.AbstractContextManager[Progress | None]]
+"""Opens a bar that has this word beside it."""
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 _DASK_TIMEOUT_S = 10
-_MAX_WORKERS = 8  # Login nodes are shared.
+_MAX_PROCESSES = 8  # Login nodes are shared.
 _CHUNKS_PER_WORKER = 16
 """Items are sent in chunks, which saves messages. Many chunks keep the workers evenly busy."""
+_MAX_CHUNK = 64
+_CHUNKS_AHEAD_PER_WORKER = 4
 
 
-def map_in_parallel(
-    work: Callable[[Item], Result], items: Sequence[Item], progress: Progress | None, scheduler: str | None = None
-) -> list[Result]:
-    """The results are in the order of the items. `scheduler` is the address of a Dask cluster."""
-    arriving = _on_dask(work, items, scheduler) if scheduler else _on_this_machine(work, items)
-    results = []
-    for result in arriving:
-        results.append(result)
-        if progress:
-            progress(len(results), len(items))
-    return results
+class _Future(Protocol):
+    def result(self) -> Any: ...
+
+
+@dataclass(frozen=True)
+class Pool:
+    """The `Workers` that a question uses."""
+
+    scheduler: str | None = None
+    """The address of a Dask scheduler whose workers see the same files. None is this machine."""
+    progress_bar: ProgressBar = lambda _doing: contextlib.nullcontext()
+
+    def map(self, work: Callable[[Item], Result], items: Sequence[Item], doing: str) -> Iterator[Result]:
+        arriving = _on_dask(work, items, self.scheduler) if self.scheduler else _on_this_machine(work, items)
+        with self.progress_bar(doing) as progress:
+            for done, result in enumerate(arriving, start=1):
+                if progress:
+                    progress(done, len(items))
+                yield result
 
 
 def _on_this_machine(work: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
-    workers = min(len(items), _usable_cores(), _MAX_WORKERS)
-    if workers < 2:
+    processes = min(len(items), _usable_cores(), _MAX_PROCESSES)
+    if processes < 2:
         yield from map(work, items)
         return
     import multiprocessing
     from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
 
-    pool = ProcessPoolExecutor(workers, multiprocessing.get_context("fork"))
+    # A forked process inherits the work and the items, so only their places are sent.
+    pool = ProcessPoolExecutor(processes, multiprocessing.get_context("fork"), _inherit, (work, items))
     try:
-        yield from pool.map(work, items, chunksize=max(1, len(items) // (workers * _CHUNKS_PER_WORKER)))
+        yield from _in_chunks(lambda chunk: pool.submit(_do_inherited, chunk), len(items), processes)
     except BrokenProcessPool:
         raise FlagprofError(
             "A process that was reading a trace was killed, probably for its memory. Read fewer ranks at a time."
@@ -58,7 +73,27 @@ def _usable_cores() -> int:
     return len(os.sched_getaffinity(0))
 
 
+_inherited: tuple[Callable[[Any], Any], Sequence[Any]]
+"""In a forked worker: its work, and all the items."""
+
+
+def _inherit(work: Callable[[Item], Result], items: Sequence[Item]) -> None:
+    global _inherited
+    _inherited = work, items
+
+
+def _do_inherited(chunk: slice) -> list[Any]:
+    work, items = _inherited
+    return _do(work, items[chunk])
+
+
+def _do(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    return [work(item) for item in items]
+
+
 def _on_dask(work: Callable[[Item], Result], items: Sequence[Item], address: str) -> Iterator[Result]:
+    import logging
+
     try:
         from distributed import Client
         from distributed.comm import parse_address
@@ -71,10 +106,27 @@ def _on_dask(work: Callable[[Item], Result], items: Sequence[Item], address: str
         get_backend(scheme)  # A client with a bad address would hang as it is cleaned up.
         with Client(address, timeout=_DASK_TIMEOUT_S, set_as_default=False) as client:
             client.wait_for_workers(1, timeout=_DASK_TIMEOUT_S)
-            for future in client.map(work, items, pure=False):
-                yield future.result()
+
+            def submit(chunk: slice) -> Any:
+                # Bound to the function, the items are not searched for Dask's own keys and tasks.
+                return client.submit(partial(_do, work, items[chunk]), pure=False)
+
+            yield from _in_chunks(submit, len(items), sum(client.nthreads().values()))
+    except FlagprofError:
+        raise
     except Exception as error:  # Dask raises whatever a worker met, and many kinds of its own.
         raise FlagprofError(
             f"The Dask cluster at {address} failed: {error!r}. Check the address, and that it has workers with this "
             "flagprof and these files."
         ) from None
+
+
+def _in_chunks(submit: Callable[[slice], _Future], items: int, workers: int) -> Iterator[Any]:
+    size = min(max(1, items // (workers * _CHUNKS_PER_WORKER)), _MAX_CHUNK)
+    under_way: deque[_Future] = deque()
+    for start in range(0, items, size):
+        under_way.append(submit(slice(start, start + size)))
+        if len(under_way) >= workers * _CHUNKS_AHEAD_PER_WORKER:
+            yield from under_way.popleft().result()
+    while under_way:
+        yield from under_way.popleft().result()

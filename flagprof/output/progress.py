@@ -1,4 +1,4 @@
-"""The bar that shows how many ranks have been read."""
+"""The bar that shows how far a long piece of work has got."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 
 
 @contextlib.contextmanager
-def progress_bar() -> Iterator[Callable[[int, int], None] | None]:
+def progress_bar(doing: str) -> Iterator[Callable[[int, int], None] | None]:
     """Yield a function to call with the items done and the items in all, or None if standard error is no terminal."""
     if not _is_terminal():
         yield None
@@ -17,7 +17,7 @@ def progress_bar() -> Iterator[Callable[[int, int], None] | None]:
     from rich.progress import BarColumn, MofNCompleteColumn, Progress
 
     bar = Progress(
-        "Reading",
+        doing,
         BarColumn(bar_width=30),
         MofNCompleteColumn(),
         console=Console(stderr=True),

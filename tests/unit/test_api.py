@@ -175,7 +175,7 @@ def test_the_progress_bar_starts_no_thread(monkeypatch):
     with open(screen), open(terminal, "w") as stream:
         monkeypatch.setattr(sys, "stderr", stream)
         before = set(threading.enumerate())
-        with progress_bar() as progress:
+        with progress_bar("Reading") as progress:
             progress(1, 2)
             assert set(threading.enumerate()) <= before
 
