@@ -15,6 +15,8 @@ PHASE_PREFIX = "phase:"
 """Begins the name of a range that marks a part of a step."""
 ONE_PER_STAGE = "one_per_stage"
 """It is replaced by the ranks themselves before launch, in `config/stages.py`."""
+_MOST_SPANS_SHOWN = 16
+_FIRST_SPANS_SHOWN = 6
 _NAMES = ("last", "one_per_node", ONE_PER_STAGE)
 _SPAN = re.compile(r"(?P<low>[0-9]{1,18})(?:-(?P<high>[0-9]{1,18}))?")
 
@@ -181,6 +183,15 @@ def is_rank_word(word: str) -> bool:
 def compact(numbers: Iterable[int]) -> str:
     """Write numbers as `0-7,56`."""
     return ",".join(_span(low, high) for low, high in _merged((number, number) for number in numbers))
+
+
+def abridged(numbers: Iterable[int]) -> str:
+    """As `compact`, for people only: a long list becomes `0,8,16,24,32,40,...,16376 (2,048 in all)`."""
+    distinct = set(numbers)
+    spans = compact(distinct).split(",")
+    if len(spans) <= _MOST_SPANS_SHOWN:
+        return ",".join(spans)
+    return f"{','.join(spans[:_FIRST_SPANS_SHOWN])},...,{spans[-1]} ({len(distinct):,} in all)"
 
 
 def expand(text: str) -> tuple[int, ...]:
