@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import functools
 import re
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from urllib.parse import quote, unquote
 
@@ -56,11 +57,12 @@ class Operation(StrEnum):
         return self in (Operation.SEND, Operation.RECV)
 
 
+_OPERATIONS = frozenset(Operation)
 # A barrier is made of an all-reduce and named after both, and `reduce` is a part of other names.
-_LONGEST_FIRST = (Operation.BARRIER, *sorted(set(Operation) - {Operation.UNKNOWN}, key=lambda name: (-len(name), name)))
+_LONGEST_FIRST = (Operation.BARRIER, *sorted(_OPERATIONS - {Operation.UNKNOWN}, key=lambda name: (-len(name), name)))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Group:
     """A process group. What was not recorded is None."""
 
@@ -78,8 +80,34 @@ class Group:
         """Whether its collectives launch no kernel."""
         return self.backend in _HOST_BACKENDS
 
+    def __hash__(self) -> int:
+        """Without going through all the members, of which there may be thousands."""
+        return hash((self.name, self.description, self.ranks and self.ranks[:2], self.size))
 
-@dataclass(frozen=True)
+    def __reduce__(self) -> tuple[Callable[..., Group], tuple[object, ...]]:
+        """A process that receives the summaries of all members then holds the list of members only once."""
+        return _shared_group, (self.name, self.description, _members_in_brief(self), self.size, self.backend)
+
+
+@functools.lru_cache(maxsize=1024)
+def _members_in_brief(group: Group) -> Sequence[int] | None:
+    """Evenly spaced ranks are given as a range, which stays short in the largest job."""
+    ranks = group.ranks
+    if ranks and len(ranks) > 2 and (stride := ranks[1] - ranks[0]) > 0:
+        spaced = range(ranks[0], ranks[0] + stride * len(ranks), stride)
+        if tuple(spaced) == ranks:
+            return spaced
+    return ranks
+
+
+@functools.lru_cache(maxsize=1 << 14)
+def _shared_group(
+    name: str | None, description: str | None, ranks: Sequence[int] | None, size: int | None, backend: str | None
+) -> Group:
+    return Group(name, description, None if ranks is None else tuple(ranks), size, backend)
+
+
+@dataclass(frozen=True, slots=True)
 class Message:
     """One call of a collective, or one send or receive. What was not recorded is None."""
 
@@ -98,6 +126,10 @@ class Message:
     def ends_when_awaited(self) -> bool:
         """A send or a receive on the host is recorded as lasting until its caller has waited for it."""
         return self.operation.is_point_to_point and self.group.works_on_host
+
+    def __reduce__(self) -> tuple[type[Message], tuple[object, ...]]:
+        """This is several times as fast as the way in which a frozen record is otherwise unpickled."""
+        return Message, (self.operation, self.group, self.bytes, self.peer, self.received_bytes, self.sequence)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -124,7 +156,7 @@ def parse_label(name: str) -> Message | None:
     if not name.startswith(COLLECTIVE_PREFIX):
         return None
     word, *pairs = name.removeprefix(COLLECTIVE_PREFIX).split(" ")
-    if word not in set(Operation):
+    if word not in _OPERATIONS:
         return None
     fields = {key: unquote(value) for key, _, value in (pair.partition("=") for pair in pairs)}
     ranks = _parse_ranks(fields.get("ranks", ""))
@@ -157,8 +189,8 @@ def parse_series(name: str) -> list[Message]:
 @functools.lru_cache(maxsize=1024)
 def _spell_group(group: Group) -> str:
     fields: dict[str, object] = {"group": group.name, "description": group.description}
-    if group.ranks:
-        fields["ranks"] = _spell_ranks(group.ranks)
+    if ranks := _members_in_brief(group):
+        fields["ranks"] = _spell_ranks(ranks)
     else:
         fields["size"] = group.size
     fields["backend"] = group.backend
@@ -170,12 +202,9 @@ def _spell_fields(fields: dict[str, object] | dict[str, int | None]) -> str:
     return "".join(f" {key}={quote(value, safe=':,', errors='replace')}" for key, value in known.items())
 
 
-def _spell_ranks(ranks: tuple[int, ...]) -> str:
-    """Evenly spaced ranks are spelt as a slice, which stays short in the largest job."""
-    if len(ranks) > 2 and (stride := ranks[1] - ranks[0]) > 0:
-        spaced = range(ranks[0], ranks[-1] + stride, stride)
-        if tuple(spaced) == ranks:
-            return f"{spaced.start}:{spaced.stop}:{spaced.step}"
+def _spell_ranks(ranks: Sequence[int]) -> str:
+    if isinstance(ranks, range):
+        return f"{ranks.start}:{ranks.stop}:{ranks.step}"
     return ",".join(map(str, ranks))
 
 

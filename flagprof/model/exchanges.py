@@ -2,9 +2,16 @@
 
 from __future__ import annotations
 
+from array import array
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import islice
 
 from flagprof.model.collectives import Message
+
+TIMES_OF_AN_EXCHANGE = 4
+UNTIMED = -(2**63)
+"""Stands for each of the times of an exchange that has no `Timing`."""
 
 
 @dataclass(slots=True)
@@ -27,6 +34,47 @@ class Exchange:
     messages: tuple[Message, ...]
     timing: Timing | None
     """None where the call was recorded and its work was not."""
+
+
+@dataclass(slots=True)
+class Exchanges:
+    """One step's exchanges in the order of the calls. A large job has millions, so they are held as arrays."""
+
+    messages: tuple[Message, ...]
+    """Each distinct message once, in the order of their first use."""
+    sizes: array[int]
+    """How many messages each exchange has."""
+    indexes: array[int]
+    """The messages of one exchange after another, as indexes into `messages`."""
+    times_ns: array[int]
+    """The fields of `Timing`, for one exchange after another."""
+
+    @classmethod
+    def of(cls, exchanges: Iterable[Exchange]) -> Exchanges:
+        index_of: dict[Message, int] = {}
+        sizes, indexes, times_ns = array("i"), array("i"), array("q")
+        for exchange in exchanges:
+            sizes.append(len(exchange.messages))
+            indexes.extend([index_of.setdefault(message, len(index_of)) for message in exchange.messages])
+            if timing := exchange.timing:
+                times_ns.extend((timing.offset_ns, timing.duration_ns, timing.exposed_ns, timing.blocked_ns))
+            else:
+                times_ns.extend([UNTIMED] * TIMES_OF_AN_EXCHANGE)
+        return cls(tuple(index_of), sizes, indexes, times_ns)
+
+    def all_messages(self) -> list[Message]:
+        """Each as often as it was sent."""
+        return [self.messages[index] for index in self.indexes]
+
+    def __len__(self) -> int:
+        return len(self.sizes)
+
+    def __iter__(self) -> Iterator[Exchange]:
+        messages = iter(self.all_messages())
+        times_ns = iter(self.times_ns)
+        for size in self.sizes:
+            timing = Timing(*islice(times_ns, TIMES_OF_AN_EXCHANGE))
+            yield Exchange(tuple(islice(messages, size)), None if timing.duration_ns == UNTIMED else timing)
 
 
 @dataclass

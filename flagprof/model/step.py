@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from flagprof.model.charges import Charges
-from flagprof.model.exchanges import Exchange, Schedule, Traffic
+from flagprof.model.exchanges import Exchanges, Schedule, Traffic
 from flagprof.model.records import DeviceRecord, StepRecord
 from flagprof.model.verdicts import Caveat, Completeness
 
@@ -92,7 +92,7 @@ class Step:
     computing_ns: int | None = None
     """The time in `parts` that is computation. Set only under a user's categories, whose names do not tell."""
     copies: Copies | None = None
-    exchanges: list[Exchange] | None = None
+    exchanges: Exchanges | None = None
     """Its communication in the order of the calls. None in a baseline, which keeps only `traffic`."""
     traffic: dict[str, Traffic] | None = None
     """By kind of group."""

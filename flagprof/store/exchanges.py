@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+from array import array
+from itertools import islice
+
 from msgspec import Struct
 
 from flagprof.model.collectives import Message, label, parse_label
 from flagprof.model.events import Strings
-from flagprof.model.exchanges import Exchange, Timing, Traffic
+from flagprof.model.exchanges import TIMES_OF_AN_EXCHANGE, UNTIMED, Exchanges, Traffic
 
 TimingV1 = tuple[int, int, int, int]
 """The offset, the duration, the exposed time and the blocked time."""
 ExchangeV1 = tuple[list[int], TimingV1 | None]
+_NO_TIMES = (UNTIMED,) * TIMES_OF_AN_EXCHANGE
 
 
 class TrafficV1(Struct, frozen=True):
@@ -24,29 +28,35 @@ class ScheduleV1(Struct, frozen=True):
     chunks: int | None = None
 
 
-def to_stored(exchanges: list[Exchange] | None, labels: Strings) -> list[ExchangeV1] | None:
+def to_stored(exchanges: Exchanges | None, labels: Strings) -> list[ExchangeV1] | None:
     if exchanges is None:
         return None
+    label_of = [labels[label(message)] for message in exchanges.messages]
+    indexes = iter(exchanges.indexes)
+    times_ns = iter(exchanges.times_ns)
     stored: list[ExchangeV1] = []
-    for exchange in exchanges:
-        times = None
-        if timing := exchange.timing:
-            times = timing.offset_ns, timing.duration_ns, timing.exposed_ns, timing.blocked_ns
-        stored.append(([labels[label(message)] for message in exchange.messages], times))
+    for size in exchanges.sizes:
+        offset_ns, duration_ns, exposed_ns, blocked_ns = islice(times_ns, TIMES_OF_AN_EXCHANGE)
+        times = None if duration_ns == UNTIMED else (offset_ns, duration_ns, exposed_ns, blocked_ns)
+        stored.append(([label_of[index] for index in islice(indexes, size)], times))
     return stored
 
 
-def upgrade(stored: list[ExchangeV1] | None, labels: list[str]) -> list[Exchange] | None:
-    """Raises ValueError for an exchange that has no message, or one that the labels lack."""
+def upgrade(stored: list[ExchangeV1] | None, labels: list[str]) -> Exchanges | None:
+    """Raises ValueError for an exchange that has no message, one that the labels lack, or an impossible time."""
     if stored is None:
         return None
-    exchanges = []
-    for indexes, times in stored:
-        if not indexes:
-            raise ValueError("one of its exchanges has no message")
-        messages = tuple(_message(index, labels) for index in indexes)
-        exchanges.append(Exchange(messages, Timing(*times) if times else None))
-    return exchanges
+    sizes = array("i", [len(own) for own, _ in stored])
+    if 0 in sizes:
+        raise ValueError("one of its exchanges has no message")
+    used = [index for own, _ in stored for index in own]
+    place_of = {index: place for place, index in enumerate(dict.fromkeys(used))}
+    try:
+        times_ns = array("q", [time_ns for _, times in stored for time_ns in times or _NO_TIMES])
+    except OverflowError:
+        raise ValueError("one of its exchanges has an impossible time") from None
+    messages = tuple([_message(index, labels) for index in place_of])
+    return Exchanges(messages, sizes, array("i", [place_of[index] for index in used]), times_ns)
 
 
 def stored_traffic(traffic: dict[str, Traffic] | None) -> dict[str, TrafficV1] | None:

@@ -162,7 +162,7 @@ def test_records_of_collectives_go_to_their_process_and_give_its_rank():
         record |= {"dtype": "Float", "In msg nelems": 10 + position}
         events.append(launch | {"cat": "cpu_op", "name": "record_param_comms", "dur": 2, "args": record})
     ranks = load(merge(moved_ids, traces=traces), LoadOptions()).ranks
-    assert [(rank.rank, rank.steps[0].exchanges[0].messages[0].bytes) for rank in ranks] == [(4, 40), (6, 44)]
+    assert [(rank.rank, rank.steps[0].exchanges.messages[0].bytes) for rank in ranks] == [(4, 40), (6, 44)]
 
 
 def two_devices(path="devices.json", gemm_us=500):

@@ -79,7 +79,7 @@ class Job:
                 by_step[step.step][number] = step
         world_size = world_size_of(self.ranks.values())
         self.matchings = {
-            number: match({rank: step.exchanges or [] for rank, step in steps.items()}, world_size)
+            number: match({rank: list(step.exchanges or []) for rank, step in steps.items()}, world_size)
             for number, steps in sorted(by_step.items())
         }
 

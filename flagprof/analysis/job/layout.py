@@ -6,7 +6,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
-from flagprof.model.collectives import Operation
+from flagprof.model.collectives import Message, Operation
 from flagprof.model.groups import AXES, Kind, kind_of
 from flagprof.model.summary import Rank
 
@@ -57,16 +57,14 @@ def _stages_by_messages(ranks: dict[int, Rank]) -> dict[int, int]:
     """In a step's first forward pass each stage first hears from the one before, and the first stage from nobody."""
     first_heard_from: dict[int, int | None] = {}
     for number, rank in ranks.items():
-        exchanges = next((step.exchanges for step in rank.steps if step.exchanges), [])
-        batches = [each.messages for each in exchanges if kind_of(each.messages[0]) is Kind.PIPELINE]
-        batches = [batch for batch in batches if batch[0].peer is not None]
-        if not batches:
+        batch = _first_pipeline_batch(rank)
+        if batch is None:
             return {}
-        operations = {message.operation for message in batches[0]}
+        operations = {message.operation for message in batch}
         if operations == {Operation.SEND}:
             first_heard_from[number] = None
         elif operations == {Operation.RECV}:
-            first_heard_from[number] = batches[0][0].peer
+            first_heard_from[number] = batch[0].peer
         else:  # Ranks that begin by swapping data form a ring, and no pipeline.
             return {}
 
@@ -83,3 +81,10 @@ def _stages_by_messages(ranks: dict[int, Rank]) -> dict[int, int]:
         current = [later for number in current for later in followers[number]]
         stage += 1
     return stages if len(stages) == len(ranks) and stage > 1 else {}
+
+
+def _first_pipeline_batch(rank: Rank) -> tuple[Message, ...] | None:
+    """Of the first step that has exchanges. It names its peer."""
+    exchanges = next((step.exchanges for step in rank.steps if step.exchanges), None)
+    batches = (each.messages for each in exchanges or [])
+    return next((batch for batch in batches if batch[0].peer is not None and kind_of(batch[0]) is Kind.PIPELINE), None)

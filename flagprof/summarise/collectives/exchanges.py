@@ -10,7 +10,7 @@ from flagprof.config.selection import PHASE_PREFIX
 from flagprof.model.categories import COMMUNICATION, COPIES, OTHER, Rules
 from flagprof.model.collectives import MICROBATCH_PATTERN, WAIT
 from flagprof.model.events import NONE, Events, Integers, Trace, ends, joined
-from flagprof.model.exchanges import Exchange, Schedule, Timing, Traffic
+from flagprof.model.exchanges import Exchange, Exchanges, Schedule, Timing, Traffic
 from flagprof.model.groups import Place, kind_of
 from flagprof.model.intervals import IntervalSet
 from flagprof.model.step import Step
@@ -29,8 +29,8 @@ def add_communication(rank: Rank, timeline: Timeline, categories: Rules) -> None
         steps = [Step(mark.step, host_ns=mark.end_ns - mark.start_ns)]
     by_step = _exchanges_by_step(timeline, rules, rank.unit)
     for step, exchanges, schedule in zip(steps, by_step, _schedules_by_step(timeline), strict=True):
-        step.exchanges = exchanges
-        step.traffic = _traffic_of(exchanges)
+        step.exchanges = Exchanges.of(exchanges)
+        step.traffic = traffic_of(exchanges)
         step.blocked_ns = sum(exchange.timing.blocked_ns for exchange in exchanges if exchange.timing)
         step.schedule = schedule
     if not rank.steps and any(by_step):
@@ -68,7 +68,7 @@ def _exchanges_by_step(timeline: Timeline, rules: Rules, unit: Unit) -> list[lis
     return by_step
 
 
-def _traffic_of(exchanges: list[Exchange]) -> dict[str, Traffic]:
+def traffic_of(exchanges: list[Exchange]) -> dict[str, Traffic]:
     """By kind of group."""
     by_kind: dict[str, Traffic] = {}
     for exchange in exchanges:
