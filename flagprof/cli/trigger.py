@@ -33,27 +33,31 @@ def trigger(
     as_json: Json = False,
 ) -> None:
     """Capture the next steps of a running job, through a disk that its ranks see."""
-    from flagprof.config.selection import compact
+    from flagprof.config.selection import Window, abridged
+    from flagprof.live.sending import send_request
     from flagprof.live.tail import open_tails
-    from flagprof.live.trigger import await_replies, choose, plan_window, send_request, stall_warning
+    from flagprof.live.trigger import await_replies, choose, stall_warning
+    from flagprof.load.workers import Pool
+    from flagprof.output.progress import progress_bar
 
+    pool = Pool(progress_bar=progress_bar)
     watched = open_tails(path, run)
-    if earlier_stall := stall_warning(watched):
+    if earlier_stall := stall_warning(watched, pool):
         say(f"WARNING: {earlier_stall}")
     tails = choose(watched, ranks)
     run_id = tails[0].manifest.run_id
-    window = plan_window(tails, steps, lead)
-    request = send_request(tails, window)
-    say(f"Asked rank(s) {compact(tail.rank for tail in tails)} of run {run_id} for {window}.")
+    request = send_request(tails, steps, lead, pool)
+    window = Window(request.start, request.end)
+    say(f"Asked rank(s) {abridged(tail.rank for tail in tails)} of run {run_id} for {window}.")
     replies = await_replies(tails, request, timeout)
     if as_json:
         _print_json(window, replies)
     else:
         _print_lines(window, replies)
     if missed := [reply for reply in replies if not reply.has_landed]:
-        missed_ranks = compact(reply.rank for reply in missed)
+        missed_ranks = abridged(reply.rank for reply in missed)
         message = f"The capture has not landed on rank(s) {missed_ranks}: {missed[0].reason}."
-        stall = stall_warning(watched)
+        stall = stall_warning(watched, pool)
         raise FlagprofError(f"{message} {stall}" if stall else message)
     say(f"See it with: flagprof steps {shlex.quote(str(path))} --run {run_id}")
 
@@ -67,13 +71,13 @@ def _print_json(window: Window, replies: list[Reply]) -> None:
 
 def _print_lines(window: Window, replies: list[Reply]) -> None:
     """Ranks that gave the same reply share a line."""
-    from flagprof.config.selection import compact
+    from flagprof.config.selection import abridged
 
     ranks_by_reply: dict[tuple[ReplyState, str], list[int]] = {}
     for reply in replies:
         ranks_by_reply.setdefault((reply.state, reply.reason), []).append(reply.rank)
     for (state, reason), ranks in ranks_by_reply.items():
-        line = f"Rank(s) {compact(ranks)}: {window} {state}"
+        line = f"Rank(s) {abridged(ranks)}: {window} {state}"
         if reason:
             line += f": {reason}"
         print(printable(line))

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from flagprof.config.selection import Ranks
-from flagprof.live.tail import Tail, open_tails
+from flagprof.live.tail import RECENT_BYTES, Tail, live_ranks
 from flagprof.model.records import Record
 
 _POLL_S = 0.5
@@ -28,11 +28,11 @@ def follow(path: Path, run_id: str | None, ranks: str | None) -> Iterator[list[R
     running = True
     for poll in itertools.count():
         if poll % _POLLS_BETWEEN_SCANS == 0 or not running:  # Ranks start late, and restart.
-            found = open_tails(path, run_id)
+            found = live_ranks(path, run_id)
             run_id = run_id or found[0].manifest.run_id
-            for tail in found:
-                if wanted.selects(tail.rank, world_size=0, first_on_node=False):
-                    tails.setdefault(tail.folder.path, tail)
+            for stored in found:
+                if stored.folder not in tails and wanted.selects(stored.manifest.rank, 0, first_on_node=False):
+                    tails[stored.folder] = Tail(stored, RECENT_BYTES)
         was_running = running
         running = any(tail.may_be_running() for tail in tails.values())
         news = [RankRecord(tail.rank, record) for tail in tails.values() for record in tail.read()]

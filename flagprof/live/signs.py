@@ -60,7 +60,7 @@ def look_at(path: Path, run_id: str | None, attempt: int | None) -> JobSigns:
         unreadable=found.unreadable + selection.unreadable,
         stalled_attempts=_stalled_before(newest.attempt, run),
     )
-    ranks = [_Rank(Tail(stored)) for stored in latest if stored.manifest.rank < job.world_size]
+    ranks = [_Rank(Tail(stored, 1 << 14)) for stored in latest if stored.manifest.rank < job.world_size]
     _await_signs_of_life(ranks)
     job.ranks = [rank.signs(job.unreadable) for rank in ranks]
     return job

@@ -1,23 +1,20 @@
-"""Ask the ranks of a watched job for the same upcoming steps, through their folders, and see what comes of it."""
+"""Choose the ranks of a watched job that a request is for, and see what comes of it."""
 
 from __future__ import annotations
 
-import itertools
-import math
 import time
-from statistics import median
 
-from flagprof.config.identity import mint_run_id
-from flagprof.config.selection import Ranks, Window, compact
+from flagprof.config.selection import Ranks, Window, abridged, compact
 from flagprof.enums import StrEnum
 from flagprof.errors import FlagprofError
 from flagprof.live.tail import Tail
+from flagprof.load.runs import is_alive
 from flagprof.load.stalls import present_stall
 from flagprof.model.manifest import CaptureState
 from flagprof.model.records import CountsRecord, Record, Request, SkippedRecord, StepRecord, TriggerRecord
+from flagprof.model.workers import Workers
 
 _POLL_S = 0.2
-_SHORTEST_STEP_NS = 1000
 
 
 class ReplyState(StrEnum):
@@ -38,6 +35,7 @@ class Reply:
         self._tail = tail
         self._request_name = request.name
         self._window = Window(request.start, request.end)
+        self._capture_name: str | None = None
         self._recorded: set[int] = set()
         self._counted: set[int] = set()
         self._skipped: set[int] = set()
@@ -48,7 +46,7 @@ class Reply:
 
     def update(self) -> None:
         running = self._tail.may_be_running()  # Asked first, so that the last records of a rank that ends are seen.
-        for record in self._tail.read():
+        for record in self._tail.read_unusual():
             self._take(record)
         if self.state is ReplyState.WAITING:
             self._judge(running)
@@ -65,6 +63,7 @@ class Reply:
             self._counted.add(record.step)
         elif isinstance(record, StepRecord) and record.capture:
             self._recorded.add(record.step)
+            self._capture_name = record.capture
 
     def _take_answer(self, answer: TriggerRecord) -> None:
         if answer.accepted:
@@ -76,8 +75,8 @@ class Reply:
         manifest = self._tail.manifest
         owed = self._window.length - len(self._skipped)
         capture = None
-        if manifest.captures and len(self._recorded) == owed:
-            capture = manifest.captures[-1]
+        if len(self._recorded) == owed:
+            capture = next((each for each in reversed(manifest.captures) if each.name == self._capture_name), None)
 
         if not owed:
             self._settle(ReplyState.FAILED, "the trainer passed over those step numbers; ask for more steps")
@@ -109,57 +108,32 @@ def choose(tails: list[Tail], ranks: str | None) -> list[Tail]:
         numbers = set(wanted.expand(job.world_size, job.ranks_per_node))
         watched = {tail.rank for tail in tails}
         if absent := numbers - watched:
-            raise FlagprofError(f"Rank(s) {compact(absent)} are not watched. Choose from: {compact(watched)}.")
+            raise FlagprofError(f"Rank(s) {abridged(absent)} are not watched. Choose from: {abridged(watched)}.")
         tails = [tail for tail in tails if tail.rank in numbers]
     if not job.plan.watch:
         raise FlagprofError("That job is not watched, so it takes no triggers. Start it with `profile_watch: true`.")
-    if ended := [tail.rank for tail in tails if not tail.may_be_running()]:
-        raise FlagprofError(f"Rank(s) {compact(ended)} have ended. A trigger needs a job that is running.")
+    if ended := [tail.rank for tail in tails if is_alive(tail.manifest) is False]:
+        raise FlagprofError(f"Rank(s) {abridged(ended)} have ended. A trigger needs a job that is running.")
     return tails
 
 
-def stall_warning(tails: list[Tail]) -> str | None:
-    if stalled := [tail.rank for tail in tails if present_stall(tail.folder.path)]:
-        return f"Rank(s) {compact(stalled)} have stalled, and capture nothing until they move. See `flagprof status`."
+def stall_warning(tails: list[Tail], workers: Workers) -> str | None:
+    stalls = workers.map(present_stall, [tail.folder.path for tail in tails], "Looking for stalls")
+    if stalled := [tail.rank for tail, stall in zip(tails, stalls, strict=True) if stall]:
+        return f"Rank(s) {abridged(stalled)} have stalled, and capture nothing until they move. See `flagprof status`."
     return None
 
 
-def plan_window(tails: list[Tail], steps: int, lead_s: float) -> Window:
-    """Far enough ahead that every rank hears of it first."""
-    start = max(_earliest_start(tail, lead_s) for tail in tails)
-    return Window(start, start + steps)
-
-
-def send_request(tails: list[Tail], window: Window) -> Request:
-    request = Request(mint_run_id(), window.start, window.end)
-    for tail in tails:
-        try:
-            tail.folder.add_request(request)
-        except OSError as error:
-            raise FlagprofError(
-                f"{tail.folder.path} cannot be written: {error.strerror}. Run as the job's owner."
-            ) from None
-    return request
-
-
 def await_replies(tails: list[Tail], request: Request, timeout_s: float) -> list[Reply]:
-    """One for each rank. Some are still waiting if the time runs out."""
+    """One for each rank. Some are still waiting if the time runs out.
+
+    It waits for one rank at a time, which spares the disk. The others have mostly answered by their turn.
+    """
     replies = [Reply(tail, request) for tail in tails]
     deadline = time.monotonic() + timeout_s
-    waiting = replies
-    while waiting and time.monotonic() < deadline:
-        time.sleep(_POLL_S)
-        for reply in waiting:
+    for reply in replies:
+        reply.update()
+        while reply.state is ReplyState.WAITING and time.monotonic() < deadline:
+            time.sleep(_POLL_S)
             reply.update()
-        waiting = [reply for reply in waiting if reply.state is ReplyState.WAITING]
     return replies
-
-
-def _earliest_start(tail: Tail, lead_s: float) -> int:
-    finished = [record for record in tail.read() if isinstance(record, StepRecord)]
-    if len(finished) < 2:
-        raise FlagprofError(f"Rank {tail.rank} has not finished two steps yet. Try again when it has.")
-    period_ns = median(later.start_ns - earlier.start_ns for earlier, later in itertools.pairwise(finished))
-    steps_of_lead = math.ceil(lead_s * 1e9 / max(period_ns, _SHORTEST_STEP_NS))
-    running_step = finished[-1].step + 1
-    return running_step + 1 + steps_of_lead

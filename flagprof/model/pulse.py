@@ -53,6 +53,8 @@ class Pulse:
     peak_device_bytes: int | None
     ending: Ending | None
     """None until the rank closes."""
+    reads_shared_requests: bool = True
+    """False for a rank of an earlier release, which looks for requests only in its own folder."""
 
     @property
     def is_stalled(self) -> bool:

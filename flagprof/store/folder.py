@@ -8,7 +8,7 @@ import os
 import re
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,16 +18,15 @@ from flagprof.errors import FlagprofError
 from flagprof.masking import mask_command
 from flagprof.model.manifest import Manifest
 from flagprof.model.pulse import Pulse, Snapshot
-from flagprof.model.records import CountsRecord, Record, Request
+from flagprof.model.records import CountsRecord, Record
 from flagprof.store import manifest as manifest_format
 from flagprof.store import pulse as pulse_format
 from flagprof.store import records as records_format
-from flagprof.store.publishing import PARTIAL, publishing, refusing_unwritable
+from flagprof.store.publishing import publishing, refusing_unwritable
 from flagprof.version import __version__
 
 MANIFEST = "manifest.json"
 RECORDS = "steps.jsonl"
-REQUESTS = "requests"
 _FOLDER_NAME = re.compile(r"rank(?P<rank>\d+)-attempt(?P<attempt>\d+)-")
 
 
@@ -116,20 +115,6 @@ class RankFolder:
     def _publish(self, name: str, data: bytes) -> None:
         with publishing(self.path / name) as partial:
             partial.write_bytes(data)
-
-    def add_request(self, request: Request) -> None:
-        (self.path / REQUESTS).mkdir(exist_ok=True)
-        self._publish(f"{REQUESTS}/{request.name}.json", records_format.encode_request(request))
-
-    def new_requests(self, seen: set[str]) -> Iterator[Request]:
-        """The requests whose files are not in `seen`, which are added to it. Other files are passed over."""
-        for name in sorted(set(os.listdir(self.path / REQUESTS)) - seen):
-            if name.endswith(PARTIAL):
-                continue
-            data = (self.path / REQUESTS / name).read_bytes()
-            seen.add(name)
-            if request := records_format.decode_request(data):
-                yield request
 
 
 def is_rank_folder(folder: Path, names: list[str]) -> bool:

@@ -14,7 +14,7 @@ GIL_STACKS = "stall.gil.txt"
 _ENDINGS = {ending.value: ending for ending in Ending}
 
 
-class PulseV1(TypedDict):
+class _RequiredPulseV1(TypedDict):
     time_ns: int
     step: int | None
     last_step: int | None
@@ -33,6 +33,10 @@ class PulseV1(TypedDict):
     peak_host_bytes: int | None
     peak_device_bytes: int | None
     ending: str | None
+
+
+class PulseV1(_RequiredPulseV1, total=False):
+    reads_shared_requests: bool
 
 
 class ThreadV1(TypedDict):
@@ -69,6 +73,7 @@ def stored_pulse(pulse: Pulse) -> PulseV1:
         peak_host_bytes=pulse.peak_host_bytes,
         peak_device_bytes=pulse.peak_device_bytes,
         ending=pulse.ending.value if pulse.ending else None,
+        reads_shared_requests=pulse.reads_shared_requests,
     )
 
 
@@ -95,6 +100,7 @@ def upgrade_pulse(stored: PulseV1) -> Pulse:
         peak_host_bytes=stored["peak_host_bytes"],
         peak_device_bytes=stored["peak_device_bytes"],
         ending=ending,
+        reads_shared_requests=stored.get("reads_shared_requests", False),
     )
 
 

@@ -16,6 +16,8 @@ from flagprof.config.plan import resolve
 from flagprof.model.manifest import CaptureState, Outcome
 from flagprof.model.records import Request, SkippedRecord, StepRecord, TriggerRecord
 from flagprof.store.folder import open_rank
+from flagprof.store.publishing import publishing
+from flagprof.store.requests import SHARED_REQUESTS, encode_addressed
 
 STEP_NS = 1_000_000
 
@@ -84,9 +86,12 @@ class Job:
             with self.recorder.step(number, "test"):
                 self.now_ns += step_ns
 
-    def trigger(self, name, start, end):
+    def trigger(self, name, start, end, ranks_by_attempt=None):
         """Leave a request, and wait until the disk's thread has looked for it."""
-        self.folder.add_request(Request(name, start, end))
+        shared = self.folder.path.parent / SHARED_REQUESTS
+        shared.mkdir(exist_ok=True)
+        with publishing(shared / f"{name}.json") as partial:
+            partial.write_bytes(encode_addressed(Request(name, start, end), ranks_by_attempt or {0: [0]}))
         polls = threading.Semaphore(0)
         self.recorder.journal.disk.poll("signalling the test", polls.release)
         assert polls.acquire(timeout=60) and polls.acquire(timeout=60)  # The first round may have begun too early.
@@ -307,6 +312,14 @@ def test_a_trigger_is_accepted_in_time_and_refused_late(start_job):
     job.close()
     assert job.records(TriggerRecord) == [TriggerRecord(3, "late", 2, 5, False), TriggerRecord(3, "timely", 3, 5, True)]
     assert job.captured() == {"rank0-step3": [3, 4]}
+
+
+def test_a_trigger_for_other_ranks_or_another_attempt_is_passed_over(start_job):
+    job = start_job(profile_watch=True)
+    job.train(range(3))
+    job.trigger("others", 4, 6, {0: [1, 2], 1: [0]})
+    job.train(range(3, 7))
+    assert (job.close().problems, job.records(TriggerRecord), job.captured()) == ([], [], {})
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""The requests that `flagprof trigger` leaves in a watched rank's folder, and the rank's answers."""
+"""The requests that `flagprof trigger` leaves for a watched rank, and the rank's answers."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from flagprof.capture.journal import Journal
 from flagprof.capture.schedule import Schedule
 from flagprof.config.selection import Window
 from flagprof.model.records import Request, TriggerRecord
+from flagprof.store.requests import OWN_REQUESTS, SHARED_REQUESTS, Inbox
 
 _DOING = "reading a trigger"
 
@@ -19,8 +20,12 @@ class Requests:
         self._schedule = schedule
         self._unanswered: deque[Request] = deque()
         """The disk's thread fills this."""
-        self._seen: set[str] = set()
-        journal.disk.poll(_DOING, self._look)
+        folder = journal.folder.path
+        manifest = journal.manifest
+        self._shared = Inbox(folder.parent / SHARED_REQUESTS, manifest.rank, manifest.attempt)
+        self._own = Inbox(folder / OWN_REQUESTS, manifest.rank, manifest.attempt)
+        """An earlier release's `trigger` writes there."""
+        journal.disk.poll(_DOING, self.look)
 
     def answer(self, step: int) -> None:
         """`step` is about to begin. A late request is refused, so that every rank that captures has the same steps."""
@@ -33,6 +38,12 @@ class Requests:
                     self._schedule.add(window)
                 self._journal.disk.add_record(TriggerRecord(step, request.name, window.start, window.end, accepted))
 
-    def _look(self) -> None:
+    def look(self) -> None:
+        """Only for the disk's thread."""
+        with contextlib.suppress(OSError):
+            try:
+                self._unanswered.extend(self._shared.new_requests())
+            except FileNotFoundError:  # NFS may remember for a minute that a folder was missing.
+                self._shared.path.mkdir()
         with contextlib.suppress(OSError):  # The first request makes their folder.
-            self._unanswered.extend(self._journal.folder.new_requests(self._seen))
+            self._unanswered.extend(self._own.new_requests())
