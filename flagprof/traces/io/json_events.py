@@ -5,7 +5,6 @@ Whole runs of events go through a typed decoder at once. Only where that fails a
 
 from __future__ import annotations
 
-import itertools
 import json
 import re
 from collections.abc import Callable, Generator, Iterator
@@ -22,34 +21,25 @@ from flagprof.traces.io.json_repair import (
     fields_before_events,
     repair_event,
 )
+from flagprof.traces.io.json_text import MAX_ITEM, OVERLAP, JsonText, comma_before, first_character
 from flagprof.traces.io.stream import Stream
 
-MAX_EVENT = 64 << 20
-"""The most bytes in one event, and in the metadata before or after the events."""
 MAX_DAMAGED = 100_000
 
 Batch = TypeVar("Batch")
 
 _EVENTS_KEY = re.compile(rb'"traceEvents"\s*:\s*\[')
 _EVENT_START = r'\{\s*"(?:ph|name|cat|pid|tid|ts|args|dur|id|bp)"\s*:'
-_COMMA_BETWEEN_EVENTS = re.compile(rb"\}\s*(,)\s*" + _EVENT_START.encode())
+_COMMA_BETWEEN_EVENTS = comma_before(_EVENT_START.encode())
 _NEXT_EVENT = re.compile(r"(?<=\})\s*,\s*(?=" + _EVENT_START + ")")
 _END_OF_EVENTS = re.compile(r'(?<=\})\s*,?\s*\](?=\s*(?:,\s*"[^"\n]*"\s*:|\}?\s*\Z))')
 _NO_SEPARATOR = re.compile(r"[^\s,]")
 _STRAY_BYTE = re.compile("[\udc80-\udcff]")
 """What `surrogateescape` makes of a byte that is not UTF-8."""
 
-_OVERLAP = 256
-"""A search in a new block begins this many bytes before it, since a match may span two blocks."""
-_NEAR_THE_END = 1 << 14
 _LOOKAHEAD = 1 << 16
 """How far an event may go on after something in it that looks like its end."""
 _PLACES_SHOWN = 5
-
-
-def first_character(head: bytes) -> str:
-    """The character with which a JSON document opens. Only ASCII can be one."""
-    return head.decode("ascii", errors="ignore").lstrip(" \t\r\n")[:1]
 
 
 class _State(Enum):
@@ -100,40 +90,40 @@ class EventStream(Generic[Batch]):
         """Whether the bracket that ends the events has been met."""
 
     def batches(self) -> Iterator[Batch]:
-        # Once glibc has freed a block this large, it reuses smaller ones where it would map and fault in each anew.
-        bytes(16 << 20)
-        blocks = self._stream.blocks()
-        pending = b""
-        for block in itertools.chain([self._read_opening(blocks)], blocks):
-            pending += block
-            if len(pending) > MAX_EVENT:
-                if self._is_closed:  # What follows the trace is as large as another.
-                    break
-                raise self._too_large()
-            if not self._is_closed and (comma := _last_comma_between_events(pending, len(block))):
-                used = yield from self._take_run(memoryview(pending)[:comma])
-                pending = pending[used:] if self._is_closed else pending[comma + 1 :]
-        if not self._is_closed:
-            used = yield from self._take_one_by_one(pending, is_last_run=True)
+        text = JsonText(self._stream)
+        self._read_opening(text)
+        self._offset = text.offset
+        tail = bytearray()  # What follows the events.
+        for run in _runs(text):
+            if not self._is_closed:
+                tail += yield from self._take_run(run)
+                continue
+            tail += _items_of(run) + b","
+            if len(tail) > MAX_ITEM:  # It is as large as another trace.
+                break
+        if self._is_closed:
+            tail += text.pending
+        elif text.is_too_large:
+            raise self._too_large()
+        else:
+            used = yield from self._take_one_by_one(text.pending, is_last_run=True)
             self._offset += used
-            pending = pending[used:]
-        self._read_closing(pending)
+            tail += text.pending[used:]
+        self._read_closing(bytes(tail))
         self._report_damage()
 
-    def _read_opening(self, blocks: Iterator[bytes]) -> bytes:
-        """Read up to the bracket that opens the events, and return the rest of that block."""
-        head = b""
-        for block in blocks:
-            searched = max(0, len(head) - _OVERLAP)
-            head += block
+    def _read_opening(self, text: JsonText) -> None:
+        """Read up to the bracket that opens the events."""
+        while text.read_block():
+            head = text.pending
             if first_character(head[:_LOOKAHEAD]) == "[":  # A bare array, with no metadata.
-                self._offset = head.index(b"[") + 1
-                return head[self._offset :]
-            if key := _EVENTS_KEY.search(head, searched):
+                text.drop(head.index(b"[") + 1)
+                return
+            if key := _EVENTS_KEY.search(head, max(0, len(head) - text.new_bytes - OVERLAP)):
                 self.metadata = fields_before_events(head[: key.start()].decode(errors="replace"))
-                self._offset = key.end()
-                return head[self._offset :]
-            if len(head) > MAX_EVENT:
+                text.drop(key.end())
+                return
+            if text.is_too_large:
                 raise self._too_large()
         cause = self._stream.damage or "it has no traceEvents"
         raise FlagprofError(f"{self._stream.path} holds no events: {cause}. Copy or export the trace again.")
@@ -161,17 +151,19 @@ class EventStream(Generic[Batch]):
         if self._repaired.count:
             info.repairs.append(f"{self._repaired.count} invalid event(s) were repaired, {self._repaired}")
 
-    def _take_run(self, data: memoryview) -> Generator[Batch, None, int]:
-        """Yield the events of `data`, which ends at the end of one, and return how many bytes they took."""
+    def _take_run(self, run: bytes) -> Generator[Batch, None, bytes]:
+        """Yield its events. Where they end in it, return what follows them."""
         try:
-            batch = self._decode(b"".join((b"[", data, b"]")))
+            batch = self._decode(run)
         except (ValueError, RecursionError):
-            used = yield from self._take_one_by_one(bytes(data), is_last_run=False)
+            items = _items_of(run)
+            used = yield from self._take_one_by_one(items, is_last_run=False)
+            if self._is_closed:
+                return items[used:] + b","
         else:
-            used = len(data)
             yield batch
-        self._offset += used + len(b",")
-        return used
+        self._offset += len(run) - len(b"[]") + len(b",")
+        return b""
 
     def _take_one_by_one(self, data: bytes, is_last_run: bool) -> Generator[Batch, None, int]:
         """Yield the events that can be salvaged from `data`, and return how many bytes they took."""
@@ -216,17 +208,24 @@ class EventStream(Generic[Batch]):
 
     def _too_large(self) -> FlagprofError:
         return FlagprofError(
-            f"{self._stream.path} has over {MAX_EVENT >> 20} MiB with no event in it, which no trace has. "
+            f"{self._stream.path} has over {MAX_ITEM >> 20} MiB with no event in it, which no trace has. "
             "Check that it is the right file."
         )
 
 
-def _last_comma_between_events(data: bytes, new_bytes: int) -> int | None:
-    """There is usually one near the end. Only if there is none are all the new bytes searched."""
-    for reach in (_NEAR_THE_END, new_bytes + _OVERLAP):
-        if found := list(_COMMA_BETWEEN_EVENTS.finditer(data, max(0, len(data) - reach))):
-            return found[-1].start(1)
-    return None
+def _runs(text: JsonText) -> Iterator[bytes]:
+    """Arrays of events. The last events stay pending, since no comma follows them."""
+    while not text.is_too_large:
+        if comma := text.last_comma(_COMMA_BETWEEN_EVENTS):
+            run = text.run_until(comma)
+            text.drop(comma + len(b","))
+            yield run
+        if not text.read_block():
+            return
+
+
+def _items_of(run: bytes) -> bytes:
+    return run[len(b"[") : -len(b"]")]
 
 
 def _skip_separators(text: str, position: int) -> int:

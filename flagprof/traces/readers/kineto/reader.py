@@ -10,7 +10,8 @@ from flagprof.errors import FlagprofError
 from flagprof.model.events import NONE, TABLES, Info, Trace, events, joined
 from flagprof.model.exported import EXPORT_FORMAT, ExportInfo
 from flagprof.store import export as export_format
-from flagprof.traces.io.json_events import EventStream, first_character
+from flagprof.traces.io.json_events import EventStream
+from flagprof.traces.io.json_text import first_character
 from flagprof.traces.io.stream import Stream
 from flagprof.traces.problems import NoDataError, OtherOutputError, no_data, without_repeats
 from flagprof.traces.readers.kineto import autograd, collectives, merged, syncs
