@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from flagprof.model.exported import ExportedRank
 from flagprof.model.summary import Rank, Run
 from flagprof.model.timeline import Timeline
 from flagprof.model.verdicts import Caveat, Level
+from flagprof.model.workers import Workers
 
 
 @dataclass
@@ -73,7 +75,7 @@ def main_process(timeline: Timeline) -> int:
 class Excerpt:
     """The chosen events of a run. Making one goes through every rank's events, to find its extent and its clock."""
 
-    def __init__(self, run: Run, only_steps: bool) -> None:
+    def __init__(self, run: Run, only_steps: bool, workers: Workers) -> None:
         """`run` may be narrowed. With `only_steps`, events outside the steps that it still has are left out."""
         if run.is_baseline:
             raise FlagprofError(
@@ -82,7 +84,10 @@ class Excerpt:
         self.run = run
         self._only_steps = only_steps
         self.aligner = Aligner()
-        self.extents = [self._measure(rank) for rank in run.ranks]
+        self.extents: list[RankExtent] = []
+        measured = workers.map(partial(_measure, only_steps), run.ranks, "Aligning")
+        for rank, (extent, landmarks) in zip(run.ranks, measured, strict=True):
+            self._add(rank, extent, landmarks)
         if not self.aligner.shifts:
             raise FlagprofError(
                 f"{run.path} has no events for these ranks and steps, only totals or step times. Choose captured "
@@ -92,7 +97,7 @@ class Excerpt:
     def timelines(self, rank: Rank) -> Iterator[Timeline]:
         """One for each of the rank's captures."""
         for whole in rank.timelines():
-            yield self._chosen_part(rank, whole)
+            yield _chosen_part(rank, whole, self._only_steps)
 
     def describe(self, extent: RankExtent, pids: list[int]) -> ExportedRank:
         """What a timeline's header says about one rank, whose processes have these ids in it."""
@@ -107,17 +112,24 @@ class Excerpt:
             totals=extent.totals,
         )
 
-    def _measure(self, rank: Rank) -> RankExtent:
-        extent = RankExtent(rank)
-        landmarks = Landmarks()
-        for whole in rank.timelines():
-            extent.add(self._chosen_part(rank, whole))
-            landmarks.add(whole, rank.attempt)
+    def _add(self, rank: Rank, extent: RankExtent, landmarks: Landmarks) -> None:
+        extent.rank = rank
         if extent.first_ns is not None:
             extent.shift_ns = self.aligner.add(rank, landmarks, rank.source.path).shift_ns
-        return extent
+        self.extents.append(extent)
 
-    def _chosen_part(self, rank: Rank, whole: Timeline) -> Timeline:
-        if not self._only_steps:
-            return whole
-        return whole.only_steps({step.step for step in rank.steps})
+
+def _measure(only_steps: bool, rank: Rank) -> tuple[RankExtent, Landmarks]:
+    extent = RankExtent(rank)
+    landmarks = Landmarks()
+    for whole in rank.timelines():
+        extent.add(_chosen_part(rank, whole, only_steps))
+        landmarks.add(whole, rank.attempt)
+    extent.rank = Rank(rank.source)  # The caller has the summary, which is large.
+    return extent, landmarks
+
+
+def _chosen_part(rank: Rank, whole: Timeline, only_steps: bool) -> Timeline:
+    if not only_steps:
+        return whole
+    return whole.only_steps({step.step for step in rank.steps})

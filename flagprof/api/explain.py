@@ -38,20 +38,24 @@ def ask_explain(
     run: str | None = None,
     step_pattern: str | None = None,
     categories: AnyPath | None = None,
+    scheduler: str | None = None,
     no_cache: bool = False,
 ) -> ExplainAnswer:
     """What to fix first, and what that would gain."""
     ranks = arguments.selection("rank", rank)
     steps = arguments.selection("step", step)
-    reader = Reader.of(step_pattern=step_pattern, no_cache=no_cache, categories=categories, operators=True)
+    reader = Reader.of(
+        step_pattern=step_pattern, no_cache=no_cache, categories=categories, scheduler=scheduler, operators=True
+    )
     question = analysis.Question(
         rules=reader.rules,
         changes=[parse(text) for text in arguments.texts("what_if", what_if)],
         flops=arguments.optional_number("flops", flops),
         device=arguments.optional_text("device", device),
         peak_tflops=arguments.optional_number("peak_tflops", peak_tflops),
+        workers=reader.pool,
     )
-    with temporary_shelf(ranks) as shelf:
+    with temporary_shelf(ranks, reader.pool) as shelf:
         whole = reader.with_shelf(shelf).run(arguments.path("path", path), arguments.optional_text("run", run))
         require_data(whole)
         explanation = analysis.explain(narrow(whole, ranks, steps), question)

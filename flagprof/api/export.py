@@ -77,6 +77,7 @@ def ask_export(
     force: bool = False,
     run: str | None = None,
     step_pattern: str | None = None,
+    scheduler: str | None = None,
     no_cache: bool = False,
 ) -> ExportAnswer:
     """Write chosen ranks and steps as one timeline for Perfetto, or as a table for pandas and DuckDB."""
@@ -86,22 +87,22 @@ def ask_export(
     steps = arguments.selection("step", step)
     force = arguments.switch("force", force)
     run_id = arguments.optional_text("run", run)
-    reader = Reader.of(step_pattern=step_pattern, no_cache=no_cache)
+    reader = Reader.of(step_pattern=step_pattern, no_cache=no_cache, scheduler=scheduler)
     file_format = _format_of(file)
     chosen_table = _choose_table(table, file, file_format)
     marks_path = not arguments.switch("no_critical_path", no_critical_path) and chosen_table is None
     needs_events = chosen_table in (None, ExportTable.EVENTS)
 
-    with temporary_shelf(ranks) as shelf, new_file(file, force) as partial:
+    with temporary_shelf(ranks, reader.pool) as shelf, new_file(file, force) as partial:
         if needs_events:  # They are gone through to summarise, to align, to replay and to write.
             reader = reader.with_shelf(shelf)
         whole = reader.run(source, run_id)
         spare_inputs(file, [whole])
         chosen = narrow(whole, ranks, steps)
         _require_content(chosen, chosen_table)
-        excerpt = Excerpt(chosen, only_steps=steps is not None) if needs_events else None
+        excerpt = Excerpt(chosen, only_steps=steps is not None, workers=reader.pool) if needs_events else None
         alignment = excerpt.aligner.report() if excerpt else None
-        marking = mark(chosen) if marks_path else None
+        marking = mark(chosen, reader.pool) if marks_path else None
         rows = None
         with open(partial, "wb") as stream:
             if chosen_table:

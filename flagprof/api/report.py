@@ -87,7 +87,7 @@ def ask_report(
     refuse_duplicates([new_path, *repeats[1]])
 
     # Reading can take minutes, so it waits until the name is known to be free.
-    with new_file(file, force) as partial, temporary_shelf(question.ranks) as shelf:
+    with new_file(file, force) as partial, temporary_shelf(question.ranks, reader.pool) as shelf:
         sides = [_read(reader.with_shelf(shelf), base_path, base_id, question)]
         if is_diff:
             sides.append(_read(reader.with_shelf(shelf), new_path, new_id, question))
@@ -173,7 +173,11 @@ def _given(reader: Reader, side: _Side, question: RooflineQuestion) -> Given:
     if run.step_pattern:
         words += ["--step-pattern", run.step_pattern]
     given = Given(
-        _chosen(run, question), stages_of(run.ranks), device=question.device, export_command=shlex.join(words)
+        _chosen(run, question),
+        stages_of(run.ranks),
+        device=question.device,
+        export_command=shlex.join(words),
+        workers=reader.pool,
     )
     try:
         given.collectives = collectives_of_run(narrow(run, None, question.steps), question.ranks)

@@ -53,6 +53,7 @@ def ask_roofline(
     peak_gbps: float | None = None,
     run: str | None = None,
     step_pattern: str | None = None,
+    scheduler: str | None = None,
     no_cache: bool = False,
     force: bool = False,
 ) -> RooflineAnswer:
@@ -61,7 +62,7 @@ def ask_roofline(
     picture_file = arguments.optional_path("output", output)
     force = arguments.switch("force", force)
     run_id = arguments.optional_text("run", run)
-    reader = Reader.of(step_pattern=step_pattern, no_cache=no_cache, operators=True)
+    reader = Reader.of(step_pattern=step_pattern, no_cache=no_cache, scheduler=scheduler, operators=True)
     question = RooflineQuestion(
         dispatches=arguments.selection("dispatch", dispatch),
         kernel=arguments.optional_text("kernel", kernel),

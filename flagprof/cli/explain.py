@@ -13,6 +13,7 @@ from flagprof.cli.reading import (
     OnlyRanks,
     OnlySteps,
     RunId,
+    Scheduler,
     StepPattern,
     Top,
     TracePath,
@@ -47,6 +48,7 @@ def explain(
     run: RunId = None,
     step_pattern: StepPattern = None,
     categories: Categories = None,
+    scheduler: Scheduler = None,
     no_cache: NoCache = False,
     as_json: Json = False,
 ) -> None:

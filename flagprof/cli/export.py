@@ -13,6 +13,7 @@ from flagprof.cli.reading import (
     OnlyRanks,
     OnlySteps,
     RunId,
+    Scheduler,
     StepPattern,
     TracePath,
     leaving_in_order_on_sigterm,
@@ -45,6 +46,7 @@ def export(
     force: Force = False,
     run: RunId = None,
     step_pattern: StepPattern = None,
+    scheduler: Scheduler = None,
     no_cache: NoCache = False,
     as_json: Json = False,
 ) -> None:

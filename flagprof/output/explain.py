@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+from collections import Counter
+
 from flagprof.analysis.explain.critical_path import Part
 from flagprof.analysis.explain.explain import LEAST_SHARE
 from flagprof.analysis.explain.explanation import Explanation, Finding
 from flagprof.analysis.explain.mfu import FlopsSource, Utilisation
-from flagprof.config.selection import compact
+from flagprof.config.selection import abridged
 from flagprof.output.text import Sheet, Style, first
 
 NO_FINDING = f"Nothing that was checked would gain {LEAST_SHARE:.0%} of the step."
 _LEAST_SHOWN_NS = 10_000
+_MOST_SMALLER_OF_A_KIND = 8
 _SOURCES = {
     FlopsSource.MEGATRON: "Megatron's own count",
     FlopsSource.SHAPES: "the recorded shapes",
@@ -93,7 +96,17 @@ def profilers_share(finding: Finding) -> str | None:
 
 
 def smaller_sentence(findings: list[Finding]) -> str:
-    return "Smaller: " + ", ".join(f"{each.kind} {gain_text(each)}" for each in findings) + "."
+    """Of a kind that has many, such as a large job's slow links, the smallest are only counted."""
+    counts: Counter[str] = Counter()
+    texts = []
+    for each in findings:
+        counts[each.kind] += 1
+        if counts[each.kind] <= _MOST_SMALLER_OF_A_KIND:
+            texts.append(f"{each.kind} {gain_text(each)}")
+    for kind, count in counts.items():
+        if count > _MOST_SMALLER_OF_A_KIND:
+            texts.append(f"{count - _MOST_SMALLER_OF_A_KIND:,} more of {kind}")
+    return f"Smaller: {', '.join(texts)}."
 
 
 def gain_text(finding: Finding) -> str:
@@ -103,7 +116,7 @@ def gain_text(finding: Finding) -> str:
 def evidence_text(finding: Finding) -> str:
     names_them = finding.kind in ("straggler", "slow_stage", "uneven_work", "slow_link")
     if finding.ranks and not names_them:
-        return f"{finding.evidence} On rank(s) {compact(finding.ranks)}."
+        return f"{finding.evidence} On rank(s) {abridged(finding.ranks)}."
     return finding.evidence
 
 
@@ -118,7 +131,7 @@ def _show_what_if(page: Sheet, result: Explanation) -> None:
 
 
 def _notes(result: Explanation) -> list[str]:
-    notes = [_scope(result), _utilisation(result.utilisation)]
+    notes = [_scope(result), *_sample_notes(result), _utilisation(result.utilisation)]
     if result.profiler_ns:
         notes.append(f"The traced steps took {_milliseconds(result.profiler_ns)} ms longer than the untraced ones.")
     if inferred := [f"{_INFERRED[key]} ({count:,})" for key, count in result.dependencies.items() if key in _INFERRED]:
@@ -130,9 +143,22 @@ def _notes(result: Explanation) -> list[str]:
 
 
 def _scope(result: Explanation) -> str:
-    steps = f"step(s) {compact(result.steps)}" if result.steps else "the whole trace"
-    text = f"From {steps} of rank(s) {compact(result.ranks)}."
+    steps = f"step(s) {abridged(result.steps)}" if result.steps else "the whole trace"
+    text = f"From {steps} of rank(s) {abridged(result.ranks)}."
     return f"{text} Each gain is for that fix alone, so they do not add up." if len(result.findings) > 1 else text
+
+
+def _sample_notes(result: Explanation) -> list[str]:
+    if result.sample is None:
+        return []
+    replayed = [each.rank for each in result.sample]
+    notes = [
+        f"Of these {len(result.ranks):,} ranks, {len(replayed):,} are replayed: {abridged(replayed)}. "
+        "Each stands for those that do the same work and are nearest to it in their times, which --json lists."
+    ]
+    if standouts := [each.rank for each in result.sample if each.stands_out]:
+        notes.append(f"Rank(s) {abridged(standouts)} are among them because they stand out, or were asked about.")
+    return notes
 
 
 def _utilisation(utilisation: Utilisation) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -13,9 +14,13 @@ from numpy.typing import NDArray
 from flagprof.analysis.explain.graph import Durations, Graph
 from flagprof.analysis.explain.job_graph import JobGraph
 from flagprof.analysis.explain.products import Launches, Product, launches_in, products_among
+from flagprof.analysis.explain.sample import Sample
+from flagprof.analysis.explain.subject import Subject
 from flagprof.analysis.job.job import Job
+from flagprof.analysis.job.members import Ranks
+from flagprof.analysis.job.peers import peer_groups
 from flagprof.analysis.job.ranks import Comparison
-from flagprof.analysis.job.slow_links import SlowLink, find_slow_links
+from flagprof.analysis.job.slow_links import SlowLink
 from flagprof.analysis.job.standings import Cause
 from flagprof.model.events import NONE, Mask
 from flagprof.model.groups import Kind
@@ -48,10 +53,22 @@ class Proposal:
 
 @dataclass
 class Case:
-    job: Job
+    """Its job has all ranks, and its graph those of the sample."""
+
+    subject: Subject
     model: JobGraph
-    comparison: Comparison | None
-    """None for one rank."""
+
+    @property
+    def job(self) -> Job:
+        return self.subject.job
+
+    @property
+    def comparison(self) -> Comparison | None:
+        return self.subject.comparison
+
+    @property
+    def sample(self) -> Sample:
+        return self.model.sample
 
     @property
     def graph(self) -> Graph:
@@ -87,9 +104,22 @@ class Case:
     def products(self) -> list[Product]:
         return products_among(self.graph, self.launches)
 
-    @cached_property
+    @property
     def slow_links(self) -> list[SlowLink]:
-        return find_slow_links(self.job)
+        return self.subject.slow_links
+
+    @cached_property
+    def peer_groups(self) -> list[Ranks]:
+        return peer_groups(self.job.ranks, self.job.stages)
+
+    def replicas_of(self, ranks: list[int], but: Collection[int]) -> dict[int, list[int]]:
+        """For each of these that is replayed, the ranks that do the same work. `but` are left out, and must hold it."""
+        left_out = set(but)
+        replicas: dict[int, list[int]] = {}
+        for group in self.peer_groups:
+            others = [rank for rank in group if rank not in left_out]
+            replicas |= {rank: others for rank in ranks if rank in group and self.sample.has(rank)}
+        return replicas
 
     def fix(self, general: str, in_megatron: str) -> str:
         return f"{general} In Megatron, {in_megatron}" if self.is_megatron else general
@@ -122,7 +152,8 @@ class Case:
         """Those that spend a notable time on these edges. Empty where all do."""
         edges = self.graph.edges[chosen]
         times_ns = np.bincount(edges["rank"], edges["duration_ns"], minlength=1)
-        ranks: list[int] = np.flatnonzero(times_ns >= _NOTABLE_BESIDE_THE_WORST * max(times_ns.max(), 1)).tolist()
+        replayed = np.flatnonzero(times_ns >= _NOTABLE_BESIDE_THE_WORST * max(times_ns.max(), 1)).tolist()
+        ranks = sorted(rank for each in replayed for rank in self.sample.stands_for[each])
         return [] if len(ranks) == len(self.job.ranks) else ranks
 
     def time_per_step(self, chosen: Mask) -> str:
@@ -163,7 +194,9 @@ class Case:
 
     def _per_step(self, chosen: Mask, values: NDArray[Any]) -> float:
         ranks = self.ranks_with(chosen) or list(self.job.ranks)
-        return float(values[chosen & self.graph.of_ranks(ranks)].sum()) / len(ranks) / self.step_count
+        own = chosen & self.graph.of_ranks(ranks)
+        weights = self.sample.weights[self.graph.edges["rank"][own]]
+        return float((values[own] * weights).sum()) / len(ranks) / self.step_count
 
 
 def in_milliseconds(time_ns: float) -> str:

@@ -12,16 +12,17 @@ import numpy as np
 from flagprof.analysis.explain import findings, mfu, trusted
 from flagprof.analysis.explain.case import Case, NotChecked
 from flagprof.analysis.explain.critical_path import UNKNOWN, Part
-from flagprof.analysis.explain.explanation import Explanation, Finding, Unchecked, WhatIf
+from flagprof.analysis.explain.explanation import Explanation, Finding, StandIn, Unchecked, WhatIf
 from flagprof.analysis.explain.graph import Durations, Graph, Role
 from flagprof.analysis.explain.pricing import Pricer
 from flagprof.analysis.explain.profiler_cost import ProfilerCost
+from flagprof.analysis.explain.sample import Sample
 from flagprof.analysis.explain.subject import Subject
 from flagprof.analysis.explain.what_if import Change
-from flagprof.analysis.job.ranks import compare_ranks
 from flagprof.model.categories import Rules
 from flagprof.model.events import Integers
 from flagprof.model.summary import Run
+from flagprof.model.workers import InThisProcess, Workers
 
 LEAST_SHARE = 0.03
 """Of a step, for a finding to be worth a look. Two healthy runs differ by about this much."""
@@ -35,6 +36,7 @@ class Question:
     flops: float | None = None
     device: str | None = None
     peak_tflops: float | None = None
+    workers: Workers = field(default_factory=InThisProcess)
 
 
 class Eased(NamedTuple):
@@ -61,13 +63,13 @@ class Study:
 
 
 def explain(run: Run, question: Question) -> Explanation:
-    return study(run, Subject.of(run), question).explanation
+    return study(Subject.of(run, asked=[change.ranks for change in question.changes]), question).explanation
 
 
-def study(run: Run, subject: Subject, question: Question) -> Study:
+def study(subject: Subject, question: Question) -> Study:
     result = _measured(subject, question)
     try:
-        replay = trusted.replay(subject, question.rules)
+        replay = trusted.replay(subject, question.rules, question.workers)
     except trusted.UntrustedError as error:
         result.why_no_gains = str(error)
         result.replayed_ns = error.replayed_ns
@@ -80,9 +82,9 @@ def study(run: Run, subject: Subject, question: Question) -> Study:
     result.critical_path = replay.path.parts(result.wall_ns)
     result.dependencies = {basis.name.lower(): count for basis, count in replay.model.bases.items() if count}
     if subject.unseen_ranks:
-        where = "not here" if len(run.ranks) == len(subject.job.ranks) else "not replayed"
+        where = "not here" if len(subject.run.ranks) == len(subject.job.ranks) else "not replayed"
         result.warnings.append(f"{subject.unseen_ranks} rank(s) of the job are {where}, and may limit the gains.")
-    case = Case(subject.job, replay.model, compare_ranks(run) if len(subject.job.ranks) > 1 else None)
+    case = Case(subject, replay.model)
     result.what_if = _price_changes(case, replay.pricer, question.changes)
     eased = _add_findings(result, case, replay.pricer)
     return Study(result, replay, eased)
@@ -104,8 +106,14 @@ def _measured(subject: Subject, question: Question) -> Explanation:
         parts=[Part(*each) for each in subject.parts.items()],
         idle=None if idle is None else [Part(*each) for each in idle.items()],
         critical_path=[Part(UNKNOWN, wall_ns)],
+        sample=None if subject.sample.is_whole else _stand_ins(subject.sample),
         warnings=subject.warnings,
     )
+
+
+def _stand_ins(sample: Sample) -> list[StandIn]:
+    standouts = set(sample.standouts)
+    return [StandIn(rank, sorted(sample.stands_for[rank]), rank in standouts) for rank in sorted(sample.ranks)]
 
 
 def _price_changes(case: Case, pricer: Pricer, changes: Sequence[Change]) -> list[WhatIf]:

@@ -36,6 +36,16 @@ class Unchecked:
 
 
 @dataclass
+class StandIn:
+    """A rank that was replayed, in a job of which not all were."""
+
+    rank: int
+    stands_for: list[int]
+    """Itself, and the ranks that were not replayed and are most like it."""
+    stands_out: bool
+
+
+@dataclass
 class Explanation:
     """Times are for one step, as means over the ranks and steps."""
 
@@ -62,4 +72,6 @@ class Explanation:
     """How many waits were recorded, and how many of each sort were inferred."""
     profiler_ns: int | None = None
     """By how much the profiler slowed a step, where the run's own record shows that it did."""
+    sample: list[StandIn] | None = None
+    """None where no rank was left out of the replay."""
     warnings: list[str] = field(default_factory=list)

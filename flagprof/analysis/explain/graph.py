@@ -80,7 +80,8 @@ EDGE = np.dtype(
         ("closes_step", "?"),  # Whether a blocking call comes after its step's last kernel, or between steps.
     ]
 )
-_LABELS = dict.fromkeys(("name", "group", "category", "operator", "shapes", "call"), NONE)
+_TEXTS = ("name", "group", "category", "operator", "shapes")
+_LABELS = dict.fromkeys((*_TEXTS, "call"), NONE)
 
 
 @dataclass
@@ -122,7 +123,7 @@ class Graph:
 class GraphBuilder:
     def __init__(self) -> None:
         self.texts = Strings()
-        self._edges: list[Edges] = []
+        self._edges: list[Edges] = [np.zeros(0, EDGE)]
         self._recorded_ns = [np.zeros(1, np.int64)]
         self._count = ORIGIN + 1
 
@@ -146,6 +147,19 @@ class GraphBuilder:
         own = [NONE if index == NONE else self.texts[strings[index]] for index in distinct.tolist()]
         result: Integers = np.array(own, np.int64)[position]
         return result
+
+    def absorb(self, graph: Graph) -> int:
+        """Take over a graph with the same origin. Returns what is added to the numbers of its other instants."""
+        shift = self._count - (ORIGIN + 1)
+        self.instants(graph.recorded_ns[ORIGIN + 1 :])
+        edges = graph.edges
+        for column in ("source", "target"):
+            edges[column] += np.where(edges[column] == ORIGIN, 0, shift)
+        indexes = np.array([*(self.texts[text] for text in graph.texts), NONE])  # NONE takes the last.
+        for column in _TEXTS:
+            edges[column] = indexes[edges[column]]
+        self._edges.append(edges)
+        return shift
 
     def finish(self) -> Graph:
         return Graph(np.concatenate(self._edges), np.concatenate(self._recorded_ns), list(self.texts))

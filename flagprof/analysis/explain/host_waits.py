@@ -30,7 +30,7 @@ def for_host_collectives(window: Window, on_host: list[Exchanged], bases: Counte
     for index, each in enumerate(on_host):
         position = bisect_right(starts_ns, each.end_ns) - 1
         # A message's own range is closed just after the wait for it.
-        late_ns = PAUSE_NS if each.call.messages[0].ends_when_awaited else 0
+        late_ns = PAUSE_NS if each.ends_when_awaited else 0
         if position >= 0 and each.end_ns <= waits[position].end_ns + late_ns and each.start_ns < waits[position].end_ns:
             waits[position].exchanges.append(index)
         elif wait := _inferred_wait(each, active_ns, busy):

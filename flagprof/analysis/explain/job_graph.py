@@ -1,95 +1,89 @@
-"""Put the chosen steps of all ranks into one graph, joined at their collectives."""
+"""Put the chosen steps of the chosen ranks into one graph, joined at their collectives."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
-from flagprof.analysis.explain.graph import ORIGIN, Graph, GraphBuilder, Role
+from flagprof.analysis.explain.graph import Graph, GraphBuilder, Role
 from flagprof.analysis.explain.meetings import Meetings
-from flagprof.analysis.explain.rank_graph import Joint, RankGraph
+from flagprof.analysis.explain.rank_graph import Joint
+from flagprof.analysis.explain.rank_part import Member, RankPart, part_of
 from flagprof.analysis.explain.records import Basis
-from flagprof.analysis.explain.window import Exchanged, Window
+from flagprof.analysis.explain.sample import Sample
+from flagprof.analysis.explain.window import Exchanged
 from flagprof.analysis.job.job import Job
 from flagprof.analysis.job.matching import Call
 from flagprof.model.categories import Rules
 from flagprof.model.events import Events
-from flagprof.model.host_time import HostTime
-from flagprof.model.impossible import ImpossibleTimes
-from flagprof.model.summary import Rank
-from flagprof.model.timeline import Timeline
-from flagprof.model.whole import WholeTimeline
-
-BOUNDS = np.dtype([("rank", "i4"), ("step", "i8"), ("start", "i4"), ("end", "i4"), ("follows", "?")])
-"""One step of one rank: the instants that bound its wall time, and whether it follows the row before it."""
+from flagprof.model.workers import Workers
 
 
 @dataclass
 class JobGraph:
     graph: Graph
+    sample: Sample
     steps: Events
-    """A structured array of BOUNDS."""
+    """A structured array of `rank_part.BOUNDS`."""
     bases: Counter[Basis]
     """How many dependencies are known in each way."""
     sees_launches: bool
     """Whether every rank's launch calls were recorded."""
 
 
-def build(job: Job, steps: Collection[int], rules: Rules) -> JobGraph:
+def build(job: Job, sample: Sample, steps: Collection[int], rules: Rules, workers: Workers) -> JobGraph:
     """A rank that marks no steps is taken as one step. Raises FlagprofError where a rank's events are gone."""
-    return _Assembly(job, steps, rules).finish()
+    assembly = _Assembly(job, sample, steps)
+    members = [assembly.member(number) for number in sample.ranks]
+    for part in workers.map(partial(part_of, set(steps), rules), members, "Modelling"):
+        assembly.add(part)
+    return assembly.finish()
 
 
 class _Assembly:
-    def __init__(self, job: Job, steps: Collection[int], rules: Rules) -> None:
+    def __init__(self, job: Job, sample: Sample, steps: Collection[int]) -> None:
         self._job = job
-        self._rules = rules
+        self._sample = sample
         self._builder = GraphBuilder()
         self._bases: Counter[Basis] = Counter()
+        self._calls: list[Call] = []  # By `Exchanged.number`.
         self._joints: dict[Call, Joint] = {}
-        self._bounds: list[tuple[int, int, int, int, bool]] = []
+        self._bounds: list[Events] = []
         self._sees_launches = True
         has_steps = all(rank.steps for rank in job.ranks.values())
-        self._meetings = {
-            step: Meetings.of(job.matchings[step]) for step in steps if has_steps and step in job.matchings
-        }
-        for number, rank in job.ranks.items():
-            for timeline in timelines_of(rank):
-                host = HostTime(timeline)
-                self._sees_launches &= host.sees_launches
-                for marks in _consecutive(timeline, steps):
-                    self._add(Window(self._builder, number, rank, timeline, host, marks))
+        matched = [step for step in steps if has_steps and step in job.matchings]
+        self._meetings = {step: Meetings.of(job.matchings[step], set(sample.ranks)) for step in matched}
+
+    def member(self, number: int) -> Member:
+        member = Member(number, self._job.ranks[number], exchanged={}, late_ns={})
+        for step, meetings in self._meetings.items():
+            member.late_ns[step] = meetings.starts_ns.get(number, 0) - meetings.first_start_ns
+            member.exchanged[step] = []
+            for call in self._job.matchings[step].calls.get(number, []):
+                if call.timing:
+                    member.exchanged[step].append(Exchanged.of(len(self._calls), call, meetings.complete_ns.get(call)))
+                    self._calls.append(call)
+        return member
+
+    def add(self, part: RankPart) -> None:
+        shift = self._builder.absorb(part.graph)
+        for number, joint in part.joints.items():
+            self._joints[self._calls[number]] = Joint(joint.start + shift, joint.complete + shift)
+        part.steps["start"] += shift
+        part.steps["end"] += shift
+        self._bounds.append(part.steps)
+        self._bases.update(part.bases)
+        self._sees_launches &= part.sees_launches
 
     def finish(self) -> JobGraph:
         for step, meetings in self._meetings.items():
             self._join(step, meetings)
-        return JobGraph(self._builder.finish(), np.array(self._bounds, BOUNDS), self._bases, self._sees_launches)
-
-    def _add(self, window: Window) -> None:
-        placed = RankGraph(window, list(self._exchanged(window)), self._rules, self._bases)
-        self._joints |= placed.joints
-        rows = zip(window.steps.tolist(), placed.step_starts.tolist(), placed.step_ends.tolist(), strict=True)
-        self._bounds += [(window.number, *row, index > 0) for index, row in enumerate(rows)]
-
-        late_ns = 0
-        if meetings := self._meetings.get(int(window.steps[0])):
-            late_ns = meetings.starts_ns.get(window.number, 0) - min(meetings.starts_ns.values())
-        ahead_ns = int(window.wall_starts[0]) - window.start_ns  # The host begins while the GPU is on the step before.
-        window.connect(ORIGIN, placed.first, window.start_ns, duration_ns=late_ns - ahead_ns, role=Role.LATE_START)
-
-    def _exchanged(self, window: Window) -> Iterator[Exchanged]:
-        for step, wall_start_ns in zip(window.steps.tolist(), window.wall_starts.tolist(), strict=True):
-            if step not in self._meetings:
-                continue
-            for call in self._job.matchings[step].calls.get(window.number, []):
-                if call.timing:
-                    start_ns = wall_start_ns + call.timing.offset_ns
-                    after_ns = self._meetings[step].complete_ns.get(call)
-                    complete_ns = None if after_ns is None else start_ns + after_ns
-                    yield Exchanged(call, start_ns, start_ns + call.timing.duration_ns, complete_ns)
+        steps = np.concatenate(self._bounds)
+        return JobGraph(self._builder.finish(), self._sample, steps, self._bases, self._sees_launches)
 
     def _join(self, step: int, meetings: Meetings) -> None:
         """Each collective gets an instant, at which the last member that it needs has come."""
@@ -113,25 +107,3 @@ class _Assembly:
             step=step,
             group=[builder.texts[call.kind] for call, _ in members],
         )
-
-
-def timelines_of(rank: Rank) -> Iterator[Timeline]:
-    """As the rank's summary counts them. A trace that marks no steps is given as one step."""
-    for recorded in rank.timelines():
-        timeline = ImpossibleTimes.find(recorded).removed_from(recorded)
-        if rank.steps:
-            yield timeline
-        elif whole := WholeTimeline.of(timeline.trace):
-            yield whole
-
-
-def _consecutive(timeline: Timeline, steps: Collection[int]) -> list[list[int]]:
-    """The indexes of the chosen marks, in runs of steps that follow each other. Of a repeated number, the last."""
-    chosen = {mark.step: index for index, mark in enumerate(timeline.marks) if mark.step in steps}
-    runs: list[list[int]] = []
-    for index in sorted(chosen.values()):
-        if runs and runs[-1][-1] == index - 1 and timeline.marks[index - 1].step == timeline.marks[index].step - 1:
-            runs[-1].append(index)
-        else:
-            runs.append([index])
-    return runs

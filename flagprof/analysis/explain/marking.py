@@ -11,9 +11,10 @@ from flagprof.analysis.explain.subject import Subject
 from flagprof.analysis.job.members import cycles_of
 from flagprof.errors import FlagprofError
 from flagprof.model.summary import Run, Source
+from flagprof.model.workers import Workers
 
 _MOST_KERNELS = 500_000
-"""An export holds one rank in memory at a time, and a replay holds all."""
+"""Otherwise an export holds few ranks in memory at a time, and a replay holds all."""
 _JOINED_ACROSS_NS = 10_000
 
 
@@ -32,12 +33,12 @@ class Marking:
     why_not: str | None = None
 
 
-def mark(run: Run) -> Marking:
+def mark(run: Run, workers: Workers) -> Marking:
     try:
-        subject = Subject.of(run, _MOST_KERNELS)
+        subject = Subject.of(run, _MOST_KERNELS, may_sample=False)
         if subject.size > _MOST_KERNELS:
             return Marking(why_not="There are too many kernels to replay. Choose fewer with --rank and --step.")
-        replay = trusted.replay(subject, rules=())
+        replay = trusted.replay(subject, (), workers)
     except (FlagprofError, trusted.UntrustedError) as error:
         return Marking(why_not=str(error))
 

@@ -36,28 +36,34 @@ class Meeting:
 class Meetings:
     starts_ns: dict[int, int]
     """When each rank's step starts, on the common clock."""
+    first_start_ns: int = 0
     meetings: list[Meeting] = field(default_factory=list)
     complete_ns: dict[Call, int] = field(default_factory=dict)
     """For each member, how long after its own start the last of those that it needs had come."""
 
     @classmethod
-    def of(cls, matching: Matching) -> Meetings:
+    def of(cls, matching: Matching, ranks: set[int]) -> Meetings:
+        """Of these ranks. The others only tell when a transfer began."""
         matches = [sides for each in matching.matches.values() for sides in each if len(sides) > 1]
+        matches = [sides for sides in matches if any(side.call.rank in ranks for side in sides)]
         result = cls(_starts_by_ends(matches, list(matching.calls)))
         result._keep_causes_first(matches)
         for sides in matches:
-            result._add(sides)
+            result._add(sides, ranks)
+        result.first_start_ns = min((result.starts_ns[rank] for rank in ranks if rank in result.starts_ns), default=0)
         return result
 
-    def _add(self, sides: list[Side]) -> None:
+    def _add(self, sides: list[Side], ranks: set[int]) -> None:
         """A small message or a broadcast may be on its way before its receiver has come."""
         first_end_ns = min(self._end_ns(side.call) for side in sides)
         awaited = [side.call for side in sides if _is_needed(side, sides) or self._start_ns(side.call) <= first_end_ns]
         last_ns = max(self._start_ns(call) for call in awaited)
-        for side in sides:
-            late_ns = max(last_ns - self._start_ns(side.call), 0)
-            self.complete_ns[side.call] = max(late_ns, self.complete_ns.get(side.call, 0))
-        self.meetings.append(Meeting([side.call for side in sides], awaited))
+        members = [side.call for side in sides if side.call.rank in ranks]
+        for call in members:
+            late_ns = max(last_ns - self._start_ns(call), 0)
+            self.complete_ns[call] = max(late_ns, self.complete_ns.get(call, 0))
+        if awaited := [call for call in awaited if call.rank in ranks]:
+            self.meetings.append(Meeting(members, awaited))
 
     def _keep_causes_first(self, matches: list[list[Side]]) -> None:
         """Move a rank later where it would otherwise be done before a member that it needs has begun."""

@@ -16,11 +16,12 @@ _NOTABLE_SHIFT = 0.005
 
 
 class Pricer:
-    """Times are means over ranks and steps. Raises CycleError for a graph that cannot be replayed."""
+    """Times are means over all ranks and steps. Raises CycleError for a graph that cannot be replayed."""
 
     def __init__(self, job: JobGraph) -> None:
         self.graph = job.graph
         self.steps = job.steps
+        self._weights = job.sample.weights[job.steps["rank"]]
         self.replayer = Replayer(job.graph)
         self.times: Times = self.replayer.times(job.graph.durations)
         """With nothing changed."""
@@ -44,12 +45,12 @@ class Pricer:
         return self._period_ns(times)
 
     def _wall_ns(self, times: Times) -> float:
-        return float(np.mean(times[self.steps["end"]] - times[self.steps["start"]]))
+        return float(np.average(times[self.steps["end"]] - times[self.steps["start"]], weights=self._weights))
 
     def _period_ns(self, times: Times) -> float:
         later = np.flatnonzero(self.steps["follows"])
         between_ns = np.maximum(times[self.steps["start"][later]] - times[self.steps["end"][later - 1]], 0)
-        return self._wall_ns(times) + (float(between_ns.mean()) if len(later) else 0)
+        return self._wall_ns(times) + (float(np.average(between_ns, weights=self._weights[later])) if len(later) else 0)
 
     def _with_earlier_starts(self, durations: Durations, times: Times) -> Durations | None:
         """What makes a rank begin its later steps late did so before the window too. None if that hardly matters."""

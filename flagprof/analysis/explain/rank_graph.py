@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,7 +17,6 @@ from flagprof.analysis.explain.sites import sites_of
 from flagprof.analysis.explain.streams import connect_starts
 from flagprof.analysis.explain.waits import find_waits
 from flagprof.analysis.explain.window import Exchanged, Wait, Window
-from flagprof.analysis.job.matching import Call
 from flagprof.model.categories import Rules
 from flagprof.model.events import NONE, Integers
 from flagprof.model.host_time import SYNCHRONISES
@@ -26,8 +25,7 @@ _LONGEST_WAKING_NS = 1_000_000
 """A synchronisation that returns later than this after its work waited for something else too."""
 
 
-@dataclass(frozen=True)
-class Joint:
+class Joint(NamedTuple):
     """The instants at which a call of a collective meets the other members."""
 
     start: int
@@ -54,7 +52,7 @@ class RankGraph:
         self._host_stops_ns = np.array([each.transfer_end_ns for each in on_host], np.int64)
         self._host_stops = builder.instants(self._host_stops_ns)
 
-        self.joints: dict[Call, Joint] = {}
+        self.joints: dict[int, Joint] = {}
         connect_starts(window, work, self._host.at(work.handed_ns), self._starts, self._stops, bases)
         self._add_work(on_device, waits, rules)
         self._add_collectives(on_host, self._host.at(called_ns), self._host_stops, called_ns)
@@ -75,7 +73,7 @@ class RankGraph:
         hung, hung_ns = self._host.hanging
         transfers = sorted(self._on_host, key=lambda each: each.transfer_start_ns)
         transfers_ns = np.array([each.transfer_start_ns for each in transfers], np.int64)
-        completes = np.array([self.joints[each.call].complete for each in transfers], np.int64)
+        completes = np.array([self.joints[each.number].complete for each in transfers], np.int64)
         earlier = np.concatenate([self._host.instants, self._stops, self._host_stops, completes])
         earlier_ns = np.concatenate([self._host.times_ns, self._work.ends, self._host_stops_ns, transfers_ns])
         order = np.argsort(earlier_ns, kind="stable")
@@ -86,7 +84,7 @@ class RankGraph:
         for each in transfers:
             during = slice(*np.searchsorted(hung_ns, [each.transfer_start_ns, each.transfer_end_ns], side="right"))
             roles[during] = each.role
-            groups[during] = window.builder.texts[each.call.kind]
+            groups[during] = window.builder.texts[each.kind]
         window.connect(
             earlier[before], hung, hung_ns, duration_ns=hung_ns - earlier_ns[before], role=roles, group=groups
         )
@@ -125,10 +123,10 @@ class RankGraph:
             duration_ns=[each.transfer_ns for each in exchanged],
             role=[each.role for each in exchanged],
             name=names,
-            group=[window.builder.texts[each.call.kind] for each in exchanged],
+            group=[window.builder.texts[each.kind] for each in exchanged],
         )
         for each, start, complete in zip(exchanged, starts.tolist(), completes.tolist(), strict=True):
-            self.joints[each.call] = Joint(start, complete)
+            self.joints[each.number] = Joint(start, complete)
 
     def _add_waits(self, waits: list[Wait]) -> None:
         """A wait is over once it has begun and its work is done. It then takes a time of its own to return."""
@@ -155,7 +153,7 @@ class RankGraph:
         groups = []
         for wait, time_ns in zip(waits, returning_ns.tolist(), strict=True):
             last = self._on_host[wait.exchanges[-1]] if wait.exchanges else None
-            groups.append(window.builder.texts[last.call.kind] if last else NONE)
+            groups.append(window.builder.texts[last.kind] if last else NONE)
             if last:
                 roles.append(last.role)
             elif wait.call == NONE:

@@ -22,13 +22,14 @@ class Replayer:
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
         self._order = _in_dependency_order(graph)
-        self._sources: list[int] = graph.edges["source"][self._order].tolist()
-        self._targets: list[int] = graph.edges["target"][self._order].tolist()
+        # Going through an array's `data` is as quick as through a list, which would take ten times the memory.
+        self._sources = graph.edges["source"][self._order].data
+        self._targets = graph.edges["target"][self._order].data
 
     def times(self, durations: Durations) -> Times:
         times = [-math.inf] * len(self._graph.recorded_ns)
         times[ORIGIN] = 0.0
-        for source, target, duration in zip(self._sources, self._targets, durations[self._order].tolist(), strict=True):
+        for source, target, duration in zip(self._sources, self._targets, durations[self._order].data, strict=True):
             time = times[source] + duration
             if time > times[target]:
                 times[target] = time
@@ -40,8 +41,8 @@ class Replayer:
         deciding = np.flatnonzero(times[edges["source"]] + durations == times[edges["target"]])
         deciding_edge = np.zeros(len(times), np.int64)
         deciding_edge[edges["target"][deciding]] = deciding
-        edge_into = deciding_edge.tolist()
-        instant_before = edges["source"][deciding_edge].tolist()
+        edge_into = deciding_edge.data
+        instant_before = edges["source"][deciding_edge].data
         path = []
         while instant != ORIGIN:
             path.append(edge_into[instant])
@@ -54,8 +55,8 @@ def _in_dependency_order(graph: Graph) -> Integers:
     sources = graph.edges["source"]
     count = len(graph.recorded_ns)
     by_source = np.argsort(sources, kind="stable")
-    first_edge = np.searchsorted(sources[by_source], np.arange(count + 1)).tolist()
-    targets = graph.edges["target"][by_source].tolist()
+    first_edge = np.searchsorted(sources[by_source], np.arange(count + 1)).data
+    targets = graph.edges["target"][by_source].data
     unmet = np.bincount(graph.edges["target"], minlength=count).tolist()
     reached = [ORIGIN]
     for instant in reached:  # It grows as we go.

@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from statistics import fmean
 
+from flagprof.analysis.explain import sampling
+from flagprof.analysis.explain.sample import Sample
 from flagprof.analysis.job.job import Job
 from flagprof.analysis.job.layout import world_size_of
 from flagprof.analysis.job.members import Ranks, latest_ranks
+from flagprof.analysis.job.ranks import Comparison, compare_ranks
 from flagprof.analysis.job.shared_steps import whole_on_all
-from flagprof.config.selection import compact
+from flagprof.analysis.job.slow_links import SlowLink, find_slow_links
+from flagprof.config.selection import abridged, compact
 from flagprof.errors import FlagprofError
 from flagprof.model.categories import COMMUNICATION
 from flagprof.model.step import Step
@@ -18,31 +24,52 @@ from flagprof.model.summary import Rank, Run, Unit
 from flagprof.model.verdicts import Level
 
 MOST_KERNELS = 1_000_000
-"""A replay of these takes 1 to 3 GB, most where many are collectives. Beyond this, the earlier steps are left out."""
+"""A replay of these takes 1 to 2 GB, most where many are collectives. Beyond this, some steps are left out."""
+_MOST_RANKS_OF_A_SMALL_JOB = 64
+"""All its ranks are replayed, however many kernels they have."""
 _NOTABLE_SHARE = 0.01
+
+Spans = Sequence[tuple[int, int]]
+"""Ranks, as the first and the last of each run of them."""
 
 
 @dataclass
 class Subject:
+    run: Run
     job: Job
-    steps: dict[int, list[Step]]
-    """By number, each with every rank's summary of it."""
+    steps: sampling.Steps
+    sample: Sample
     obstacle: str | None = None
     """Why a replay could not be trusted, in whole sentences."""
     warnings: list[str] = field(default_factory=list)
 
     @classmethod
-    def of(cls, run: Run, most_kernels: int = MOST_KERNELS) -> Subject:
-        """Raises FlagprofError where there is nothing to measure."""
+    def of(
+        cls, run: Run, most_kernels: int = MOST_KERNELS, asked: Sequence[Spans] = (), may_sample: bool = True
+    ) -> Subject:
+        """The ranks that `asked` names are replayed. Raises FlagprofError where there is nothing to measure."""
         warnings: list[str] = []
         job = Job.of(latest_ranks(run, warnings) or _whole_trace(run, warnings))
-        subject = cls(job, _shared_steps(job.ranks), warnings=warnings + job.warnings)
+        subject = cls(run, job, _shared_steps(job.ranks), Sample.of_all(job.ranks), warnings=warnings + job.warnings)
         if not subject.steps:
             raise FlagprofError(f"The ranks of {run.path} have no timed step in common. Choose one with --rank.")
         subject.obstacle = subject._loss(run) or subject._keep_whole_steps() or subject._lack_of_events(run)
-        if not subject.obstacle:
+        if subject.obstacle:
+            return subject
+        if may_sample and len(job.ranks) > _MOST_RANKS_OF_A_SMALL_JOB:
+            subject._keep_a_sample(most_kernels, asked)
+        else:
             subject._keep_what_fits(most_kernels)
         return subject
+
+    @cached_property
+    def comparison(self) -> Comparison | None:
+        """None for one rank."""
+        return compare_ranks(self.run) if len(self.job.ranks) > 1 else None
+
+    @cached_property
+    def slow_links(self) -> list[SlowLink]:
+        return find_slow_links(self.job)
 
     @property
     def has_steps(self) -> bool:
@@ -54,8 +81,11 @@ class Subject:
 
     @property
     def size(self) -> int:
-        """The number of kernels, or with no GPU of operators."""
-        return _size_of(self._all) if self.has_steps else sum(rank.kernels or 0 for rank in self.job.ranks.values())
+        """The number of kernels to replay, or with no GPU of operators."""
+        if not self.has_steps:
+            return sum(rank.kernels or 0 for rank in self.job.ranks.values())
+        pairs = (pair for of_ranks in self.steps.values() for pair in zip(self.job.ranks, of_ranks, strict=True))
+        return sum(sampling.size_of(step) for rank, step in pairs if self.sample.has(rank))
 
     @property
     def wall_ns(self) -> int:
@@ -123,9 +153,38 @@ class Subject:
 
     def _keep_what_fits(self, most_kernels: int) -> None:
         numbers = list(self.steps)
-        sizes = [_size_of(self.steps[number]) for number in numbers]
+        sizes = [sum(map(sampling.size_of, self.steps[number])) for number in numbers]
         while len(numbers) > 1 and sum(sizes) > most_kernels:
             del numbers[0], sizes[0]
+        self._keep_steps(numbers)
+
+    def _keep_a_sample(self, most_kernels: int, asked: Sequence[Spans]) -> None:
+        named = {str(spans): ranks_in(spans, self.job.ranks) for spans in asked} | self._blamed()
+        choice = sampling.choose(self.job, self.steps, named, most_kernels)
+        self.sample = choice.sample
+        if choice.slow_steps and len(choice.steps) < len(self.steps):
+            self.warnings.append(
+                f"Step(s) {compact(choice.slow_steps)} are slower than the rest, and are taken first. "
+                "So what slows them has a larger share here than in the job."
+            )
+        self._keep_steps(choice.steps)
+        if left_out := [rank for rank in self.sample.standouts if not self.sample.has(rank)]:
+            self.warnings.append(
+                f"Too many ranks stand out to replay them all. Others like them stand for rank(s) {abridged(left_out)}."
+            )
+
+    def _blamed(self) -> dict[str, list[int]]:
+        """The ranks that `flagprof ranks` and `flagprof collectives` name, the latest first, by what they say."""
+        assert self.comparison
+        blamed = defaultdict(list)
+        for standing in self.comparison.stragglers:
+            blamed[f"straggler: {standing.cause}"].append(standing.rank)
+        blamed["slow_link"] = list(dict.fromkeys(rank for link in self.slow_links for rank in link.ranks))
+        blamed["uneven_work"] = sorted({rank for each in self.comparison.uneven_work for rank in each.ranks})
+        blamed["pauses"] = self.comparison.pauses.ranks if self.comparison.pauses else []
+        return blamed
+
+    def _keep_steps(self, numbers: list[int]) -> None:
         if len(numbers) < len(self.steps):
             self.warnings.append(f"To save memory, only step(s) {compact(numbers)} are used. Choose with --step.")
             self.steps = {number: self.steps[number] for number in numbers}
@@ -140,8 +199,8 @@ def _waits_on_host(rank: Rank) -> bool:
     return (whole.collective_ns or 0) - on_gpu_ns > _NOTABLE_SHARE * (whole.wall_ns or 0)
 
 
-def _size_of(steps: list[Step]) -> int:
-    return sum(step.kernels or step.operators or 0 for step in steps)
+def ranks_in(spans: Spans, ranks: Iterable[int]) -> list[int]:
+    return [rank for rank in ranks if any(low <= rank <= high for low, high in spans)]
 
 
 def _whole_trace(run: Run, warnings: list[str]) -> Ranks:

@@ -12,6 +12,7 @@ from flagprof.analysis.explain.pricing import Pricer
 from flagprof.analysis.explain.replay import CycleError
 from flagprof.analysis.explain.subject import Subject
 from flagprof.model.categories import Rules
+from flagprof.model.workers import Workers
 
 MOST_MISS = 0.1
 """As a share of the measured step."""
@@ -34,12 +35,12 @@ class Replay:
     path: CriticalPath
 
 
-def replay(subject: Subject, rules: Rules) -> Replay:
+def replay(subject: Subject, rules: Rules, workers: Workers) -> Replay:
     """Raises UntrustedError."""
     if subject.obstacle:
         raise UntrustedError(subject.obstacle)
-    model = job_graph.build(subject.job, subject.steps, rules)
-    if len(model.steps) < len(subject.steps) * len(subject.job.ranks):
+    model = job_graph.build(subject.job, subject.sample, subject.steps, rules, workers)
+    if len(model.steps) < len(subject.steps) * len(subject.sample.ranks):
         raise UntrustedError("The traces of some steps are gone, and a replay needs their events. Record again.")
     try:
         pricer = Pricer(model)
@@ -50,6 +51,8 @@ def replay(subject: Subject, rules: Rules) -> Replay:
     miss = abs(pricer.wall_ns / subject.wall_ns - 1)
     if miss > MOST_MISS:
         reason = f"The replay misses the measured step by {miss:.0%}. Try other steps with --step, or one --rank."
+        if not subject.sample.is_whole:
+            reason += " The ranks that were replayed may have waited for those that were not."
         raise UntrustedError(reason, round(pricer.wall_ns))
     path = CriticalPath(pricer)
     unexplained = path.share_of(Role.UNEXPLAINED)

@@ -14,7 +14,8 @@ from flagprof.analysis.explain import levelling
 from flagprof.analysis.explain.case import Case
 from flagprof.analysis.explain.critical_path import parts_of
 from flagprof.analysis.explain.graph import COMMUNICATING, ON_HOST, Durations, Role
-from flagprof.config.selection import Ranks, compact
+from flagprof.analysis.explain.subject import Spans, ranks_in
+from flagprof.config.selection import Ranks, abridged
 from flagprof.errors import FlagprofError
 from flagprof.model.categories import COMMUNICATION
 from flagprof.model.events import Mask
@@ -32,6 +33,8 @@ class Change:
     text: str
     apply: Callable[[Case, Durations], Durations]
     """Raises FlagprofError where the job has nothing that it could change."""
+    ranks: Spans = ()
+    """Those that it names."""
 
 
 def parse(text: str) -> Change:
@@ -41,7 +44,8 @@ def parse(text: str) -> Change:
     if (what.lower(), how.lower()) == ("stages", "even"):
         return Change(text, _even_stages)
     if what.lower().startswith(_RANK) and how.lower() == "replicas":
-        return Change(text, partial(_like_replicas, Ranks.spans_of(what[len(_RANK) :], "rank")))
+        spans = Ranks.spans_of(what[len(_RANK) :], "rank")
+        return Change(text, partial(_like_replicas, spans), spans)
     if what.lower().startswith((_RANK, "stages")):
         raise FlagprofError(f"--what-if {text!r} is not known. Write rank:3=replicas, or stages=even.")
     choose = partial(_of_part, what)
@@ -97,22 +101,22 @@ def _of_kernels(pattern: re.Pattern[str], case: Case) -> Mask:
     return work & graph.labelled("name", *names)
 
 
-def _like_replicas(spans: list[tuple[int, int]], case: Case, durations: Durations) -> Durations:
+def _like_replicas(spans: Spans, case: Case, durations: Durations) -> Durations:
     present = list(case.job.ranks)
     for low, high in spans:
         if not any(low <= rank <= high for rank in present):
-            raise FlagprofError(f"--what-if: rank {low} is not here. The ranks are: {compact(present)}.")
-    ranks = [rank for rank in present if any(low <= rank <= high for low, high in spans)]
-    models = {rank: levelling.replicas_of(case.job, rank, but=ranks) for rank in ranks}
+            raise FlagprofError(f"--what-if: rank {low} is not here. The ranks are: {abridged(present)}.")
+    ranks = ranks_in(spans, present)
+    models = case.replicas_of(ranks, but=ranks)
     if alone := [rank for rank, others in models.items() if not others]:
         raise FlagprofError(
             f"--what-if: rank {alone[0]} has no other replica here. Record one that does the same work."
         )
-    return levelling.like_others(case.graph, durations, models)
+    return levelling.like_others(case.model, durations, models)
 
 
 def _even_stages(case: Case, durations: Durations) -> Durations:
     teams = levelling.stage_teams(case.job)
     if len(teams) < 2:
         raise FlagprofError("--what-if stages=even needs two stages of a pipeline. Record a rank of each stage.")
-    return levelling.shared_evenly(case.graph, durations, teams)
+    return levelling.shared_evenly(case.model, durations, teams)

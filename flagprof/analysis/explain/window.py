@@ -4,47 +4,63 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from flagprof.analysis.explain.graph import GraphBuilder, Role
 from flagprof.analysis.job.matching import Call
-from flagprof.model.events import FAR_FUTURE_NS, NONE, Events, Integers, Mask, ends, joined
+from flagprof.model.events import FAR_FUTURE_NS, NONE, Events, Integers, Mask, ends
+from flagprof.model.groups import Kind
 from flagprof.model.host_time import HostTime
 from flagprof.model.summary import Rank, Unit
 from flagprof.model.timeline import Timeline
 
 
-@dataclass
-class Exchanged:
+class Exchanged(NamedTuple):
     """One call of a collective, with its times on its rank's clock."""
 
-    call: Call
+    number: int
+    """Tells it from all others of the job."""
+    kind: Kind
+    role: Role
+    ends_when_awaited: bool
     start_ns: int
     end_ns: int
-    complete_ns: int | None
-    """When the last of the members that it needs had come. None where it was matched with none."""
+    transfer_start_ns: int
+    transfer_ns: int
 
-    @property
-    def role(self) -> Role:
-        return Role.UNMATCHED if self.complete_ns is None or self.call.is_bound else Role.TRANSFER
-
-    @property
-    def transfer_start_ns(self) -> int:
-        return self.complete_ns or self.start_ns
+    @classmethod
+    def of(cls, number: int, call: Call, complete_ns: int | None) -> Exchanged:
+        """Its times count from the start of its step. `complete_ns` is as in `Meetings`, or None with no match."""
+        assert call.timing
+        start_ns = call.timing.offset_ns
+        transfer_ns = max(call.timing.duration_ns - (complete_ns or 0), 0)
+        ends_when_awaited = call.messages[0].ends_when_awaited
+        if ends_when_awaited:  # It is recorded as lasting until it is asked for, which may be long after it has come.
+            transfer_ns = min(transfer_ns, call.blocked_ns)
+        return cls(
+            number=number,
+            kind=call.kind,
+            role=Role.UNMATCHED if complete_ns is None or call.is_bound else Role.TRANSFER,
+            ends_when_awaited=ends_when_awaited,
+            start_ns=start_ns,
+            end_ns=start_ns + call.timing.duration_ns,
+            transfer_start_ns=start_ns + (complete_ns or 0),
+            transfer_ns=transfer_ns,
+        )
 
     @property
     def transfer_end_ns(self) -> int:
         return self.transfer_start_ns + self.transfer_ns
 
-    @property
-    def transfer_ns(self) -> int:
-        """A message on the host is recorded as lasting until it is asked for, which may be long after it has come."""
-        transfer_ns = max(self.end_ns - self.transfer_start_ns, 0)
-        if self.call.messages[0].ends_when_awaited:
-            return min(transfer_ns, self.call.blocked_ns)
-        return transfer_ns
+    def later_by(self, time_ns: int) -> Exchanged:
+        return self._replace(
+            start_ns=self.start_ns + time_ns,
+            end_ns=self.end_ns + time_ns,
+            transfer_start_ns=self.transfer_start_ns + time_ns,
+        )
 
 
 @dataclass
@@ -84,9 +100,13 @@ class Window:
     @cached_property
     def active_ns(self) -> Integers:
         """When a training thread begins or ends anything, in order."""
-        table = joined([self.trace.calls, self.trace.operators, self.trace.ranges])
-        table = table[self.holds(table) & np.isin(table["lane"], self.host.training_threads)]
-        return np.unique(np.concatenate([table["start_ns"], ends(table), self.starts, self.ends]))
+        times = [self.starts, self.ends]
+        for table in (self.trace.calls, self.trace.operators, self.trace.ranges):
+            is_own = self.holds(table) & np.isin(table["lane"], self.host.training_threads)
+            times += [table["start_ns"][is_own], ends(table)[is_own]]
+        in_order = np.sort(np.concatenate(times))  # Some releases of `np.unique` take ten times as long.
+        result: Integers = in_order[np.append(True, np.diff(in_order) > 0)]
+        return result
 
     def holds(self, table: Events) -> Mask:
         """Which host events are of the stepping process, and lie inside the window."""

@@ -5,14 +5,16 @@ from __future__ import annotations
 from flagprof.analysis.explain.meetings import Meetings
 from flagprof.analysis.job.clocks import Aligner, Landmarks
 from flagprof.analysis.job.job import Job
-from flagprof.config.selection import compact
+from flagprof.config.selection import abridged
 from flagprof.model.summary import Rank
 
 
 class CommonClock:
     """By the collectives that were matched. In a job that has none, the ranks are aligned as an export's are."""
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Job, ranks: set[int]) -> None:
+        """`ranks` are those that are drawn."""
+        self._ranks = ranks
         self._job = job
         self._aligner = Aligner()
         self._shifts_ns: dict[int, int] = {}
@@ -29,7 +31,7 @@ class CommonClock:
             return _from_first({rank: start_ns + self._shifts_ns[rank] for rank, start_ns in own_starts_ns.items()})
         placed = {}
         if matching := self._job.matchings.get(step):
-            starts_ns = Meetings.of(matching).starts_ns
+            starts_ns = Meetings.of(matching, self._ranks).starts_ns
             partnered = [rank for rank, calls in matching.calls.items() if any(call.has_partner for call in calls)]
             placed = _from_first({rank: starts_ns[rank] for rank in partnered if rank in own_starts_ns})
         self._unplaced |= own_starts_ns.keys() - placed.keys()
@@ -44,7 +46,7 @@ class CommonClock:
         notes = ["The ranks' clocks are aligned by the ends of their collectives."]
         if self._unplaced:
             notes.append(
-                f"Rank(s) {compact(self._unplaced)} share no matched collective with the others in some step. "
+                f"Rank(s) {abridged(self._unplaced)} share no matched collective with the others in some step. "
                 "There they are drawn from 0, which hides a late start."
             )
         return notes

@@ -20,6 +20,9 @@ _ENTRIES_OF_DETAILED_LANES = 50_000
 _EVENTS = 60_000
 """Single kernels on a page, at about 18 bytes each."""
 _MOST_LANES = 1024
+_KERNELS_TO_READ = 4_000_000
+"""A lane takes all its rank's events. Where the ranks have more than these, some get none."""
+_LANES_THAT_ALWAYS_FIT = 64
 _MOST_STEPS = 32
 _MOST_ENTRIES_IN_A_LANE = 6000
 _FEWEST_ENTRIES_FOR_MORE_STEPS = 600
@@ -45,7 +48,9 @@ class Choice:
     all_steps: list[int]
 
     @classmethod
-    def of(cls, job: Job, standouts: Sequence[int], wanted_steps: Sequence[int], page_share: float) -> Choice:
+    def of(
+        cls, job: Job, standouts: Sequence[int], replayed: Sequence[int], wanted_steps: Sequence[int], page_share: float
+    ) -> Choice:
         """`standouts` are ranks that an answer names, and `wanted_steps` those that a finding points to."""
         by_step: defaultdict[int, dict[int, Step]] = defaultdict(dict)
         for number, rank in job.ranks.items():
@@ -53,7 +58,10 @@ class Choice:
                 by_step[step.step][number] = step
         typical = _typical(by_step)
         slowest = max(by_step, key=lambda number: max(step.wall_ns or 0 for step in by_step[number].values()))
-        ranks = _most_telling_first(job, standouts)[:_MOST_LANES]
+        ranks = _most_telling_first(job, standouts)
+        needed_first = [*ranks[:_MOST_DETAILED_RANKS], *standouts, *replayed, *ranks]
+        kept = _as_many_as_fit(job, needed_first, int(_KERNELS_TO_READ * page_share))
+        ranks = [rank for rank in ranks if rank in kept]
 
         entries = int(_ENTRIES * page_share)
         room = min(entries // (_FEWEST_ENTRIES_FOR_MORE_STEPS * len(ranks)), _MOST_STEPS)
@@ -102,6 +110,17 @@ def _most_telling_first(job: Job, standouts: Sequence[int]) -> list[int]:
         by_stage[job.stages.get(rank)].append(rank)
     in_turn = chain.from_iterable(zip_longest(named[_MOST_STANDOUTS_FIRST:], *by_stage.values()))
     return named[:_MOST_STANDOUTS_FIRST] + [rank for rank in in_turn if rank is not None]
+
+
+def _as_many_as_fit(job: Job, ranks: list[int], room: int) -> set[int]:
+    """The first of these, which may be repeated. `room` is in kernels."""
+    kept: set[int] = set()
+    for number in dict.fromkeys(rank for rank in ranks if rank in job.ranks):
+        room -= sum(map(_event_count, timed_steps(job.ranks[number])))
+        if len(kept) == _MOST_LANES or (room < 0 and len(kept) >= _LANES_THAT_ALWAYS_FIT):
+            break
+        kept.add(number)
+    return kept
 
 
 def _detailed(steps: Steps, ranks: list[int], needed: list[int], room: int) -> dict[tuple[int, int], int]:

@@ -7,9 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from flagprof.analysis.job.matching import Call
 from flagprof.analysis.lanes.scene import Label, Part, Span, State
-from flagprof.analysis.lanes.waits import stretches_of
 from flagprof.model.breakdown import Breakdown, of_busiest_thread
 from flagprof.model.categories import COMMUNICATION, COPIES, OTHER, Rules
 from flagprof.model.events import NONE, Events, Integers, ends
@@ -55,9 +53,8 @@ class Division:
         else:
             self._layers = list(_layers_on_host(breakdown, kinds, rules))
 
-    def pieces(self, wall: Span, calls: list[Call], stages: dict[int, int], gaps: list[Gap]) -> Pieces:
-        """`wall` is on the rank's clock, and the pieces count from its start."""
-        stretches = stretches_of(calls, stages)
+    def pieces(self, wall: Span, stretches: list[tuple[Span, Label]], gaps: list[Gap]) -> Pieces:
+        """`wall` is on the rank's clock, and the pieces count from its start, as the collectives' `stretches` do."""
         edges = [np.concatenate(intervals.holes(*wall)) - wall.start_ns for _, intervals in self._layers]
         edges.append(np.array([span for span, _ in stretches], np.int64).ravel())
         wall_ns = wall.end_ns - wall.start_ns

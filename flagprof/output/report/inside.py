@@ -11,7 +11,6 @@ from flagprof.analysis.explain.subject import MOST_KERNELS, Subject
 from flagprof.analysis.lanes.build import scenes_of
 from flagprof.analysis.lanes.scene import Scenes
 from flagprof.errors import FlagprofError
-from flagprof.model.categories import Rules
 from flagprof.model.summary import Run
 
 _TOO_LARGE = (
@@ -35,17 +34,18 @@ class Inside:
         if not run.has_data:
             return cls(why_not="No step was captured. Capture some with `profile: true` or `flagprof trigger`.")
         inside = cls()
-        rules = question.rules
         try:
             subject = Subject.of(run)
             if subject.size > MOST_KERNELS and not subject.obstacle:
                 subject.obstacle = _TOO_LARGE
-            found = study(run, subject, question) if sides == 1 else None
-            replay = inside._take(found) if found else inside._replay(subject, rules)
+            found = study(subject, question) if sides == 1 else None
+            replay = inside._take(found) if found else inside._replay(subject, question)
             if any(rank.events is None for rank in subject.job.ranks.values()):
                 raise FlagprofError("Only summaries are here, and a timeline needs the events. Give the traces.")
             findings = list(zip(found.explanation.findings, found.eased, strict=True)) if found else []
-            inside.scenes = scenes_of(subject.job, rules, replay, findings, standouts, page_share=1 / sides)
+            inside.scenes = scenes_of(
+                subject.job, question.rules, question.workers, replay, findings, standouts, page_share=1 / sides
+            )
         except FlagprofError as error:
             inside.why_not = str(error)
         return inside
@@ -55,9 +55,9 @@ class Inside:
         self.why_no_replay = found.explanation.why_no_gains or ""
         return found.replay
 
-    def _replay(self, subject: Subject, rules: Rules) -> trusted.Replay | None:
+    def _replay(self, subject: Subject, question: Question) -> trusted.Replay | None:
         try:
-            return trusted.replay(subject, rules)
+            return trusted.replay(subject, question.rules, question.workers)
         except trusted.UntrustedError as error:
             self.why_no_replay = str(error)
             return None

@@ -22,6 +22,7 @@ from flagprof.model.categories import Rules, categorise
 from flagprof.model.step import Step
 from flagprof.model.summary import Rank, Run, Source, Unit
 from flagprof.model.verdicts import Completeness
+from flagprof.model.workers import InThisProcess, Workers
 from flagprof.output.report.grid import Grid
 from flagprof.output.report.inside import Inside
 
@@ -39,6 +40,7 @@ class Given:
     """The GPU that the user names."""
     export_command: str = "flagprof export"
     """Without the ranks, the steps and the output."""
+    workers: Workers = field(default_factory=InThisProcess)
 
 
 class Side:
@@ -67,9 +69,8 @@ class Side:
 
     @cached_property
     def inside(self) -> Inside:
-        return Inside.of(
-            self.run, Question(self.rules, device=self.given.device), self._standouts, sides=2 if self._diff else 1
-        )
+        question = Question(self.rules, device=self.given.device, workers=self.given.workers)
+        return Inside.of(self.run, question, self._standouts, sides=2 if self._diff else 1)
 
     @cached_property
     def lanes(self) -> dict[Source, int]:

@@ -46,11 +46,12 @@ def _under_way_ns(case: Case, chosen: Mask) -> float:
     """In a step, as a mean of the ranks that have any. Those that overlap count once."""
     edges = case.graph.edges[chosen]
     times_ns = []
-    for rank in np.unique(edges["rank"]).tolist():
+    ranks = np.unique(edges["rank"])
+    for rank in ranks.tolist():
         own = edges[edges["rank"] == rank]
         ends_ns = case.graph.recorded_ns[own["target"]]
         starts_ns = ends_ns - own["duration_ns"]
         times_ns.append(
             IntervalSet(starts_ns, ends_ns).between(starts_ns.min(keepdims=True), ends_ns.max(keepdims=True))
         )
-    return float(np.mean(times_ns)) / case.step_count
+    return float(np.average(np.concatenate(times_ns), weights=case.sample.weights[ranks])) / case.step_count

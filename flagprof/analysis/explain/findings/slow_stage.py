@@ -26,7 +26,7 @@ def find(case: Case) -> Iterator[Proposal]:
     if len(slow.ranks) == 1:
         fix += f" Only rank {slow.ranks[0]} was recorded there, so first rule out a slow GPU."
     yield Proposal(
-        levelling.shared_evenly(case.graph, case.graph.durations, levelling.stage_teams(case.job)),
+        levelling.shared_evenly(case.model, case.graph.durations, levelling.stage_teams(case.job)),
         evidence=f"Stage {slow.stage} takes longer than the others: {detail}.",
         fix=fix,
         ranks=slow.ranks,

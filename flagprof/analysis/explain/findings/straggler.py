@@ -8,7 +8,7 @@ from flagprof.analysis.explain import levelling
 from flagprof.analysis.explain.case import Case, Proposal, in_milliseconds
 from flagprof.analysis.explain.graph import Role
 from flagprof.analysis.job.standings import Cause
-from flagprof.config.selection import compact
+from flagprof.config.selection import abridged
 
 _EVIDENCE = {
     Cause.COMPUTE: "the kernels there take longer",
@@ -32,15 +32,15 @@ def find(case: Case) -> Iterator[Proposal]:
         if not own:
             continue
         ranks = sorted(each.rank for each in own)
-        models = {rank: levelling.replicas_of(case.job, rank, but=late_ranks) for rank in ranks}
+        models = case.replicas_of(ranks, but=late_ranks)
         late = in_milliseconds(max(each.late_ns for each in own))
         hosts = sorted({each.host for each in own if each.host})
-        where = f"{comparison.noun}(s) {compact(ranks)}" if len(ranks) > 1 else f"{comparison.noun} {ranks[0]}"
+        where = f"{comparison.noun}(s) {abridged(ranks)}" if len(ranks) > 1 else f"{comparison.noun} {ranks[0]}"
         if len(hosts) == 1:
             where += f" on {hosts[0]}"
         stages = {each.stage for each in own}
         if all(models.values()):
-            durations = levelling.like_others(case.graph, case.graph.durations, models)
+            durations = levelling.like_others(case.model, case.graph.durations, models)
         else:  # A whole stage is late on its host.
             pausing = case.graph.having(Role.INPUT, Role.GC, Role.HOST, Role.BETWEEN_STEPS)
             durations = case.without(pausing & case.graph.of_ranks(ranks))
