@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from flagprof.config.selection import Ranks, compact
 from flagprof.enums import StrEnum
 from flagprof.errors import FlagprofError
-from flagprof.model.step import Usage
+from flagprof.model.deferred import Deferred
+from flagprof.model.step import Step, Usage
 from flagprof.model.summary import Launched, Rank, Run
+from flagprof.model.watched import MixedSteps
 
 
 class _Noun(StrEnum):
@@ -31,10 +35,9 @@ def narrow(run: Run, ranks: str | None, steps: str | None) -> Run:
     if ranks is not None:
         wanted = _chosen(ranks, _rank_numbers(run), _Noun.RANK, run.path)
         kept = [rank for rank in run.ranks if rank.rank in wanted]
-        run = replace(run, ranks=kept, missing_ranks=[], unreadable=[])
+        run = replace(run, ranks=kept, missing_ranks=[], unreadable=[], unread_ranks=set())
     if steps is not None:
-        present = {step.step for rank in run.ranks for step in rank.steps}
-        wanted = _chosen(steps, present, _Noun.STEP, run.path)
+        wanted = _chosen(steps, _step_numbers(run), _Noun.STEP, run.path)
         run = replace(run, ranks=[_with_steps(rank, wanted) for rank in run.ranks])
     return run
 
@@ -68,24 +71,49 @@ def _all_but(text: str, present: set[int], noun: _Noun, path: str) -> str:
 
 
 def _rank_numbers(run: Run) -> set[int]:
-    return {rank.rank for rank in run.ranks if rank.rank is not None}
+    return {rank.rank for rank in run.ranks if rank.rank is not None} | run.unread_ranks
+
+
+def _step_numbers(run: Run) -> set[int]:
+    numbers: set[int] = set()
+    for rank in run.ranks:
+        numbers.update(step.step for step in rank.captured_steps)
+        if watched := rank.watched_steps:
+            numbers.update(watched.numbers.tolist())
+    return numbers
+
+
+def _only_steps(steps: Sequence[Step], wanted: set[int]) -> Sequence[Step]:
+    if not isinstance(steps, MixedSteps):
+        return [step for step in steps if step.step in wanted]
+    captured = [step for step in steps.captured if step.step in wanted]
+    watched = steps.watched.only(steps.watched.numbered(wanted))
+    return MixedSteps(captured, watched) if watched else captured
 
 
 def _with_steps(rank: Rank, wanted: set[int]) -> Rank:
     return replace(
         rank,
-        steps=[step for step in rank.steps if step.step in wanted],
+        steps=_only_steps(rank.steps, wanted),
         unassigned=Usage(),
         unassigned_copies=None if rank.unassigned_copies is None else {},
         unassigned_modules=None if rank.unassigned_modules is None else {},
         unassigned_ranges=None if rank.unassigned_ranges is None else {},
-        launched=[_launched_in(each, wanted) for each in rank.launched],
+        launched=_launched_in(rank.launched, wanted),
         caveats=[],
     )
 
 
-def _launched_in(launched: Launched, wanted: set[int]) -> Launched:
-    return replace(launched, steps={step: usage for step, usage in launched.steps.items() if step in wanted})
+def _launched_in(launched: Sequence[Launched], wanted: set[int]) -> Sequence[Launched]:
+    """What has not been read yet stays so."""
+    narrowed = partial(_with_launches_in, launched, wanted)
+    return Deferred(narrowed) if isinstance(launched, Deferred) else narrowed()
+
+
+def _with_launches_in(launched: Sequence[Launched], wanted: set[int]) -> list[Launched]:
+    return [
+        replace(each, steps={step: usage for step, usage in each.steps.items() if step in wanted}) for each in launched
+    ]
 
 
 def _chosen(text: str, present: set[int], noun: _Noun, path: str) -> set[int]:

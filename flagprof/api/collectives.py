@@ -14,7 +14,7 @@ from flagprof.api.arguments import AnyPath, Numbers
 from flagprof.api.public import public_function
 from flagprof.api.reading import Reader, require_data, warn
 from flagprof.errors import FlagprofError
-from flagprof.model.summary import Run
+from flagprof.model.summary import Detail, Run
 from flagprof.output import json
 
 
@@ -40,7 +40,9 @@ def ask_collectives(
     """What each kind of process group moves, how fast, and how much of its time is waiting."""
     ranks = arguments.selection("rank", rank)
     steps = arguments.selection("step", step)
-    reader = Reader.of(step_pattern=step_pattern, no_cache=no_cache, categories=categories, scheduler=scheduler)
+    reader = Reader.of(
+        step_pattern=step_pattern, no_cache=no_cache, categories=categories, scheduler=scheduler, detail=Detail.WORK
+    )
     whole = narrow(reader.run(arguments.path("path", path), arguments.optional_text("run", run)), None, steps)
     result = collectives_of_run(whole, ranks)
     warn(result.warnings)

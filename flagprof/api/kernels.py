@@ -48,7 +48,7 @@ def ask_kernels(
         scheduler=scheduler,
         operators=grouping not in (Grouping.KERNEL, Grouping.CATEGORY),
     )
-    whole = reader.run(arguments.path("path", path), arguments.optional_text("run", run))
+    whole = reader.for_ranks(ranks).run(arguments.path("path", path), arguments.optional_text("run", run))
     chosen = narrow(whole, ranks, steps)
     require_data(chosen)
     return KernelsAnswer(chosen, flat_profile(chosen.ranks, grouping, reader.rules))

@@ -31,7 +31,7 @@ def public_function(name: str, ask: Callable[Options, Answer]) -> Callable[Optio
             answer = ask(*arguments, **options)
         except EmptyRunError as error:
             raise FlagprofError(error.with_causes()) from None  # A program does not see the warnings that give them.
-        document: dict[str, Any] = plain_json.loads(json.dumps(answer.document()))
+        document: dict[str, Any] = plain_json.loads("".join(json.pieces(answer.document())))
         return document
 
     function.__name__ = function.__qualname__ = name

@@ -11,6 +11,7 @@ from flagprof.api import arguments
 from flagprof.api.arguments import AnyPath, Numbers
 from flagprof.api.public import public_function
 from flagprof.api.reading import Reader, warn
+from flagprof.model.summary import Detail
 from flagprof.output import json
 
 
@@ -35,7 +36,12 @@ def ask_ranks(
     """Which rank or stage holds the others up, and why."""
     steps = arguments.selection("step", step)
     reader = Reader.of(
-        step_pattern=step_pattern, no_cache=no_cache, categories=categories, scheduler=scheduler, operators=True
+        step_pattern=step_pattern,
+        no_cache=no_cache,
+        categories=categories,
+        scheduler=scheduler,
+        operators=True,
+        detail=Detail.WORK,
     )
     whole = reader.run(arguments.path("path", path), arguments.optional_text("run", run))
     comparison = compare_ranks(narrow(whole, None, steps))

@@ -16,7 +16,7 @@ from flagprof.load.options import LoadOptions
 from flagprof.load.shelf import TraceShelf
 from flagprof.load.workers import Pool
 from flagprof.model.categories import Rules
-from flagprof.model.summary import Run, SummaryOptions
+from flagprof.model.summary import Detail, Run, SummaryOptions
 from flagprof.output.progress import progress_bar
 from flagprof.output.steps import warnings
 from flagprof.store import baseline
@@ -52,6 +52,7 @@ class Reader:
         categories: arguments.AnyPath | None = None,
         scheduler: str | None = None,
         operators: bool = False,
+        detail: Detail = Detail.EVERYTHING,
     ) -> Reader:
         """Checks the options that the questions share. `operators` is as in `SummaryOptions`."""
         summary = SummaryOptions(
@@ -59,7 +60,7 @@ class Reader:
             categories=_read_rules(arguments.optional_path("categories", categories)),
             operators=operators,
         )
-        options = LoadOptions(summary=summary, use_cache=not arguments.switch("no_cache", no_cache))
+        options = LoadOptions(summary=summary, detail=detail, use_cache=not arguments.switch("no_cache", no_cache))
         return cls(options, pool_of(scheduler), functools.cache(discover_unpacked))
 
     @property
@@ -69,6 +70,10 @@ class Reader:
 
     def with_shelf(self, shelf: TraceShelf) -> Reader:
         return replace(self, options=replace(self.options, shelf=shelf))
+
+    def for_ranks(self, ranks: str | None) -> Reader:
+        """One that may leave the other ranks unread. `narrow` still has to follow."""
+        return replace(self, options=replace(self.options, ranks=ranks))
 
     def load(self, path: Path, run_id: str | None = None) -> Run:
         """A run directory or traces, with no warnings."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from flagprof.analysis.breakdown import JobBreakdown, of_job
@@ -13,9 +13,10 @@ from flagprof.api import arguments
 from flagprof.api.arguments import AnyPath, Numbers
 from flagprof.api.public import public_function
 from flagprof.api.reading import Reader, require_data, warn
-from flagprof.config.selection import compact
+from flagprof.config.selection import abridged
 from flagprof.model.categories import Rules
-from flagprof.model.summary import Run
+from flagprof.model.groups import Kind, kind_of
+from flagprof.model.summary import Detail, Rank, Run
 from flagprof.output import json
 
 
@@ -24,6 +25,7 @@ class StepsAnswer:
     run: Run
     breakdown: JobBreakdown | None = None
     rules: Rules = ()
+    stages: dict[int, int] = field(default_factory=dict)
 
     def document(self) -> dict[str, Any]:
         return json.steps(self.run, self.breakdown)
@@ -41,14 +43,28 @@ def ask_steps(
 ) -> StepsAnswer:
     """Kernels and time for each rank and step, and whether they can be trusted."""
     ranks = arguments.selection("rank", rank)
-    reader = Reader.of(step_pattern=step_pattern, no_cache=no_cache, categories=categories, scheduler=scheduler)
-    whole = reader.run(arguments.path("path", path), arguments.optional_text("run", run))
+    reader = Reader.of(
+        step_pattern=step_pattern, no_cache=no_cache, categories=categories, scheduler=scheduler, detail=Detail.TIMES
+    )
+    source = arguments.path("path", path)
+    run_id = arguments.optional_text("run", run)
+    whole = reader.for_ranks(ranks).run(source, run_id)
     chosen = narrow(whole, ranks, None)
     if not chosen.has_watched_steps:
         require_data(chosen)
     warn(_of_other_jobs(chosen))
-    stages = stages_of(whole.ranks)  # The ranks that are left out may be what tells the others' stages.
-    return StepsAnswer(chosen, of_job(chosen.ranks, stages, reader.rules), reader.rules)
+    if whole.unread_ranks and any(map(_stage_depends_on_others, whole.ranks)):
+        whole = reader.load(source, whole.run_id)
+    stages = stages_of(whole.ranks)
+    return StepsAnswer(chosen, of_job(chosen.ranks, stages, reader.rules), reader.rules, stages)
+
+
+def _stage_depends_on_others(rank: Rank) -> bool:
+    if rank.pipeline_stage is None:  # It follows from who sends to whom.
+        return any(
+            kind_of(each.messages[0]) is Kind.PIPELINE for step in rank.counted_steps for each in step.exchanges or []
+        )
+    return rank.pipeline_stage == 0 and Kind.PIPELINE not in rank.place.layout
 
 
 def _of_other_jobs(run: Run) -> list[str]:
@@ -57,7 +73,7 @@ def _of_other_jobs(run: Run) -> list[str]:
     others = strangers.by_description(numbered) if len(numbered) == len(run.ranks) else set()
     if not others:
         return []
-    return [f"The job of rank(s) {compact(others)} has another size or layout. Give the folder of one job."]
+    return [f"The job of rank(s) {abridged(others)} has another size or layout. Give the folder of one job."]
 
 
 steps = public_function("steps", ask_steps)

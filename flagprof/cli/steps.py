@@ -38,7 +38,10 @@ def steps(
         bool, typer.Option("--breakdown", help="Show where the time goes, for the job, its stages and each rank.")
     ] = False,
     rank: OnlyRanks = None,
-    top: Annotated[int, typer.Option(min=0, metavar="N", help="Ranks to show; 0 for all. JSON has all.")] = 8,
+    top: Annotated[
+        int | None,
+        typer.Option(min=0, metavar="N", help="Ranks to show in full; 0 for all, with every step. JSON has all."),
+    ] = None,
     run: RunId = None,
     step_pattern: StepPattern = None,
     check: Annotated[bool, typer.Option("--check", help="Exit 1 if anything is lossy, 3 if it is unknown.")] = False,
@@ -69,11 +72,11 @@ def steps(
         raise typer.Exit(_EXIT_CODES[answer.run.completeness])
 
 
-def _show(answer: StepsAnswer, top: int, breakdown: bool, as_json: bool) -> None:
+def _show(answer: StepsAnswer, top: int | None, breakdown: bool, as_json: bool) -> None:
     from flagprof.output.steps import show_steps
     from flagprof.output.text import Page
 
     if as_json:
         print_json(answer)
     else:
-        show_steps(Page(), answer.run, top, answer.breakdown if breakdown else None, answer.rules)
+        show_steps(Page(), answer.run, top, answer.breakdown if breakdown else None, answer.rules, answer.stages)

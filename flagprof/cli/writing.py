@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from typing import TYPE_CHECKING, Annotated, Any, TextIO
 
 import typer
@@ -19,7 +20,9 @@ Force = Annotated[bool, typer.Option("--force", help="Replace the output file if
 def print_json(answer: Answer) -> None:
     from flagprof.output import json
 
-    print(json.dumps(answer.document()))
+    for piece in json.pieces(answer.document()):
+        sys.stdout.write(piece)
+    print()
 
 
 def describe_file(file: WrittenFile) -> str:

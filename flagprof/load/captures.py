@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import glob
 import shlex
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from flagprof.errors import FlagprofError, printable
@@ -14,7 +14,7 @@ from flagprof.load.options import LoadOptions
 from flagprof.model.events import Info, Trace
 from flagprof.model.manifest import Capture, Manifest
 from flagprof.model.records import Record, StepRecord
-from flagprof.model.summary import Rank, SummaryOptions
+from flagprof.model.summary import Detail, Rank, SummaryOptions
 from flagprof.store import ascend, digest, ranges
 from flagprof.summarise.recorded import summarise_capture
 from flagprof.summarise.version import SUMMARY_VERSION
@@ -32,9 +32,12 @@ class StoredCapture:
     """The records of the steps that finished in it."""
 
     @classmethod
-    def of(cls, folder: Path, manifest: Manifest, capture: Capture, records: list[Record]) -> StoredCapture:
-        steps = [each for each in records if isinstance(each, StepRecord) and each.capture == capture.name]
-        return cls(folder, manifest, capture, steps)
+    def all_of(cls, folder: Path, manifest: Manifest, records: list[Record]) -> list[StoredCapture]:
+        steps: dict[str | None, list[StepRecord]] = {}
+        for record in records:
+            if isinstance(record, StepRecord):
+                steps.setdefault(record.capture, []).append(record)
+        return [cls(folder, manifest, capture, steps.get(capture.name, [])) for capture in manifest.captures]
 
     @property
     def digest_path(self) -> Path:
@@ -121,7 +124,7 @@ class StoredCapture:
 
     def summary(self, options: LoadOptions) -> Rank:
         """From the digest's footer or the cache where either is up to date, and otherwise from the events."""
-        if stored := self._stored_summary(options.summary):
+        if stored := self._stored_summary(options):
             return stored
         key = self._cache_key(options)
         if key and (cached := cache.get(key)):
@@ -131,17 +134,16 @@ class StoredCapture:
             cache.put(key, [rank])
         return rank
 
-    def _stored_summary(self, options: SummaryOptions) -> Rank | None:
-        if options.categories:  # The stored one has the built-in categories.
+    def _stored_summary(self, options: LoadOptions) -> Rank | None:
+        if options.summary.categories:  # The stored one has the built-in categories.
             return None
+        needs_launched = options.summary.operators and options.detail is Detail.EVERYTHING
         try:
-            stored = digest.read_summary(self.digest_path)
+            stored = digest.read_summary(self.digest_path, needs_launched)
         except digest.DigestError:
             return None
         if stored is None or stored.summary_version != SUMMARY_VERSION or self._should_reread(stored.info):
             return None
-        if not options.operators:
-            return replace(stored.rank, launched=[])
         return stored.rank
 
     def _cache_key(self, options: LoadOptions) -> str | None:

@@ -14,14 +14,15 @@ DELIVERED = "every requested step was delivered"
 def check_delivery(rank: Rank, manifest: Manifest, records: list[Record], may_be_running: bool) -> None:
     """Add the check's result to the rank, and a caveat for each window that is short of steps."""
     rank.note_check(DELIVERED, CheckResult.PASSED)
-    for step in rank.steps:
+    captured = rank.captured_steps
+    for step in captured:
         if step.kernels is None and step.caveats:
             rank.note_check(DELIVERED, CheckResult.for_level(max(caveat.level for caveat in step.caveats)))
 
     triggered = [Window(each.start, each.end) for each in records if isinstance(each, TriggerRecord) and each.accepted]
     skipped = {each.step for each in records if isinstance(each, SkippedRecord)}
     for window in (manifest.plan.window, *triggered):
-        delivered = {step.step for step in rank.steps if step.step in window and not step.only_watched}
+        delivered = {step.step for step in captured if step.step in window}
         settled = set(delivered)
         if delivered:  # A number that the trainer passed over is not owed, but a window of only those gave nothing.
             settled |= {step for step in skipped if step in window}

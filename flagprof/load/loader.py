@@ -7,13 +7,14 @@ from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
+from flagprof.config.selection import Ranks
 from flagprof.errors import FlagprofError
 from flagprof.load import cache
 from flagprof.load.archives import discover_unpacked
 from flagprof.load.discover import Found
 from flagprof.load.options import LoadOptions
 from flagprof.load.recordings import RecordingEvents, cached_ranks, read_ranks
-from flagprof.load.runs import select_run
+from flagprof.load.runs import StoredRank, select_run
 from flagprof.load.workers import Pool
 from flagprof.model.exported import EXPORT_FORMAT
 from flagprof.model.summary import Rank, Run
@@ -55,7 +56,7 @@ def load(
         raise FlagprofError(f"{path} is no run directory of flagprof's, so it has no runs. Leave out --run.")
     else:
         _add_recordings(run, found.recordings, options, pool)
-    if not run.ranks:
+    if not run.ranks and (run.unreadable or not run.unread_ranks):
         nothing = f"{path} holds no run directory and no trace that flagprof reads. Check the path."
         raise FlagprofError("\n".join(run.unreadable or run.ignored) or nothing)
     run.ranks.sort(key=_order)
@@ -68,7 +69,7 @@ def _order(rank: Rank) -> tuple[bool, int, int, str, int, int]:
 
 
 def _add_rank_folders(run: Run, folders: list[Path], options: LoadOptions, pool: Pool) -> None:
-    from flagprof.load.rank_folder import FolderEvents, read_rank  # Other people's traces need none of this.
+    from flagprof.load.rank_folder import FolderEvents, read_rank  # Only run directories need it.
 
     path = Path(run.path)
     selection = select_run(path, folders, options.run)
@@ -79,13 +80,22 @@ def _add_rank_folders(run: Run, folders: list[Path], options: LoadOptions, pool:
     run.other_runs = selection.other_ids
     if folders != [path]:  # Where one rank's folder was asked for, the others are not missed.
         run.missing_ranks = selection.run.missing_ranks()
-    for result in _read_each(read_rank, selection.run.ranks, options, pool):
+    chosen = _chosen_ranks(selection.run.ranks, options.ranks)
+    run.unread_ranks = {each.manifest.rank for each in selection.run.ranks} - {each.manifest.rank for each in chosen}
+    for result in _read_each(read_rank, chosen, options, pool):
         if isinstance(result, FlagprofError):
             run.unreadable.append(str(result))
         else:
             rank, captures = result
             rank.events = FolderEvents(captures, options)
             run.ranks.append(rank)
+
+
+def _chosen_ranks(ranks: list[StoredRank], text: str | None) -> list[StoredRank]:
+    if text is None:
+        return ranks
+    spans = Ranks.spans_of(text, "rank")
+    return [each for each in ranks if any(low <= each.manifest.rank <= high for low, high in spans)]
 
 
 def _add_recordings(run: Run, recordings: list[Recording], options: LoadOptions, pool: Pool) -> None:

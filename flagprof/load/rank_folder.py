@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from flagprof.errors import FlagprofError
 from flagprof.load import stalls
@@ -12,16 +13,19 @@ from flagprof.load.captures import StoredCapture
 from flagprof.load.delivery import DELIVERED, check_delivery
 from flagprof.load.options import LoadOptions
 from flagprof.load.runs import StoredRank, is_alive
-from flagprof.model.categories import UNNAMED_KERNELS
+from flagprof.load.slimming import slim
+from flagprof.load.timed_steps import add_timed_steps
+from flagprof.model.deferred import Deferred
 from flagprof.model.groups import Place
-from flagprof.model.manifest import Capture, CaptureState, Manifest, Outcome
-from flagprof.model.records import CountsRecord, DeviceRecord, Record, StepRecord
+from flagprof.model.manifest import CaptureState, Manifest, Outcome
+from flagprof.model.records import Record
 from flagprof.model.step import Step
-from flagprof.model.summary import STEPS_FROM_TRACE, Rank, Source
+from flagprof.model.summary import STEPS_FROM_TRACE, Detail, Launched, Rank, Source
 from flagprof.model.timeline import Timeline
 from flagprof.model.verdicts import Caveat, CheckResult, Level
-from flagprof.store.folder import RankFolder
+from flagprof.store.folder import RECORDS
 from flagprof.store.pulse import PULSE
+from flagprof.store.record_log import read_log
 from flagprof.store.validation import read_checked_manifest
 from flagprof.summarise.marks import find_marks
 from flagprof.summarise.recorded import caveats_of_every_step, recorded_marks
@@ -41,13 +45,14 @@ def read_rank(stored: StoredRank, options: LoadOptions) -> tuple[Rank, list[Stor
     if stored.manifest.outcome is Outcome.RUNNING:  # It may have moved on while the other ranks were read.
         stored = StoredRank(stored.folder, read_checked_manifest(stored.folder))
     manifest = stored.manifest
-    records, damaged_lines = RankFolder(stored.folder).read_records()
+    log = read_log(stored.folder / RECORDS)
+    records = log.records
     alive = is_alive(manifest)
     may_be_running = alive is not False
 
     rank = _new_rank(stored, manifest.step_source)
     rank.warnings = list(manifest.problems)
-    if damaged_lines:
+    if log.is_damaged:
         rank.warnings.append("Its steps.jsonl is missing or has unreadable lines, so steps may be missing.")
     _add_stalls(rank, stored, records)
     if manifest.outcome is Outcome.RUNNING and not (rank.is_stalled and alive):
@@ -56,24 +61,34 @@ def read_rank(stored: StoredRank, options: LoadOptions) -> tuple[Rank, list[Stor
         rank.caveats.append(Caveat(Level.LOSSY, f"{manifest.unwritten_records} step record(s) could not be written"))
         rank.note_check(DELIVERED, CheckResult.FAILED)
 
-    captures = [StoredCapture.of(stored.folder, manifest, capture, records) for capture in manifest.captures]
+    captures = StoredCapture.all_of(stored.folder, manifest, records)
     by_recorded_steps = replace(options, summary=replace(options.summary, step_pattern=None))
+    absorbed = []
     for capture in captures:
-        _add_capture(rank, capture, by_recorded_steps, may_be_running)
+        if _add_capture(rank, capture, by_recorded_steps, may_be_running):
+            absorbed.append(capture)
+    if options.summary.operators and options.detail is not Detail.EVERYTHING:
+        # Such a question asks few ranks what their operators launched, which is the largest part of a summary.
+        rank.launched = Deferred(partial(_launched_in, absorbed, replace(by_recorded_steps, detail=Detail.EVERYTHING)))
     common_caveats = caveats_of_every_step(manifest)
     for step in rank.steps:
         step.caveats += common_caveats
-    _add_watched_steps(rank, records)
-    _add_profiler_stalls(rank, manifest.captures, records)
-    _add_counts_without_a_trace(rank, records)
+    add_timed_steps(rank, log, captures)
     if rank.kernels is None and not manifest.captures and not manifest.plan.window.planned:
         rank.caveats.append(Caveat(Level.BLIND, "it is watched, and no step has been captured"))
-    rank.steps.sort(key=lambda step: step.step)
     check_delivery(rank, manifest, records, may_be_running)
 
     if options.summary.step_pattern:
         rank = _cut_by_pattern(stored, rank, captures, options)
+    slim(rank, options.detail)
     return rank, captures
+
+
+def _launched_in(captures: list[StoredCapture], options: LoadOptions) -> Sequence[Launched]:
+    whole = Rank(Source(""))
+    for capture in captures:
+        whole.absorb(capture.summary(options))
+    return whole.launched
 
 
 @dataclass
@@ -146,8 +161,8 @@ def _why_unclosed(manifest: Manifest, alive: bool | None) -> str:
     return "It ended without closing its profiler: by SIGKILL, a crash, or a signal that flagprof could not handle."
 
 
-def _add_capture(rank: Rank, stored: StoredCapture, options: LoadOptions, may_be_running: bool) -> None:
-    """Add the capture's counted steps, and its other steps with the reason why they have no counts."""
+def _add_capture(rank: Rank, stored: StoredCapture, options: LoadOptions, may_be_running: bool) -> bool:
+    """Add its counted steps, and the others with the reason why they have none. Returns whether it could be read."""
     tool = stored.manifest.tool
     state = _current_state(stored, may_be_running)
     is_unfinished = state is CaptureState.FINISHING
@@ -163,6 +178,7 @@ def _add_capture(rank: Rank, stored: StoredCapture, options: LoadOptions, may_be
     elif is_unfinished:
         why_uncounted = _UNFINISHED
 
+    part = None
     counted = set()
     if state is CaptureState.SAVED or _has_finished_files(stored):
         try:
@@ -178,9 +194,9 @@ def _add_capture(rank: Rank, stored: StoredCapture, options: LoadOptions, may_be
             if not is_unfinished or (tool and tool.is_outer):
                 why_uncounted = _NO_RANGE
     finished = {record.step: record for record in stored.steps}
-    for record in finished.values():
-        if record.step not in counted:
-            rank.steps.append(Step(record.step, record.host_ns, caveats=[why_uncounted]))
+    uncounted = [record for record in finished.values() if record.step not in counted]
+    rank.add_steps(Step(record.step, record.host_ns, caveats=[why_uncounted]) for record in uncounted)
+    return part is not None
 
 
 def _current_state(stored: StoredCapture, may_be_running: bool) -> CaptureState:
@@ -203,57 +219,6 @@ def _has_finished_files(stored: StoredCapture) -> bool:
         return bool(files)
     # nsys reports each window as it closes. Others' files are half-written until the profiler has ended.
     return any(path.suffix == ".nsys-rep" for path in files)
-
-
-def _add_watched_steps(rank: Rank, records: list[Record]) -> None:
-    """Add the steps that were only timed, and give every step the time that passed before it."""
-    timed = {record.step: record for record in records if isinstance(record, StepRecord)}
-    captured = {step.step for step in rank.steps}
-    rank.steps += [Step(record.step, record.host_ns) for record in timed.values() if record.step not in captured]
-    on_device = {record.step: record for record in records if isinstance(record, DeviceRecord)}
-    for step in rank.steps:
-        own = step.record = timed.get(step.step)
-        step.device = on_device.get(step.step)
-        previous = timed.get(step.step - 1)
-        if own and previous:
-            step.before_ns = _gap_ns(previous, own)
-            step.gap_parts = own.before_ns
-
-
-def _gap_ns(earlier: StepRecord, later: StepRecord) -> int:
-    """By the steady clock where both have it, since the Unix clock can be set."""
-    if earlier.boot_ns is None or later.boot_ns is None:
-        return later.start_ns - earlier.start_ns - earlier.host_ns
-    return later.boot_ns - earlier.boot_ns - earlier.host_ns
-
-
-def _add_profiler_stalls(rank: Rank, captures: list[Capture], records: list[Record]) -> None:
-    """A capture's first step comes straight after the profiler's start, unless it had run before, into the ring."""
-    steps = {step.step: step for step in rank.steps}
-    stalls_ns = {capture.name: capture.start_stall_ns for capture in captures if not capture.steps_from_ring}
-    for record in records:
-        if isinstance(record, StepRecord) and record.capture in stalls_ns and record.step in steps:
-            steps[record.step].stall_ns = stalls_ns.pop(record.capture)
-
-
-def _add_counts_without_a_trace(rank: Rank, records: list[Record]) -> None:
-    """A step may have been counted beside the trainer, while its digest is not there."""
-    counts = {record.step: record for record in records if isinstance(record, CountsRecord)}
-    for step in rank.steps:
-        record = counts.get(step.step)
-        if step.kernels is not None or record is None:
-            continue
-        if record.kernels is None or record.kernel_ns is None or record.wall_ns is None:
-            continue
-        step.kernels = record.kernels
-        step.kernel_ns = record.kernel_ns
-        step.wall_ns = record.wall_ns
-        if record.kernels:
-            step.usage.add(len(rank.names), record.kernels, record.kernel_ns)
-            rank.names.append(UNNAMED_KERNELS)
-        rank.kernels = (rank.kernels or 0) + record.kernels
-        rank.kernel_ns = (rank.kernel_ns or 0) + record.kernel_ns
-        rank.unassigned_kernels = rank.unassigned_kernels or 0
 
 
 def _cut_by_pattern(stored: StoredRank, recorded: Rank, captures: list[StoredCapture], options: LoadOptions) -> Rank:

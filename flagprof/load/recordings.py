@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from flagprof.errors import FlagprofError
 from flagprof.load import cache
 from flagprof.load.options import LoadOptions
+from flagprof.load.slimming import slim
 from flagprof.model.devices import on_device
 from flagprof.model.events import Trace
 from flagprof.model.exported import ExportInfo
@@ -33,12 +34,19 @@ def read_ranks(recording: Recording, options: LoadOptions) -> list[Rank]:
         cache.put(key, ranks)
     if any(options.shelf.wants(rank.rank) for rank in ranks):
         options.shelf.put(recording.path, trace)
-    return ranks
+    return _slimmed(ranks, options)
 
 
 def cached_ranks(recording: Recording, options: LoadOptions) -> list[Rank] | None:
     key = _cache_key(recording, options)
-    return cache.get(key) if key else None
+    ranks = cache.get(key) if key else None
+    return _slimmed(ranks, options) if ranks else None
+
+
+def _slimmed(ranks: list[Rank], options: LoadOptions) -> list[Rank]:
+    for rank in ranks:
+        slim(rank, options.detail)
+    return ranks
 
 
 @dataclass

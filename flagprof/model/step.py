@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, MutableSequence
 from dataclasses import dataclass, field
 
 from flagprof.model.charges import Charges
@@ -11,13 +11,13 @@ from flagprof.model.records import DeviceRecord, StepRecord
 from flagprof.model.verdicts import Caveat, Completeness
 
 
-@dataclass
+@dataclass(slots=True)
 class Usage:
     """Calls and time for each name, as parallel lists. `name` indexes `Rank.names`."""
 
     name: list[int] = field(default_factory=list)
     calls: list[int] = field(default_factory=list)
-    time_ns: list[int] = field(default_factory=list)
+    time_ns: MutableSequence[int] = field(default_factory=list)
 
     def add(self, name: int, calls: int, time_ns: int) -> None:
         self.name.append(name)
@@ -41,7 +41,7 @@ def add_copies(first: Copies, second: Copies) -> Copies:
     return result
 
 
-@dataclass
+@dataclass(slots=True)
 class Gap:
     """A time in which the GPU had nothing to do."""
 
@@ -52,7 +52,7 @@ class Gap:
     """What the host was doing, where the trace shows it."""
 
 
-@dataclass
+@dataclass(slots=True)
 class Phase:
     """A part of a step, such as the forward pass, with the kernels that it launched."""
 
@@ -61,7 +61,7 @@ class Phase:
     kernel_ns: int
 
 
-@dataclass
+@dataclass(slots=True)
 class Step:
     """The counts are None for a step that was not captured, or whose trace was lost."""
 

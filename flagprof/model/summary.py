@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 from flagprof.enums import StrEnum
 from flagprof.errors import FlagprofError
@@ -17,11 +18,26 @@ from flagprof.model.manifest import Manifest
 from flagprof.model.step import Copies, Step, Usage, add_copies
 from flagprof.model.timeline import Timeline
 from flagprof.model.verdicts import Caveat, CheckResult, Completeness, Level
+from flagprof.model.watched import MixedSteps, TimedSteps
 
 NO_OPERATOR = "(no operator)"
 """Stands for the operator of a kernel that was launched outside of any."""
 STEPS_FROM_TRACE = "trace"
 """The `step_source` of steps that were found by the names of a trace's ranges."""
+
+
+_Item = TypeVar("_Item")
+
+
+class Detail(Enum):
+    """How much of its steps' summaries a question needs. The rest is not kept, so that all ranks fit in memory."""
+
+    TIMES = auto()
+    """Their counts, times and breakdown. Of the exchanges, only those that may tell the rank's stage."""
+    WORK = auto()
+    """Also their kernels by name, and all exchanges."""
+    EVERYTHING = auto()
+    """Also their copies, modules and ranges."""
 
 
 class Unit(StrEnum):
@@ -70,7 +86,7 @@ class SummaryOptions:
     """Whether to fill in `Rank.launched` and the charges to modules and ranges, which takes time."""
 
 
-@dataclass
+@dataclass(slots=True)
 class Launched:
     """One kernel as launched by one operator with one set of shapes, all three as indexes into `Rank.names`."""
 
@@ -116,13 +132,14 @@ class Rank:
     """Read from a call tree: by name, each function's time with that of its callees."""
     elapsed_ns: int | None = None
     """Read from a call tree of wall time: how long its longest thread ran."""
-    steps: list[Step] = field(default_factory=list)
+    steps: Sequence[Step] = field(default_factory=list)
+    """A watched rank may have millions. `captured_steps` and `watched_steps` are quick for any number."""
     names: list[str] = field(default_factory=list)
     """A name may be listed several times: for each capture, and for each category that operators give its kernel."""
     operator_categories: dict[int, str] = field(default_factory=dict)
     """For some indexes into `names`, the category that the launching operator gives the kernel."""
     unassigned: Usage = field(default_factory=Usage)
-    launched: list[Launched] = field(default_factory=list)
+    launched: Sequence[Launched] = field(default_factory=list)
     checks: list[str] = field(default_factory=list)
     caveats: list[Caveat] = field(default_factory=list)
     """Those about the rank as a whole, and about what lies outside its steps."""
@@ -173,7 +190,8 @@ class Rank:
 
     @property
     def all_caveats(self) -> list[Caveat]:
-        return list(dict.fromkeys([*self.caveats, *(caveat for step in self.steps for caveat in step.caveats)]))
+        of_steps = [caveat for step in self._steps_as_objects for caveat in step.caveats]
+        return list(dict.fromkeys(self.caveats + of_steps))
 
     @property
     def completeness(self) -> Completeness:
@@ -181,7 +199,24 @@ class Rank:
 
     @property
     def counted_steps(self) -> list[Step]:
-        return [step for step in self.steps if step.kernels is not None]
+        return [step for step in self._steps_as_objects if step.kernels is not None]
+
+    @property
+    def captured_steps(self) -> list[Step]:
+        """Those that have counts, or were meant to."""
+        return [step for step in self._steps_as_objects if not step.only_watched]
+
+    @property
+    def watched_steps(self) -> TimedSteps | None:
+        """Those that were only timed, if there are any."""
+        if isinstance(self.steps, MixedSteps):
+            return self.steps.watched
+        watched = [step for step in self.steps if step.only_watched]
+        return TimedSteps.of_steps(watched) if watched else None
+
+    @property
+    def _steps_as_objects(self) -> Sequence[Step]:
+        return self.steps.captured if isinstance(self.steps, MixedSteps) else self.steps
 
     @property
     def label(self) -> str:
@@ -189,6 +224,9 @@ class Rank:
         if self.rank is not None and self.source.device is not None:
             name += f" (device {self.source.device})"
         return f"{name} (attempt {self.attempt})" if self.attempt else name
+
+    def add_steps(self, steps: Iterable[Step]) -> None:
+        self.steps = _extended(self.steps, steps)
 
     def absorb(self, part: Rank) -> None:
         """Add the summary of one of this rank's captures."""
@@ -199,10 +237,10 @@ class Rank:
                 each.operator += shift
                 each.shapes += shift
                 each.kernel += shift
-        self.launched += part.launched
+        self.launched = _extended(self.launched, part.launched)
         self.operator_categories |= {index + shift: each for index, each in part.operator_categories.items()}
         self.names += part.names
-        self.steps += part.steps
+        self.add_steps(part.steps)
         self.unassigned.name += part.unassigned.name
         self.unassigned.calls += part.unassigned.calls
         self.unassigned.time_ns += part.unassigned.time_ns
@@ -226,6 +264,13 @@ class Rank:
         self.versions |= part.versions
 
 
+def _extended(items: Sequence[_Item], more: Iterable[_Item]) -> list[_Item]:
+    """A list grows in place, since a rank may have thousands of captures."""
+    extended = items if isinstance(items, list) else list(items)
+    extended.extend(more)
+    return extended
+
+
 @dataclass
 class Run:
     """The ranks that were found under one path."""
@@ -244,6 +289,8 @@ class Run:
     files: list[Path] = field(default_factory=list)
     """Every file of other people's recordings that was found under the path, read or not."""
     is_baseline: bool = False
+    unread_ranks: set[int] = field(default_factory=set)
+    """Those of a run directory that were not read, because others were chosen."""
 
     @property
     def absences(self) -> list[Caveat]:
@@ -268,7 +315,7 @@ class Run:
     @property
     def has_watched_steps(self) -> bool:
         """Whether any step was only timed. Such times are worth showing, even with no counts."""
-        return any(step.only_watched for rank in self.ranks for step in rank.steps)
+        return any(rank.watched_steps for rank in self.ranks)
 
     @property
     def has_data(self) -> bool:

@@ -30,7 +30,7 @@ def gap_lines(rank: Rank) -> list[str]:
         return []
     trainers_share = sum(share for name, share in found.outside_shares.items() if name != PROFILER)
     has_gaps = trainers_share >= _NOTABLE_SHARE and rank.step_source != _PLAIN_LOOP
-    if not has_gaps and not any(step.only_watched for step in rank.steps):
+    if not has_gaps and not rank.watched_steps:
         return []
     longest = f"The longest gap is {milliseconds(found.longest_ns)} ms, before step {found.longest_before_step}."
     return [f"{shares_sentence(found.step_share, found.outside_shares)} {longest}"]

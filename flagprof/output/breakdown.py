@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from flagprof.analysis.breakdown import Basis, Breakdown, Coverage, JobBreakdown, divided_steps
-from flagprof.config.selection import compact
+from flagprof.config.selection import abridged
 from flagprof.model.summary import Rank
 from flagprof.output.text import NO_FIGURE, Sheet, Style, counted, milliseconds, number
 
@@ -88,7 +88,7 @@ def _show_stages(page: Sheet, job: Breakdown, stages: list[Breakdown]) -> None:
     rows.append([*(milliseconds(stage.time_ns) for stage in stages), "in all"])
     page.line()
     page.table([*(f"stage {stage.stage}" for stage in stages), f"part, in {_TIME_HEADINGS[job.basis]}"], rows)
-    members = [f"{stage.stage}: {compact(rank for rank in stage.ranks if rank is not None)}" for stage in stages]
+    members = [f"{stage.stage}: {abridged(rank for rank in stage.ranks if rank is not None)}" for stage in stages]
     page.line(f"  Ranks by stage: {'; '.join(members)}.", Style.DIM)
 
 

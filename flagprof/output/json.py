@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import dataclasses
 import json
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -21,12 +22,48 @@ if TYPE_CHECKING:
     from flagprof.model.summary import Rank, Run
 
 SCHEMA = 1
+_MOST_STEPS_AT_ONCE = 1000
 _SIGNIFICANT_DECIMALS = 9
 """A number that is whole to this many decimals is off only by floating-point rounding."""
 
 
 def dumps(document: dict[str, Any], indent: int | None = 1) -> str:
     return json.dumps({"schema": SCHEMA} | _tidy(document), indent=indent)
+
+
+def pieces(document: dict[str, Any]) -> Iterator[str]:
+    """The text that `dumps` gives, for a document whose long lists are iterators. Those are never in memory whole."""
+    return _pieces({"schema": SCHEMA} | document, "\n")
+
+
+def _pieces(value: Any, new_line: str) -> Iterator[str]:
+    """`new_line` has the indentation of the line on which the value begins."""
+    inner = new_line + " "
+    if isinstance(value, Iterator):
+        before = "["
+        for item in value:
+            yield before + inner
+            yield from _pieces(item, inner)
+            before = ","
+        yield "[]" if before == "[" else new_line + "]"
+    elif isinstance(value, dict) and any(isinstance(item, Iterator) for item in value.values()):
+        before = "{"
+        for key, item in value.items():
+            yield f"{before}{inner}{json.dumps(key)}: "
+            yield from _pieces(item if isinstance(item, Iterator) else _tidy(item, "_ns" in key), inner)
+            before = ","
+        yield new_line + "}"
+    else:
+        yield _indented(_tidy(value)).replace("\n", new_line)
+
+
+def _indented(value: Any) -> str:
+    import msgspec  # The standard library indents in Python, which takes five times as long.
+
+    try:
+        return msgspec.json.format(json.dumps(value), indent=1)
+    except msgspec.DecodeError:  # It refuses half a surrogate pair, which stands for a path's byte that is no UTF-8.
+        return json.dumps(value, indent=1)
 
 
 def steps(run: Run, breakdown: JobBreakdown | None) -> dict[str, Any]:
@@ -38,7 +75,7 @@ def steps(run: Run, breakdown: JobBreakdown | None) -> dict[str, Any]:
         "unreadable": run.unreadable,
         "ignored": run.ignored,
         "breakdown": dataclasses.asdict(breakdown) if breakdown else None,
-        "ranks": [_rank(rank) for rank in run.ranks],
+        "ranks": map(_rank, run.ranks),
     }
 
 
@@ -94,7 +131,9 @@ def _rank(rank: Rank) -> dict[str, Any]:
         "stalled": rank.is_stalled,
         "stalls": [dataclasses.asdict(stall) for stall in rank.stalls],
         "between": dataclasses.asdict(between) if between else None,
-        "steps": [_step(step) for step in rank.steps],
+        "steps": map(_step, rank.steps)
+        if len(rank.steps) > _MOST_STEPS_AT_ONCE
+        else [_step(step) for step in rank.steps],
         "recording": _recording(rank.whole),
     }
 

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from statistics import median, median_high
+from collections.abc import Callable, Mapping
 
+import numpy as np
+
+from flagprof.analysis import alike
 from flagprof.analysis.breakdown import JobBreakdown, of_ranks
-from flagprof.config.selection import compact
+from flagprof.config.selection import abridged
 from flagprof.model.categories import Rules
 from flagprof.model.manifest import Manifest
 from flagprof.model.step import Step
@@ -14,9 +16,11 @@ from flagprof.model.summary import Rank, Run, Unit
 from flagprof.model.verdicts import Caveat, Completeness
 from flagprof.output.between import gap_lines
 from flagprof.output.breakdown import show_gaps, show_job_breakdown, show_rank_breakdown
+from flagprof.output.overview import show_overview
 from flagprof.output.text import NO_FIGURE, Page, Style, capitalised, counted, milliseconds, number
 from flagprof.output.watched import parts_lines, stall_lines
 
+_MOST_RANKS = 8
 _MOST_WATCHED_STEPS = 10
 _COLUMNS: dict[str, Callable[[Step], str]] = {
     "step": lambda step: str(step.step),
@@ -34,7 +38,7 @@ def warnings(run: Run) -> list[str]:
     """What the user must hear whichever command read the run. Ranks that say the same share a line."""
     lines = [f"Skipped: {message}" for message in (*run.unreadable, *run.ignored)]
     if run.missing_ranks:
-        lines.append(f"Rank(s) {compact(run.missing_ranks)} were requested but never reported to {run.path}.")
+        lines.append(f"Rank(s) {abridged(run.missing_ranks)} were requested but never reported to {run.path}.")
     ranks_by_warning: dict[str, list[Rank]] = {}
     for rank in run.ranks:
         for warning in dict.fromkeys(rank.warnings):
@@ -57,12 +61,14 @@ def list_ranks(ranks: list[Rank]) -> str:
             numbers.append(rank.rank)
     if numbers:
         noun = "rank" if len(numbers) == 1 else "ranks"
-        names.insert(0, f"{noun} {compact(numbers)}")
+        names.insert(0, f"{noun} {abridged(numbers)}")
     return ", ".join(names)
 
 
-def show_steps(page: Page, run: Run, top: int, breakdown: JobBreakdown | None, rules: Rules = ()) -> None:
-    """Show `top` ranks, after an overview where there are more. With a `top` of 0, show every rank and step."""
+def show_steps(
+    page: Page, run: Run, top: int | None, breakdown: JobBreakdown | None, rules: Rules, stages: Mapping[int, int]
+) -> None:
+    """Show `top` ranks, after an overview where there are more. 0 is every rank and step, and None one of each kind."""
     title = run.path
     if run.run_id:
         title += f", run {run.run_id}"
@@ -73,15 +79,22 @@ def show_steps(page: Page, run: Run, top: int, breakdown: JobBreakdown | None, r
     if breakdown:
         show_job_breakdown(page, breakdown, _is_one_job(run))
     shown = run.ranks
-    if 0 < top < len(run.ranks):
+    most = _MOST_RANKS if top is None else top
+    if 0 < most < len(run.ranks):
         if breakdown:
             page.line()
-        if _is_one_job(run) and any(rank.counted_steps for rank in run.ranks):
-            _show_overview(page, run)
+        if _is_one_job(run):
+            groups = alike.fold(run.ranks, stages)
+            show_overview(page, run.ranks, groups)
+            shown = [group.ranks[0] for group in groups[:most]]
+            if top is not None:
+                shown += [rank for group in groups for rank in group.ranks[1:]][: top - len(shown)]
+            order = "the least complete and the most unusual first"
         else:
             _show_files(page, run)
-        shown = sorted(run.ranks, key=lambda rank: rank.completeness is Completeness.COMPLETE)[:top]
-        page.line(f"  {top} of {len(run.ranks)} ranks follow, the least complete first. --top 0 shows all.", Style.DIM)
+            shown = sorted(run.ranks, key=lambda rank: rank.completeness is Completeness.COMPLETE)[:most]
+            order = "the least complete first"
+        page.line(f"  {len(shown)} of {len(run.ranks)} ranks in full, {order}. --top 0 shows all.", Style.DIM)
     for rank in shown:
         page.line()
         page.line(f"{_title_of_rank(rank, run)}: {rank.completeness}")
@@ -110,7 +123,7 @@ def _show_files(page: Page, run: Run) -> None:
     rows = [
         [
             number(rank.rank),
-            compact(step.step for step in rank.steps) or NO_FIGURE,
+            abridged(step.step for step in rank.steps) or NO_FIGURE,
             number(rank.kernels),
             milliseconds(rank.kernel_ns),
             rank.completeness,
@@ -119,32 +132,6 @@ def _show_files(page: Page, run: Run) -> None:
         for rank in run.ranks
     ]
     page.table(["rank", "steps", "kernels", "kernel ms", "completeness", "file"], rows)
-
-
-def _show_overview(page: Page, run: Run) -> None:
-    by_number: dict[int, list[Step]] = {}
-    for rank in run.ranks:
-        for step in rank.counted_steps:
-            by_number.setdefault(step.step, []).append(step)
-    rows = [
-        [
-            str(step_number),
-            str(len(steps)),
-            _spread([step.kernels for step in steps], number),
-            _spread([step.kernel_ns for step in steps], milliseconds),
-            _spread([step.wall_ns for step in steps], milliseconds),
-        ]
-        for step_number, steps in sorted(by_number.items())
-    ]
-    page.line("Least / median / most over the ranks:")
-    page.table(["step", "ranks", "kernels", "kernel ms", "wall ms"], rows)
-
-
-def _spread(figures: list[int | None], write: Callable[[float], str]) -> str:
-    known = [figure for figure in figures if figure is not None]
-    if not known:
-        return NO_FIGURE
-    return f"{write(min(known))} / {write(median_high(known))} / {write(max(known))}"
 
 
 def _title_of_rank(rank: Rank, run: Run) -> str:
@@ -156,23 +143,29 @@ def _title_of_rank(rank: Rank, run: Run) -> str:
 
 
 def _show_steps_of_rank(page: Page, rank: Rank, every_step: bool) -> None:
-    watched = [step for step in rank.steps if step.only_watched]
+    watched = rank.watched_steps
+    captured = rank.captured_steps
     on_gaps = gap_lines(rank)
-    hidden: set[int] = set()
+    shown = rank.steps
     if not every_step:
-        hidden = {step.step for step in watched[:-_MOST_WATCHED_STEPS]}
-    if rank.steps:
+        latest = list(watched.only(slice(-_MOST_WATCHED_STEPS, None))) if watched else []
+        shown = sorted([*alike.notable_steps(captured), *latest], key=lambda step: step.step)
+    if shown:
         header = [heading for heading in _COLUMNS if on_gaps or heading != "between ms"]
-        shown = [step for step in rank.steps if step.step not in hidden]
         page.table(header, [[_COLUMNS[heading](step) for heading in header] for step in shown])
+    shown_watched = sum(step.only_watched for step in shown)
+    lines = []
+    if len(shown) - shown_watched < len(captured):
+        lines.append(f"Of {len(captured)} captured steps, these are the last and the most unusual. --top 0 shows all.")
     if watched:
-        median_ns = median(step.host_ns for step in watched)
-        slowest = max(watched, key=lambda step: step.host_ns)
-        page.line(
-            f"  {len(watched)} steps were only watched ({len(hidden)} not shown): "
-            f"median {milliseconds(median_ns)} ms, slowest {milliseconds(slowest.host_ns)} ms at step {slowest.step}."
+        host_ns = watched.host_ns
+        lines.append(
+            f"{len(watched)} steps were only watched ({len(watched) - shown_watched} not shown): "
+            f"median {milliseconds(float(np.median(host_ns)))} ms, slowest {milliseconds(host_ns.max())} ms "
+            f"at step {watched.numbers[host_ns.argmax()]}."
         )
-    for line in (*parts_lines(watched), *on_gaps, *stall_lines(rank.stalls)):
+        lines += parts_lines(rank)
+    for line in (*lines, *on_gaps, *stall_lines(rank.stalls)):
         page.line(f"  {line}")
 
 
@@ -202,15 +195,15 @@ def _totals(rank: Rank) -> str:
 def _caveat_line(caveat: Caveat, rank: Rank) -> str:
     if caveat in rank.caveats:
         return f"{capitalised(caveat.reason)}."
-    steps = [step.step for step in rank.steps if caveat in step.caveats]
-    return f"Step {compact(steps)}: {caveat.reason}."
+    steps = [step.step for step in rank.captured_steps if caveat in step.caveats]
+    return f"Step {abridged(steps)}: {caveat.reason}."
 
 
 def _footnotes_of_capture(manifest: Manifest) -> list[str]:
     """What set off the capture, and what it cost."""
     lines = []
     if manifest.slow_steps:
-        lines.append(f"Slow step(s) that set off a capture: {compact(manifest.slow_steps)}.")
+        lines.append(f"Slow step(s) that set off a capture: {abridged(manifest.slow_steps)}.")
     times = manifest.step_times
     if times and times.during_ns:
         medians_ns = {"before": times.before_ns, "during": times.during_ns, "after": times.after_ns}

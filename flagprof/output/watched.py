@@ -2,36 +2,38 @@
 
 from __future__ import annotations
 
-from statistics import fmean
-
+from flagprof.model.events import NONE, Integers
 from flagprof.model.parts import PHASES
-from flagprof.model.step import Step
-from flagprof.model.summary import Stall
+from flagprof.model.record_columns import ABSENT, NamedTimes
+from flagprof.model.summary import Rank, Stall
 from flagprof.output.text import milliseconds
 
 _MOST_STALLS = 3
 
 
-def parts_lines(steps: list[Step]) -> list[str]:
-    """The means of the steps' parts."""
+def parts_lines(rank: Rank) -> list[str]:
+    """The means of the parts of the steps that it only watched."""
+    watched = rank.watched_steps
+    if not watched:
+        return []
     lines = []
-    records = [step.record for step in steps if step.record and step.record.gc_ns is not None]
-    if records:
-        parts = _means([record.inside_ns or {} for record in records])
-        parts.append(f"garbage collection {milliseconds(fmean(record.gc_ns or 0 for record in records))}")
+    if with_phases := watched.only(watched.gc_ns != ABSENT):
+        parts = _means(watched.host.inside_ns, with_phases.rows)
+        parts.append(f"garbage collection {milliseconds(with_phases.gc_ns.mean())}")
         lines.append(f"Mean ms on the host: {', '.join(parts)}.")
-    on_device = [step.device for step in steps if step.device]
-    if parts := _means([record.inside_ns for record in on_device]):
+    on_device = watched.device_rows
+    on_device = on_device[on_device != NONE]
+    if parts := _means(watched.device.inside_ns, on_device):
         line = f"Mean ms on the GPU, waits included, in {len(on_device)} steps: {', '.join(parts)}."
-        if peak_bytes := max(record.peak_bytes or 0 for record in on_device):
+        if peak_bytes := watched.device.peak_bytes[on_device].max(initial=0):
             line += f" Peak memory {peak_bytes / 2**30:.2f} GiB."
         lines.append(line)
     return lines
 
 
-def _means(steps_ns: list[dict[str, int]]) -> list[str]:
-    timed = [name for name in PHASES if any(name in parts_ns for parts_ns in steps_ns)]
-    return [f"{name} {milliseconds(fmean(parts_ns.get(name, 0) for parts_ns in steps_ns))}" for name in timed]
+def _means(times: NamedTimes, rows: Integers) -> list[str]:
+    sums_ns = times.sums(rows)
+    return [f"{name} {milliseconds(sums_ns[name] / len(rows))}" for name in PHASES if name in sums_ns]
 
 
 def stall_lines(stalls: list[Stall]) -> list[str]:

@@ -43,9 +43,8 @@ def count(folder: RankFolder, name: str) -> None:
     from flagprof.summarise.recorded import caveats_of_every_step
 
     manifest = folder.read_manifest()
-    records, _ = folder.read_records()
     capture = next(each for each in manifest.captures if each.name == name)
-    stored = StoredCapture.of(folder.path, manifest, capture, records)
+    stored = StoredCapture(folder.path, manifest, capture, folder.steps_of_capture(name))
     if recording := stored.ascend_recording:
         alarm_s = signal.alarm(0)  # The parser has a limit of its own, which ends its processes too.
         ascend.parse(recording, capture.notes[PYTHON_NOTE], folder.path / f"{name}.parse.log", TIME_LIMIT_S)

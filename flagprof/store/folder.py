@@ -18,7 +18,7 @@ from flagprof.errors import FlagprofError
 from flagprof.masking import mask_command
 from flagprof.model.manifest import Manifest
 from flagprof.model.pulse import Pulse, Snapshot
-from flagprof.model.records import CountsRecord, Record
+from flagprof.model.records import CountsRecord, Record, StepRecord
 from flagprof.store import manifest as manifest_format
 from flagprof.store import pulse as pulse_format
 from flagprof.store import records as records_format
@@ -95,13 +95,12 @@ class RankFolder:
         records, _ = records_format.decode_lines(lines)
         return [record for record in records if isinstance(record, CountsRecord)]
 
-    def read_records(self) -> tuple[list[Record], int]:
-        """The records, and the number of lines that a crash or a full disk left unreadable."""
-        try:
-            lines = (self.path / RECORDS).read_bytes().splitlines()
-        except OSError:
-            return [], 1
-        return records_format.decode_lines(lines)
+    def steps_of_capture(self, name: str) -> list[StepRecord]:
+        """As in `counts_from`, only the lines that may be those are parsed."""
+        quoted = json.dumps(name).encode()
+        with open(self.path / RECORDS, "rb") as file:
+            records, _ = records_format.decode_lines(line for line in file if quoted in line)
+        return [record for record in records if isinstance(record, StepRecord) and record.capture == name]
 
     def write_pulse(self, pulse: Pulse) -> None:
         self._publish(pulse_format.PULSE, json.dumps(pulse_format.stored_pulse(pulse)).encode())

@@ -19,6 +19,7 @@ from flagprof.model.records import (
 )
 
 COUNTS_LINE_START = b'{"record": "counts"'
+LARGEST_NUMBER = 2**63 - 1
 _ENCODER = json.JSONEncoder(check_circular=False)
 
 
@@ -232,12 +233,16 @@ def _integer(stored: dict[str, Any], key: str) -> int:
 
 def _integer_or_none(stored: dict[str, Any], key: str) -> int | None:
     value = stored.get(key)
-    return value if type(value) is int else None
+    return value if _is_integer(value) else None
+
+
+def _is_integer(value: object) -> bool:
+    return type(value) is int and abs(value) <= LARGEST_NUMBER
 
 
 def _times_or_none(stored: dict[str, Any], key: str) -> dict[str, int] | None:
     value = stored.get(key)
-    if value is not None and not (isinstance(value, dict) and all(type(each) is int for each in value.values())):
+    if value is not None and not (isinstance(value, dict) and all(map(_is_integer, value.values()))):
         raise ValueError(f"its {key} are no times")
     return value
 

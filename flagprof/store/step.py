@@ -145,7 +145,7 @@ def upgrade_step(stored: StepV1, labels: list[str]) -> Step:
 
 
 def stored_usage(usage: Usage) -> UsageV1:
-    return UsageV1(usage.name, usage.calls, usage.time_ns)
+    return UsageV1(usage.name, usage.calls, list(usage.time_ns))
 
 
 def upgrade_usage(stored: UsageV1) -> Usage:

@@ -85,6 +85,16 @@ class RankV1(Struct, frozen=True, kw_only=True):
     elapsed_ns: int | UnsetType = UNSET
 
 
+class _RankWithoutLaunchedV1(RankV1, frozen=True, kw_only=True):
+    launched: list[LaunchedV1] = msgspec.field(name="(passed over)", default=[])
+    """No file has this key, so the decoder passes over what is a third of its work."""
+
+
+def decode_json(text: bytes, launched: bool) -> Rank:
+    """Raises ValueError for what is no summary."""
+    return upgrade(msgspec.json.decode(text, type=RankV1 if launched else _RankWithoutLaunchedV1))
+
+
 def to_stored(rank: Rank) -> RankV1:
     labels = Strings()
     steps = [stored_step(step, labels) for step in rank.steps]

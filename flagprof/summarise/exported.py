@@ -129,7 +129,7 @@ def _restore_steps(rank: Rank, original: Rank, damage: list[Caveat]) -> None:
             rank.note_check(WHOLE_FILE, CheckResult.FAILED)
         elif step.wall_ns != source.wall_ns:
             with_other_wall.add(step.step)
-        rank.steps.append(step)
+        rank.add_steps([step])
     if with_other_wall:
         rank.warnings.append(
             f"The wall time of step(s) {compact(with_other_wall)} differs from the source's, because the GPU lagged "

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from flagprof.model.breakdown import Breakdown
 from flagprof.model.categories import COMMUNICATION, Rules, computing_ns
 from flagprof.model.devices import on_device
@@ -130,7 +132,9 @@ def _add_counts(rank: Rank, timeline: Timeline) -> None:
     rank.unassigned_kernels = int(kernels[NONE]) + calls_in_totals
 
 
-def _add_breakdown(steps: list[Step], unit: Unit, timeline: Timeline, kinds: KernelKinds, categories: Rules) -> None:
+def _add_breakdown(
+    steps: Sequence[Step], unit: Unit, timeline: Timeline, kinds: KernelKinds, categories: Rules
+) -> None:
     breakdown = Breakdown(timeline, kinds, categories, unit)
     # A user's name for a collective changes where its time is shown, and not what it is.
     communication_rules = tuple((name, pattern) for name, pattern in categories if name == COMMUNICATION)
@@ -150,7 +154,7 @@ def _add_breakdown(steps: list[Step], unit: Unit, timeline: Timeline, kinds: Ker
         step.idle = idle
 
 
-def _add_phases(steps: list[Step], timeline: Timeline) -> None:
+def _add_phases(steps: Sequence[Step], timeline: Timeline) -> None:
     for step, phases, input_ns in zip(steps, phases_by_step(timeline), loading_times(timeline), strict=True):
         step.phases = phases
         step.input_ns = input_ns

@@ -18,7 +18,8 @@ from flagprof.model.events import Strings
 from flagprof.sidecar.cupti.assemble import distance_after
 from flagprof.sidecar.cupti.records import decode
 from flagprof.store import digest
-from flagprof.store.folder import open_rank
+from flagprof.store.folder import RECORDS, open_rank
+from flagprof.store.records import decode_lines
 from support import DATA, wait_for
 
 RECORDED = json.loads(gzip.decompress((DATA / "cupti_buffers.json.gz").read_bytes()))
@@ -67,7 +68,8 @@ class Session:
             self.decoder.send(**order)
 
     def counts(self):
-        return [(each.step, each.kernels, each.completeness) for each in self.folder.read_records()[0]]
+        records, _ = decode_lines((self.folder.path / RECORDS).read_bytes().splitlines())
+        return [(each.step, each.kernels, each.completeness) for each in records]
 
     def finish(self):
         assert self.decoder.close().wait(60) == 0

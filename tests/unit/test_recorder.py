@@ -15,8 +15,9 @@ from flagprof.config.identity import Identity
 from flagprof.config.plan import resolve
 from flagprof.model.manifest import CaptureState, Outcome
 from flagprof.model.records import Request, SkippedRecord, StepRecord, TriggerRecord
-from flagprof.store.folder import open_rank
+from flagprof.store.folder import RECORDS, open_rank
 from flagprof.store.publishing import publishing
+from flagprof.store.records import decode_lines
 from flagprof.store.requests import SHARED_REQUESTS, encode_addressed
 
 STEP_NS = 1_000_000
@@ -101,7 +102,7 @@ class Job:
         return self.folder.read_manifest()
 
     def records(self, kind):
-        records, _ = self.folder.read_records()
+        records, _ = decode_lines((self.folder.path / RECORDS).read_bytes().splitlines())
         return [record for record in records if isinstance(record, kind)]
 
     def captured(self):

@@ -73,7 +73,7 @@ def watched_steps(side: Side) -> Transcript:
     """What `flagprof steps` says of one rank's time inside and between its steps, and of the first stalls."""
     sheet = Transcript()
     lead = side.lead_rank
-    if lines := [*gap_lines(lead), *parts_lines([step for step in lead.steps if step.only_watched])]:
+    if lines := [*gap_lines(lead), *parts_lines(lead)]:
         sheet.line(f"{capitalised(lead.label)}: {' '.join(lines)}")
     stalled = [rank for rank in side.run.ranks if rank.stalls]
     for rank in stalled[:_MOST_STALLED_RANKS]:
