@@ -1,30 +1,29 @@
-"""How fast traces are read, as whole processes, beside HolisticTraceAnalysis.
+"""How long each question takes, and in how much memory, from a tiny file to 16,384 ranks.
 
-    python tools/read_speed.py FOLDER [--hta PYTHON] [--only peer|explain|large|ranks]
+    python tools/read_speed.py TRACES [--hta PYTHON] [--tracelens PYTHON] [--only GROUP]... [--tenfold]
 
-FOLDER holds one gzipped torch.profiler trace, as rank-0.json.gz. PYTHON has HolisticTraceAnalysis installed, with
-`pandas<3`: the critical path of its release 0.5.0 fails under pandas 3.
-peer:    `steps --no-cache`, HolisticTraceAnalysis and `gzip -t` in turn, and a cached `diff`.
-explain: `explain --no-cache` of every step, beside HolisticTraceAnalysis's load and critical path. That takes one range
-         of steps at a time, so it is timed for the second step alone, and for all of them one after the other.
-large:   the same trace ten times over, as one file.
-ranks:   `steps` and `ranks` over a run directory of 1,024 ranks, each holding that trace's digest.
+TRACES is the folder of public traces. Each PYTHON has that peer installed: HolisticTraceAnalysis needs `pandas<3`.
+It prints the rows of a Markdown table. `--tenfold` also runs each large input at ten times its size, which takes an
+hour, 12 GiB of memory and 10 GB in the temporary folder.
 """
 
 from __future__ import annotations
 
 import argparse
-import gzip
-import json
+import importlib
+import multiprocessing
 import os
-import re
-import subprocess
+import shutil
 import sys
 import tempfile
-import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
-from typing import NamedTuple
+from typing import Any
+
+from process_cost import Cost, measure
 
 FLAGPROF = [sys.executable, "-m", "flagprof"]
 HTA = """import sys
@@ -33,145 +32,177 @@ TraceAnalysis(trace_dir=sys.argv[1]).get_temporal_breakdown(visualize=False)"""
 HTA_CRITICAL_PATH = """import sys
 from hta.trace_analysis import TraceAnalysis
 analysis = TraceAnalysis(trace_dir=sys.argv[1], include_last_profiler_step=True)
-for instance in sys.argv[2:]:
-    _, found = analysis.critical_path_analysis(rank=0, annotation="ProfilerStep", instance_id=int(instance))
+for instance in range(10):
+    _, found = analysis.critical_path_analysis(rank=0, annotation="ProfilerStep", instance_id=instance)
     assert found"""
+TRACELENS = """import sys
+from TraceLens import TreePerfAnalyzer
+TreePerfAnalyzer.from_file(sys.argv[1]).get_df_gpu_timeline()"""
+RANKS = 16_384
 RUNS = 5
+LONG_S = 10
+"""A command that takes longer is run only once."""
 
 
-class Cost(NamedTuple):
-    seconds: float
-    peak_mib: float
-    """Of the process, or of its largest child."""
+@dataclass
+class Bench:
+    traces: Path
+    work: Path
+    hta: str | None
+    tracelens: str | None
+    tenfold: bool
+
+    @property
+    def large(self) -> Path:
+        """Ten steps of the launch-bound workload."""
+        return self.traces / "megatron/large/rank-0.json.gz"
+
+    def at_scale(self, what: str, size: int, write: Callable[[Path, int], Any], questions: list[str]) -> None:
+        """`write` makes an input of a given size. `what` describes it, with a place for the size."""
+        costs = self._ask(size, write, questions)
+        larger = self._ask(10 * size, write, questions) if self.tenfold else {}
+        for question, cost in costs.items():
+            show(f"`{question}`, {what.format(size)}", cost, larger.get(question))
+
+    def _ask(self, size: int, write: Callable[[Path, int], Any], questions: list[str]) -> dict[str, Cost]:
+        folder = self.work / "input"
+        folder.mkdir()
+        write(folder, size)
+        os.sync()
+        costs = in_turns({question: [*FLAGPROF, *question.split(), str(folder)] for question in questions})
+        shutil.rmtree(folder)
+        return costs
 
 
-def measure(command: list[str]) -> Cost:
-    started = time.perf_counter()
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit(f"{' '.join(command)} failed")
-    return Cost(time.perf_counter() - started, usage.ru_maxrss / 1024)
-
-
-def compare(commands: dict[str, list[str]]) -> None:
-    """Run the commands in turns, and print each one's medians."""
-    costs: dict[str, list[Cost]] = {name: [] for name in commands}
+def in_turns(commands: dict[str, list[str]]) -> dict[str, Cost]:
+    """A first run gives the memory. The times are the medians of further runs."""
+    first = {name: measure(command) for name, command in commands.items()}
+    runs: dict[str, list[Cost]] = {name: [] for name, cost in first.items() if cost.wall_s < LONG_S}
     for _ in range(RUNS):
-        for name, command in commands.items():
-            costs[name].append(measure(command))
-    first_seconds = None
-    for name, runs in costs.items():
-        seconds = median(run.seconds for run in runs)
-        peak_mib = median(run.peak_mib for run in runs)
-        first_seconds = first_seconds or seconds
-        ratio = seconds / first_seconds
-        print(f"{name:36} {seconds:6.2f} s {peak_mib:6.0f} MiB   {ratio:5.1f} times the first", flush=True)
+        for name, costs in runs.items():
+            costs.append(measure(commands[name], sample_memory=False))
+    return first | {
+        name: Cost(median(each.wall_s for each in costs), median(each.cpu_s for each in costs), first[name].peak_mib)
+        for name, costs in runs.items()
+    }
 
 
-def compare_explain(fresh: dict[str, list[str]], trace: Path, hta: str | None) -> None:
-    listed = subprocess.run([*FLAGPROF, "steps", "--json", str(trace)], capture_output=True, check=True)
-    steps = len(json.loads(listed.stdout)["ranks"][0]["steps"])
-    if steps < 2:
-        sys.exit(f"{trace} has fewer than two steps")
-    commands = {f"explain --no-cache, {steps} steps": [*FLAGPROF, "explain", "--no-cache", str(trace)]}
-    if hta:
-        critical_path = [hta, "-c", HTA_CRITICAL_PATH, str(trace.parent)]
-        commands["HolisticTraceAnalysis, 1 step"] = [*critical_path, "1"]  # Its manual advises against the first.
-        commands[f"HolisticTraceAnalysis, {steps} steps"] = [*critical_path, *map(str, range(steps))]
-    compare(fresh | commands)
+def show(name: str, cost: Cost, tenfold: Cost | None = None) -> None:
+    growth = f"{tenfold.wall_s / cost.wall_s:.1f} times, {tenfold.peak_mib:,.0f} MiB" if tenfold else ""
+    print(f"| {name} | {cost.wall_s:.2f} s | {cost.cpu_s:.2f} s | {cost.peak_mib:,.0f} MiB | {growth} |", flush=True)
 
 
-def shifted(events: bytes, copy: int) -> bytes:
-    """Each copy comes 100 s after the one before, with ids and step numbers of its own."""
-    shifts = {b'"ts": ': 10**8, b'"correlation": ': 10**8, b"ProfilerStep#": 1000}
-
-    def shift(match: re.Match[bytes]) -> bytes:
-        prefix, number = match.groups()
-        return b"%b%d" % (prefix, int(number) + copy * shifts[prefix])
-
-    return re.sub(rb'("ts": |"correlation": |ProfilerStep#)(\d+)', shift, events)
+def apart(function: str, *arguments: object) -> Any:
+    """Call `module.function` in another process, so that this one stays small."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(_call, function, *arguments).result()
 
 
-def write_repeated(source: Path, target: Path, times: int) -> None:
-    text = gzip.decompress(source.read_bytes())
-    events_start = text.index(b"[", text.index(b'"traceEvents"')) + 1
-    events_end = text.rindex(b"]")
-    with gzip.open(target, "wb", compresslevel=1) as file:
-        file.write(text[:events_start])
-        for copy in range(times):
-            if copy > 0:
-                file.write(b",")
-            file.write(shifted(text[events_start:events_end], copy))
-        file.write(text[events_end:])
+def _call(function: str, *arguments: object) -> Any:
+    module, name = function.split(".")
+    return getattr(importlib.import_module(module), name)(*arguments)
 
 
-def write_run(source: Path, directory: Path, ranks: int) -> None:
-    from flagprof.config.identity import Identity
-    from flagprof.config.plan import Plan
-    from flagprof.config.selection import Ranks, Window
-    from flagprof.model.manifest import Capture, CaptureState, Outcome
-    from flagprof.model.records import StepRecord
-    from flagprof.sidecar import count
-    from flagprof.store.folder import open_rank
-    from flagprof.summarise.marks import find_marks
-    from flagprof.traces import readers
-
-    marks = find_marks(readers.read(source))
-    plan = Plan(Window(marks[0].step, marks[-1].step + 1), Ranks(), "torch", str(directory))
-    os.environ["FLAGPROF_RUN_ID"] = "run"
-    first = None
-    for rank in range(ranks):
-        folder, manifest = open_rank(plan, Identity(rank, ranks, rank % 8, 8), ["train.py"])
-        manifest.outcome = Outcome.CAPTURED
-        manifest.captures = [Capture("capture", CaptureState.SAVED, gpu=True)]
-        folder.write_manifest(manifest)
-        for mark in marks:
-            folder.append(StepRecord(mark.step, mark.start_ns, None, mark.end_ns - mark.start_ns, "capture"))
-        if first is None:
-            (folder.path / "capture.pt.trace.json.gz").symlink_to(source)
-            count.count(folder, "capture")
-            first = folder.path
-        else:
-            os.link(first / "capture.parquet", folder.path / "capture.parquet")
+def one_trace(bench: Bench) -> None:
+    trace = str(bench.large)
+    commands = {
+        "`steps --no-cache`": [*FLAGPROF, "steps", "--no-cache", trace],
+        "`gzip -t`": ["gzip", "-t", trace],
+        "`diff`, cached": [*FLAGPROF, "diff", trace, trace],
+        "`explain --no-cache`": [*FLAGPROF, "explain", "--no-cache", trace],
+    }
+    if bench.hta:
+        folder = str(bench.large.parent)
+        commands["HolisticTraceAnalysis, load and temporal breakdown"] = [bench.hta, "-c", HTA, folder]
+        commands["HolisticTraceAnalysis, load and critical paths"] = [bench.hta, "-c", HTA_CRITICAL_PATH, folder]
+    if bench.tracelens:
+        commands["TraceLens, load and GPU timeline"] = [bench.tracelens, "-c", TRACELENS, trace]
+    measure(commands["`diff`, cached"])
+    for name, cost in in_turns(commands).items():
+        show(name, cost)
 
 
-def prepared(function: str, *arguments: object) -> None:
-    """In another process, because a child's peak memory starts from its parent's."""
-    subprocess.run([sys.executable, __file__, "--prepare", json.dumps([function, *map(str, arguments)])], check=True)
+def tiny_file(bench: Bench) -> None:
+    trace = str(bench.traces / "kineto/mi250_toy.json.gz")
+    commands = {verb: [*FLAGPROF, verb, "--no-cache", trace] for verb in ("steps", "kernels", "explain")}
+    commands["diff"] = [*FLAGPROF, "diff", "--no-cache", trace, trace]
+    for verb, cost in in_turns(commands).items():
+        show(f"`{verb} --no-cache`, a tiny file", cost)
+
+
+def large_files(bench: Bench) -> None:
+    def write_torch(folder: Path, megabytes: int) -> None:
+        apart("large_runs.write_repeated", bench.large, folder / "rank-0.json.gz", megabytes // 140)
+
+    def write_rocprof(folder: Path, megabytes: int) -> None:
+        source = bench.traces / "rocm/rocprofv3_json/908_results.json.gz"
+        apart("large_rocprof.write_rocprof_json", source, folder / "1_results.json", megabytes)
+
+    bench.at_scale("{} MB of torch's JSON", 140, write_torch, ["steps --no-cache"])
+    bench.at_scale("{} MB of rocprofv3's JSON", 305, write_rocprof, ["steps --no-cache"])
+
+
+def copies(bench: Bench) -> None:
+    def write(folder: Path, ranks: int) -> None:
+        apart("large_runs.write_copies", bench.large, folder, ranks)
+
+    questions = ["steps", "steps --json", "steps --rank 0", "ranks", "collectives"]
+    bench.at_scale("{:,} copies", RANKS, write, questions)
+    bench.at_scale("{:,} copies", 1024, write, ["explain"])
+
+
+def parallel_job(bench: Bench) -> None:
+    def write(folder: Path, ranks: int) -> None:
+        apart("large_parallel_job.write_parallel_job", folder, ranks)
+
+    bench.at_scale("a parallel job of {:,} ranks", RANKS, write, ["steps", "ranks", "collectives"])
+
+
+def watched(bench: Bench) -> None:
+    def write_plain(folder: Path, steps: int) -> None:
+        apart("large_runs.write_watched", folder, steps, False)
+
+    def write_phases(folder: Path, steps: int) -> None:
+        apart("large_runs.write_watched", folder, steps, True)
+
+    def write_windows(folder: Path, steps: int) -> None:
+        apart("large_runs.write_windows", bench.large, folder, steps)
+
+    bench.at_scale("{:,} watched steps", 10**6, write_plain, ["steps"])
+    bench.at_scale("{:,} watched steps with phases", 10**6, write_phases, ["steps"])
+    for steps in (25_000, 50_000, 100_000):
+        bench.at_scale("{:,} watched steps with a window every 100", steps, write_windows, ["steps"])
+
+
+def live(bench: Bench) -> None:
+    def write(folder: Path, ranks: int) -> None:
+        apart("large_live_jobs.write_stalled_job", folder, ranks)
+
+    bench.at_scale("a stalled job of {:,} ranks", RANKS, write, ["status"])
+    for ranks in (RANKS, 10 * RANKS) if bench.tenfold else (RANKS,):
+        folder = bench.work / "running"
+        in_time, spare_s = apart("large_live_jobs.trigger_running_job", folder, ranks)
+        shutil.rmtree(folder)
+        print(f"| `trigger` to {ranks:,} ranks | {in_time:,} get it in time, with {spare_s:.1f} s to spare | | | |")
+
+
+GROUPS = {group.__name__: group for group in (one_trace, tiny_file, large_files, copies, parallel_job, watched, live)}
 
 
 def main() -> None:
-    if sys.argv[1:2] == ["--prepare"]:
-        function, source, target, size = json.loads(sys.argv[2])
-        write = {"large": write_repeated, "ranks": write_run}[function]
-        write(Path(source), Path(target), int(size))
-        return
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("folder", type=Path)
+    parser.add_argument("traces", type=Path)
     parser.add_argument("--hta")
-    parser.add_argument("--only", choices=["peer", "explain", "large", "ranks"])
+    parser.add_argument("--tracelens")
+    parser.add_argument("--only", choices=GROUPS, action="append")
+    parser.add_argument("--tenfold", action="store_true")
     args = parser.parse_args()
-    trace = (args.folder / "rank-0.json.gz").resolve()
-    fresh = {"steps --no-cache": [*FLAGPROF, "steps", "--no-cache", str(trace)]}
+    print("| Work | Time | CPU time | Peak memory | At ten times the size |\n|---|---|---|---|---|", flush=True)
     with tempfile.TemporaryDirectory() as work:
         os.environ["XDG_CACHE_HOME"] = work
-        if args.only in (None, "peer"):
-            cached = [*FLAGPROF, "diff", str(trace), str(trace)]
-            measure(cached)
-            peer = {"HolisticTraceAnalysis": [args.hta, "-c", HTA, str(trace.parent)]} if args.hta else {}
-            compare(fresh | peer | {"gzip -t": ["gzip", "-t", str(trace)], "diff, cached": cached})
-        if args.only in (None, "explain"):
-            compare_explain(fresh, trace, args.hta)
-        if args.only in (None, "large"):
-            prepared("large", trace, f"{work}/large.json.gz", 10)
-            compare(fresh | {"ten times the size": [*FLAGPROF, "steps", "--no-cache", f"{work}/large.json.gz"]})
-        if args.only in (None, "ranks"):
-            prepared("ranks", trace, f"{work}/run", 1024)
-            verbs = (["steps"], ["steps", "--json"], ["ranks"])
-            compare(
-                {f"{' '.join(verb)}, 1,024 ranks": [*FLAGPROF, *verb, "--no-cache", f"{work}/run"] for verb in verbs}
-            )
+        bench = Bench(args.traces.resolve(), Path(work), args.hta, args.tracelens, args.tenfold)
+        for name in args.only or GROUPS:
+            GROUPS[name](bench)
 
 
 if __name__ == "__main__":
