@@ -13,6 +13,7 @@ from pathlib import Path
 
 from flagprof.config.plan import Plan
 from flagprof.config.selection import NO_WINDOW, Ranks, Window
+from flagprof.model.events import Trace
 from flagprof.model.manifest import Capture, CaptureState, Manifest, Outcome
 from flagprof.model.records import CountsRecord, DeviceRecord, Record, StepRecord
 from flagprof.model.summary import SummaryOptions

@@ -5,7 +5,7 @@ from __future__ import annotations
 from array import array
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
-from itertools import chain
+from itertools import chain, islice
 from operator import attrgetter
 from typing import Any, Generic, TypeVar
 
@@ -28,10 +28,13 @@ class NamedTimes:
     name: NDArray[np.intc]
     time_ns: Integers
 
-    def at(self, row: int) -> dict[str, int]:
-        entries = slice(*self.starts[row : row + 2].tolist())
-        names = [self.names[index] for index in self.name[entries].tolist()]
-        return dict(zip(names, self.time_ns[entries].tolist(), strict=True))
+    def at(self, rows: Integers) -> list[dict[str, int]]:
+        lengths = self.starts[rows + 1] - self.starts[rows]
+        # Each row's entries follow those of the row before it.
+        entries = np.repeat(self.starts[rows + 1] - lengths.cumsum(), lengths) + np.arange(lengths.sum())
+        names = map(self.names.__getitem__, self.name[entries].tolist())
+        pairs = zip(names, self.time_ns[entries].tolist(), strict=True)
+        return [dict(islice(pairs, length)) for length in lengths.tolist()]
 
     def column(self, name: str, absent: int = 0) -> Integers:
         """Each row's time of this name."""
@@ -74,17 +77,19 @@ class StepColumns:
     inside_ns: NamedTimes
     before_ns: NamedTimes
 
-    def record(self, row: int) -> StepRecord:
-        return StepRecord(
-            step=self.step.item(row),
-            start_ns=self.start_ns.item(row),
-            boot_ns=figure_at(self.boot_ns, row),
-            host_ns=self.host_ns.item(row),
-            inside_ns=self.inside_ns.at(row) or None,
-            before_ns=self.before_ns.at(row) or None,
-            forward_cpu_ns=figure_at(self.forward_cpu_ns, row),
-            gc_ns=figure_at(self.gc_ns, row),
+    def records(self, rows: Integers) -> list[StepRecord]:
+        columns = (
+            figures(self.step, rows),
+            figures(self.start_ns, rows),
+            figures(self.boot_ns, rows),
+            figures(self.host_ns, rows),
+            [None] * len(rows),
+            [times or None for times in self.inside_ns.at(rows)],
+            [times or None for times in self.before_ns.at(rows)],
+            figures(self.forward_cpu_ns, rows),
+            figures(self.gc_ns, rows),
         )
+        return list(map(StepRecord, *columns))
 
 
 @dataclass
@@ -96,18 +101,22 @@ class DeviceColumns:
     peak_bytes: Integers
     inside_ns: NamedTimes
 
-    def record(self, row: int) -> DeviceRecord:
-        return DeviceRecord(
-            self.step.item(row), self.inside_ns.at(row), self.backlog_ns.item(row), figure_at(self.peak_bytes, row)
+    def records(self, rows: Integers) -> list[DeviceRecord]:
+        columns = (
+            figures(self.step, rows),
+            self.inside_ns.at(rows),
+            figures(self.backlog_ns, rows),
+            figures(self.peak_bytes, rows),
         )
+        return list(map(DeviceRecord, *columns))
 
 
 Columns = TypeVar("Columns", StepColumns, DeviceColumns)
 
 
-def figure_at(column: Integers, row: int) -> int | None:
-    figure: int = column.item(row)
-    return None if figure == ABSENT else figure
+def figures(column: Integers, rows: Integers) -> list[Any]:
+    """With None for what is absent."""
+    return [None if figure == ABSENT else figure for figure in column[rows].tolist()]
 
 
 class ColumnsBuilder(Generic[Columns]):

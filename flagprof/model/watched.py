@@ -10,9 +10,11 @@ from typing import overload
 import numpy as np
 
 from flagprof.model.events import NONE, Integers, Mask
-from flagprof.model.record_columns import ABSENT, ColumnsBuilder, DeviceColumns, StepColumns, figure_at
+from flagprof.model.record_columns import ABSENT, ColumnsBuilder, DeviceColumns, StepColumns, figures
 from flagprof.model.records import StepRecord
 from flagprof.model.step import Step
+
+_STEPS_AT_ONCE = 4096
 
 
 @dataclass
@@ -50,14 +52,21 @@ class TimedSteps:
         return len(self.rows)
 
     def __iter__(self) -> Iterator[Step]:
-        for row, device_row in zip(self.rows, self.device_rows, strict=True):
-            record = self.host.record(row)
-            step = Step(record.step, record.host_ns, before_ns=figure_at(self.gaps_ns, row), record=record)
-            if step.before_ns is not None:
-                step.gap_parts = record.before_ns
-            if device_row != NONE:
-                step.device = self.device.record(device_row)
-            yield step
+        device_rows = self.device_rows
+        for first in range(0, len(self), _STEPS_AT_ONCE):
+            batch = slice(first, first + _STEPS_AT_ONCE)
+            yield from self._steps(self.rows[batch], device_rows[batch])
+
+    def _steps(self, rows: Integers, device_rows: Integers) -> list[Step]:
+        steps = []
+        for record, gap_ns in zip(self.host.records(rows), figures(self.gaps_ns, rows), strict=True):
+            gap_parts = None if gap_ns is None else record.before_ns
+            steps.append(Step(record.step, record.host_ns, before_ns=gap_ns, gap_parts=gap_parts, record=record))
+        on_device = np.flatnonzero(device_rows != NONE)
+        if len(on_device):
+            for index, timed in zip(on_device.tolist(), self.device.records(device_rows[on_device]), strict=True):
+                steps[index].device = timed
+        return steps
 
     def only(self, chosen: Mask | Integers | slice) -> TimedSteps:
         return replace(self, rows=self.rows[chosen])

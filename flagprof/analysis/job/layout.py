@@ -85,6 +85,6 @@ def _stages_by_messages(ranks: dict[int, Rank]) -> dict[int, int]:
 
 def _first_pipeline_batch(rank: Rank) -> tuple[Message, ...] | None:
     """Of the first step that has exchanges. It names its peer."""
-    exchanges = next((step.exchanges for step in rank.steps if step.exchanges), None)
+    exchanges = next((step.exchanges for step in rank.counted_steps if step.exchanges), None)
     batches = (each.messages for each in exchanges or [])
     return next((batch for batch in batches if batch[0].peer is not None and kind_of(batch[0]) is Kind.PIPELINE), None)
