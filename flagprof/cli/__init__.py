@@ -36,6 +36,7 @@ from flagprof.cli import (
 from flagprof.cli.exit_codes import ExitCode
 from flagprof.cli.writing import Output
 from flagprof.errors import FlagprofError, say
+from flagprof.traces.io import second_core
 from flagprof.version import __version__
 
 _COMMANDS_THAT_START_TRAINERS = ("run", "demo", "doctor")
@@ -75,6 +76,7 @@ def _top(
 ) -> None:
     """Capture chosen steps on chosen ranks of a training job, and compare them across runs."""
     if context.invoked_subcommand not in _COMMANDS_THAT_START_TRAINERS and "numpy" not in sys.modules:
+        second_core.allow()
         _prepare_for_numpy()
         _collect_garbage_rarely()
 

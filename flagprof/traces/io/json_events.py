@@ -14,6 +14,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 from flagprof.errors import FlagprofError
 from flagprof.model.events import Info
+from flagprof.traces.io import second_core
 from flagprof.traces.io.json_repair import (
     DECODE_ERRORS,
     LENIENT,
@@ -70,16 +71,32 @@ class _Places:
         return f"at byte {', '.join(shown)}"
 
 
+@dataclass(frozen=True)
+class Sharing(Generic[Batch]):
+    """How a reader has runs decoded on a second core."""
+
+    decode_apart: Callable[[bytes], Any]
+    """Called in a forked process. What it returns is pickled."""
+    adopt: Callable[[Any], Batch | None]
+    """Makes the batch from that. Where either gives None, the run is decoded as usual."""
+
+
 class EventStream(Generic[Batch]):
     """`decode` turns the bytes of a JSON array into a batch, and `convert` a list of dicts. Both raise ValueError."""
 
     def __init__(
-        self, stream: Stream, info: Info, decode: Callable[[bytes], Batch], convert: Callable[[list[Any]], Batch]
+        self,
+        stream: Stream,
+        info: Info,
+        decode: Callable[[bytes], Batch],
+        convert: Callable[[list[Any]], Batch],
+        sharing: Sharing[Batch] | None = None,
     ) -> None:
         self._stream = stream
         self._info = info
         self._decode = decode
         self._convert = convert
+        self._sharing = sharing
         self.metadata: dict[str, Any] = {}
         """The top-level fields. They are complete once every batch has been taken."""
         self._offset = 0
@@ -94,9 +111,9 @@ class EventStream(Generic[Batch]):
         self._read_opening(text)
         self._offset = text.offset
         tail = bytearray()  # What follows the events.
-        for run in _runs(text):
+        for run, batch in self._with_shared_batches(_runs(text)):
             if not self._is_closed:
-                tail += yield from self._take_run(run)
+                tail += yield from self._take_run(run, batch)
                 continue
             tail += _items_of(run) + b","
             if len(tail) > MAX_ITEM:  # It is as large as another trace.
@@ -151,10 +168,20 @@ class EventStream(Generic[Batch]):
         if self._repaired.count:
             info.repairs.append(f"{self._repaired.count} invalid event(s) were repaired, {self._repaired}")
 
-    def _take_run(self, run: bytes) -> Generator[Batch, None, bytes]:
+    def _with_shared_batches(self, runs: Iterator[bytes]) -> Iterator[tuple[bytes, Batch | None]]:
+        """Each run, with its batch if the second core has made it."""
+        if self._sharing is None:
+            yield from ((run, None) for run in runs)
+            return
+        for run, result in second_core.shared(self._sharing.decode_apart, runs):
+            is_wanted = result is not None and not self._is_closed
+            yield run, self._sharing.adopt(result) if is_wanted else None
+
+    def _take_run(self, run: bytes, batch: Batch | None) -> Generator[Batch, None, bytes]:
         """Yield its events. Where they end in it, return what follows them."""
         try:
-            batch = self._decode(run)
+            if batch is None:
+                batch = self._decode(run)
         except (ValueError, RecursionError):
             items = _items_of(run)
             used = yield from self._take_one_by_one(items, is_last_run=False)

@@ -83,6 +83,16 @@ class Census:
             if len(self._pids_by_table[table]) > 1 or events[0].args.rank is not None:
                 self.may_be_merged = True
 
+    def add(self, other: Census) -> None:
+        """As if the other's events had been noted here."""
+        self._categories |= other._categories
+        for category, pids in other.unknown.items():
+            self.unknown[category] |= pids
+        for table, pids in other._pids_by_table.items():
+            self._pids_by_table[table] |= pids
+        if other.may_be_merged or any(len(pids) > 1 for pids in self._pids_by_table.values()):
+            self.may_be_merged = True
+
     def describe(self, trace: Trace) -> None:
         """Put into the trace's `info` whatever keeps it from being `complete`."""
         info = trace.info

@@ -6,9 +6,8 @@ A large trace has millions of events, so each column is made in one pass that st
 from __future__ import annotations
 
 import functools
-import itertools
-import operator
 import re
+from collections import defaultdict
 from decimal import Decimal
 from typing import Any
 
@@ -46,8 +45,8 @@ class TableBuilder:
     def __init__(self) -> None:
         self.strings = Strings()
         self.census = Census()
-        self._named_lanes: dict[object, int] = {}
-        self._devices = Devices()
+        self.named_lanes: dict[int | str | None, int] = {}
+        self.devices = Devices()
         self._details: dict[bytes, int] = {}
         self._work_depends_on_values = functools.cache(_WORK_DEPENDS_ON_VALUES.search)
 
@@ -68,10 +67,13 @@ class TableBuilder:
             raise ValueError(error) from None
 
     def _tables(self, batch: list[Event[Any]]) -> dict[str, Events]:
-        spans = [event for event in batch if event.ph == "X"]
-        by_category: dict[str | None, list[Event[Any]]] = {}
-        for category, run in itertools.groupby(spans, operator.attrgetter("cat")):
-            by_category.setdefault(category, []).extend(run)
+        by_category: defaultdict[str | None, list[Event[Any]]] = defaultdict(list)
+        other_spans = []
+        for event in batch:
+            if event.ph == "X":
+                by_category[event.cat].append(event)
+            elif event.ph in _OTHER_SPAN_PHASES:
+                other_spans.append(event)
         by_table: dict[Content, list[Event[Any]]] = {}
         for category, found in by_category.items():
             table = self._table_of(category)
@@ -80,7 +82,6 @@ class TableBuilder:
                 by_table.setdefault(table, []).extend(found)
         if modules := modules_among(by_category.get(PYTHON_CALL, ())):
             by_table.setdefault(Content.RANGES, []).extend(modules)
-        other_spans = [event for event in batch if event.ph in _OTHER_SPAN_PHASES]
         for event in other_spans:
             self.census.note(event.cat, None, [event])
         try:
@@ -130,7 +131,7 @@ class TableBuilder:
         devices = [event.args.device for event in found]
         if devices.count(None) == len(devices):  # The pid of a GPU's event is its device too.
             devices = [event.pid for event in found]
-        return [self._devices[device] for device in devices]
+        return [self.devices[device] for device in devices]
 
     def _host_rows(self, table: Content, found: list[Event[Any]]) -> Events:
         rows = events(
@@ -151,16 +152,16 @@ class TableBuilder:
         return np.fromiter(map(self.strings.__getitem__, [event.name for event in found]), np.int64, len(found))
 
     def _lanes(self, lanes: list[int | str | None]) -> Integers:
-        numbers = {lane: self._lane_number(lane) for lane in set(lanes)}
+        numbers = {lane: self.lane_number(lane) for lane in set(lanes)}
         return np.fromiter(map(numbers.__getitem__, lanes), np.int64, len(lanes))
 
-    def _lane_number(self, lane: int | str | None) -> int:
+    def lane_number(self, lane: int | str | None) -> int:
         """A thread or stream that has a name in place of a number gets a negative number."""
         if isinstance(lane, int) and abs(lane) < 2**63:
             return lane
         if isinstance(lane, str) and re.fullmatch("[0-9]{1,18}", lane):
             return int(lane)
-        return self._named_lanes.setdefault(lane, -len(self._named_lanes) - 1)
+        return self.named_lanes.setdefault(lane, -len(self.named_lanes) - 1)
 
     def _detail(self, event: Event[Any]) -> int:
         """The index of the string that holds an operator's input shapes and types."""

@@ -18,6 +18,7 @@ from flagprof.traces.readers.kineto import autograd, collectives, merged, syncs
 from flagprof.traces.readers.kineto.categories import Census
 from flagprof.traces.readers.kineto.columns import ExportTableBuilder, TableBuilder
 from flagprof.traces.readers.kineto.origins import OriginBuilder
+from flagprof.traces.readers.kineto.sharing import sharing_of
 from flagprof.traces.readers.names import rank_in_name
 from flagprof.traces.readers.rocm.refusals import LEGACY_TIMELINE
 from flagprof.traces.rows import GPU_TABLES
@@ -83,7 +84,9 @@ def _read_export(path: Path) -> Trace:
 
 
 def _read_events(path: Path, info: Info, builder: TableBuilder) -> tuple[Trace, _Metadata]:
-    stream = EventStream(Stream(path), info, builder.decode, builder.convert)
+    # An event's origin depends on the events before it, so one process has to see them all.
+    sharing = None if isinstance(builder, OriginBuilder) else sharing_of(builder)
+    stream = EventStream(Stream(path), info, builder.decode, builder.convert, sharing)
     batches = []
     for batch in stream.batches():
         if builder.census.may_be_merged and not builder.tells_processes_apart:
