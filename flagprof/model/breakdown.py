@@ -8,7 +8,7 @@ import numpy as np
 
 from flagprof.model.categories import COMMUNICATION, COPIES, IDLE, OPAQUE_GRAPHS, OTHER, Rules
 from flagprof.model.collectives import HOST_WORK, WAIT
-from flagprof.model.events import NONE, Events, Integers, Strings, Trace, ends, joined
+from flagprof.model.events import NONE, Events, Integers, Mask, Strings, Trace, ends, joined
 from flagprof.model.intervals import IntervalSet, first_claims, self_times
 from flagprof.model.kernel_kinds import KernelKinds
 from flagprof.model.summary import Unit
@@ -62,24 +62,27 @@ class Breakdown:
         category = np.concatenate([self._category_of(kinds), of_copies])
         work = joined([trace.kernels, trace.copies])
         is_timed = work["start_ns"] != NONE
-        work = work[is_timed]
-        category = category[is_timed]
-        is_collective = category == self._categories[COMMUNICATION]
-        is_compute = ~is_collective & (category != self._categories[COPIES])
+        is_collective = is_timed & (category == self._categories[COMMUNICATION])
+        is_compute = is_timed & ~is_collective & (category != self._categories[COPIES])
         # gloo works on the host. The GPU's wait for it is exposed communication all the same.
         self._collectives = joined([self._collectives, work[is_collective]])
 
-        compute = work[is_compute]
+        def with_collectives(is_chosen: Mask) -> IntervalSet:
+            return IntervalSet(
+                np.append(work["start_ns"][is_chosen], self._collectives["start_ns"]),
+                np.append(ends(work)[is_chosen], ends(self._collectives)),
+            )
+
         compute_category = category[is_compute]
-        starts, stops = first_claims(compute["start_ns"], ends(compute))
+        starts, stops = first_claims(work["start_ns"][is_compute], ends(work)[is_compute])
         for name, index in self._categories.items():
             own = compute_category == index
             if own.any():
                 self.computing[name] = IntervalSet(starts[own], stops[own])
         times = {name: self._in_each_step(intervals) for name, intervals in self.computing.items()}
 
-        self.gpu_busy = IntervalSet.of(joined([work, self._collectives]))
-        compute_or_collective_ns = self._in_each_step(IntervalSet.of(joined([compute, self._collectives])))
+        self.gpu_busy = with_collectives(is_timed)
+        compute_or_collective_ns = self._in_each_step(with_collectives(is_compute))
         times[COMMUNICATION] = compute_or_collective_ns - sum(times.values())
         times[COPIES] = self._in_each_step(self.gpu_busy) - compute_or_collective_ns
         return times

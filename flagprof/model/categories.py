@@ -31,13 +31,14 @@ _UNLESS_LOCAL = r"^(?!triton_|.*(?:(?<!fb)gemm|matmul|copy_?(?:in|out)|at::nativ
 # Threads of a warp or a block have all-reduces too, and `small_gather` has an `all_gather` in it.
 _ALL = r"(?<!sm)(?<!warp)(?<!warp_)(?<!block)(?<!block_)all_?"
 
+_KEEPS_CASE = "(?-i:"
 _ASCEND_CALL = re.compile(r"^aclnn[A-Za-z0-9]+_(?=\w+_)")
 """Ascend's kernels begin with the call that launched them, and one product's call launches casts and layouts too."""
 
 
 def _ascend_types(types: str) -> str:
     """Ascend's kernels end in their operator's type, with a version or a number, as in `trans_TransData_8`."""
-    return rf"(?-i:(?:^|_)(?:{types})(?:V\d)?D?_?\d*$)"
+    return rf"{_KEEPS_CASE}(?:^|_)(?:{types})(?:V\d)?D?_?\d*$)"
 
 
 BUILT_IN: Rules = (
@@ -170,7 +171,15 @@ def _by_own_rules(name: str, own: Rules) -> str | None:
 @functools.lru_cache(maxsize=1 << 16)
 def _by_name(name: str) -> str:
     name = _ASCEND_CALL.sub("", name)
-    return next((category for category, pattern in BUILT_IN if re.search(pattern, name, re.I)), OTHER)
+    in_lower_case = name.lower()
+    for category, pattern in BUILT_IN:
+        if _KEEPS_CASE in pattern:
+            is_found = re.search(pattern, name, re.I)
+        else:  # This is three times as fast as `re.I`. So no built-in pattern may have an escape such as `\W`.
+            is_found = re.search(pattern.lower(), in_lower_case)
+        if is_found:
+            return category
+    return OTHER
 
 
 def computing_ns(parts: dict[str, int]) -> int:

@@ -6,20 +6,20 @@ from dataclasses import replace
 
 import numpy as np
 
-from flagprof.model.events import NONE, Events, Integers, Mask, Trace, joined
+from flagprof.model.events import NONE, Events, Integers, Mask, Trace, distinct, joined
 from flagprof.model.links import link
 
 
 def devices_of(kernels: Events) -> list[int]:
     """The devices that ran any of these kernels, where the format names them."""
-    return [device for device in np.unique(kernels["device"]).tolist() if device != NONE]
+    return [device for device in distinct(kernels["device"]).tolist() if device != NONE]
 
 
 def most_devices(trace: Trace) -> int:
     """The most devices on which one process ran kernels."""
     kernels = trace.kernels
-    processes = np.unique(kernels["process"]).tolist()
-    return max((len(devices_of(kernels[kernels["process"] == process])) for process in processes), default=0)
+    processes = distinct(kernels["process"]).tolist()
+    return max((len(devices_of(kernels.compress(kernels["process"] == process))) for process in processes), default=0)
 
 
 def on_device(trace: Trace, device: int) -> Trace:
@@ -48,7 +48,7 @@ def _settled_devices(work: Events, kernels: Events, devices: list[int]) -> Integ
     """A row that names none of the devices goes to the one that has its stream, and failing that to the first."""
     result: Integers = work["device"].astype(np.int64)
     is_unsettled = ~np.isin(result, devices)
-    for lane in np.unique(work["lane"][is_unsettled]).tolist():
+    for lane in distinct(work["lane"][is_unsettled]).tolist():
         with_stream = devices_of(kernels[kernels["lane"] == lane]) or devices
         result[is_unsettled & (work["lane"] == lane)] = with_stream[0]
     return result

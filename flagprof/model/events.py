@@ -15,7 +15,7 @@ from flagprof.enums import StrEnum
 from flagprof.model.collectives import Group
 
 Events = NDArray[Any]
-"""A structured array of EVENT."""
+"""A structured array of EVENT. For many rows, `take` and `compress` are several times faster than an index."""
 Integers = NDArray[np.int64]
 Mask = NDArray[np.bool_]
 
@@ -91,6 +91,14 @@ def syncs(count: int = 0, **columns: Any) -> Syncs:
 def ends(table: Events) -> Integers:
     result: Integers = table["start_ns"] + table["duration_ns"]
     return result
+
+
+def distinct(values: Integers) -> Integers:
+    """In rising order. `np.unique` takes ten times as long in NumPy 2.3 and later, and imports `numpy.ma`."""
+    ordered = np.sort(values, axis=None)
+    is_first = np.ones(len(ordered), bool)
+    is_first[1:] = ordered[1:] != ordered[:-1]
+    return ordered[is_first]
 
 
 class Strings(dict[str, int]):
@@ -201,6 +209,8 @@ class Trace:
         matching = np.zeros(len(self.strings), bool)
         for index in self.name_indexes(table):
             matching[index] = pattern.search(self.strings[index]) is not None
+        if not matching.any():
+            return np.zeros(len(table), bool)
         result: Mask = matching[table["name"]]
         return result
 

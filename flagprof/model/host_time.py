@@ -10,7 +10,7 @@ import numpy as np
 from flagprof.config.selection import PHASE_PREFIX
 from flagprof.enums import StrEnum
 from flagprof.model.annotations import COLLECTION_PATTERN, LOADER_PATTERN
-from flagprof.model.events import FAR_FUTURE_NS, NONE, Events, Integers, Mask, ends
+from flagprof.model.events import FAR_FUTURE_NS, NONE, Events, Integers, Mask, distinct, ends
 from flagprof.model.intervals import IntervalSet
 from flagprof.model.timeline import Timeline
 
@@ -85,7 +85,7 @@ class HostTime:
         trace = self._timeline.trace
         is_step = np.isin(trace.ranges["start_ns"], self._timeline.starts)
         is_step &= np.isin(ends(trace.ranges), self._timeline.ends)
-        for lane in np.unique(trace.ranges["lane"][is_step]).tolist():
+        for lane in distinct(trace.ranges["lane"][is_step]).tolist():
             if (trace.calls["lane"] == lane).any() or (trace.ranges["lane"][~is_step] == lane).any():
                 return int(lane)
         return None
@@ -97,7 +97,7 @@ class HostTime:
         lanes = calls["lane"][self._calls_among(self._timeline.kernel_call)]
         if self.stepping_thread is not None:
             lanes = np.append(lanes, self.stepping_thread)
-        return np.unique(lanes)
+        return distinct(lanes)
 
     def _calls_among(self, rows: Integers) -> Mask:
         chosen = np.zeros(len(self._is_own), bool)
@@ -136,7 +136,7 @@ class HostTime:
             landmarks = [times for span in spans.values() for times in span]
             spans[HostCause.HOST] = self._pauses(blocking, landmarks)
             spans[HostCause.SYNC] = self._until_next_kernel(blocking)
-        cuts = np.unique(np.concatenate([[-FAR_FUTURE_NS], *(times for span in spans.values() for times in span)]))
+        cuts = distinct(np.concatenate([[-FAR_FUTURE_NS], *(times for span in spans.values() for times in span)]))
         causes = np.full(len(cuts), CAUSES.index(HostCause.LAUNCH if self.sees_launches else HostCause.UNKNOWN))
         for cause, span in reversed(spans.items()):
             causes[IntervalSet(*span).holds(cuts)] = CAUSES.index(cause)
@@ -144,13 +144,12 @@ class HostTime:
 
     def _pauses(self, blocking: Events, landmarks: list[Integers]) -> tuple[Integers, Integers]:
         timeline = self._timeline
-        launches = timeline.trace.calls[self.is_launch]
-        of_calls = [launches["start_ns"], blocking["start_ns"], ends(blocking)]
-        times = np.unique(np.concatenate([*of_calls, *landmarks, timeline.starts, timeline.ends]))
+        of_calls = [timeline.trace.calls["start_ns"][self.is_launch], blocking["start_ns"], ends(blocking)]
+        times = distinct(np.concatenate([*of_calls, *landmarks, timeline.starts, timeline.ends]))
         is_pause = (np.diff(times) >= PAUSE_NS) & ~IntervalSet.of(blocking).holds(times[:-1])
         return times[:-1][is_pause], times[1:][is_pause]
 
     def _until_next_kernel(self, blocking: Events) -> tuple[Integers, Integers]:
-        launches = self._timeline.trace.calls[self._calls_among(self._timeline.kernel_call)]
-        launched_ns = np.append(np.sort(ends(launches)), FAR_FUTURE_NS)
+        is_launch = self._calls_among(self._timeline.kernel_call)
+        launched_ns = np.append(np.sort(ends(self._timeline.trace.calls)[is_launch]), FAR_FUTURE_NS)
         return blocking["start_ns"], launched_ns[np.searchsorted(launched_ns, ends(blocking), side="right")]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from flagprof.model.breakdown import Breakdown
-from flagprof.model.events import NONE, Integers, joined
+from flagprof.model.events import NONE, Integers, distinct, ends
 from flagprof.model.host_time import CAUSES, HostCause, HostTime
 from flagprof.model.intervals import IntervalSet
 from flagprof.model.timeline import Timeline
@@ -37,7 +37,7 @@ def idle_times(timeline: Timeline, breakdown: Breakdown) -> dict[str, IntervalSe
     is_short = stops - handed_ns <= _LONGEST_SWITCH_NS
     times = {BETWEEN_KERNELS: IntervalSet(handed_ns[is_short], stops[is_short])}
 
-    cuts = np.unique(np.concatenate([starts, handed_ns, host.cuts[1:]]))
+    cuts = distinct(np.concatenate([starts, handed_ns, host.cuts[1:]]))
     is_starved = IntervalSet(starts, handed_ns).holds(cuts[:-1])
     piece_starts = cuts[:-1][is_starved]
     piece_stops = cuts[1:][is_starved]
@@ -51,12 +51,11 @@ def idle_times(timeline: Timeline, breakdown: Breakdown) -> dict[str, IntervalSe
 def _next_handed_over(timeline: Timeline, times_ns: Integers) -> Integers:
     """For each time, when the launch returned of the work that starts then. The time itself where there is none."""
     trace = timeline.trace
-    work = joined([trace.kernels, trace.copies])
+    work_starts = np.concatenate([trace.kernels["start_ns"], trace.copies["start_ns"]])
     calls = np.concatenate([timeline.kernel_call, timeline.copy_call])
-    is_known = (calls != NONE) & (work["start_ns"] != NONE)
-    order = np.argsort(work["start_ns"][is_known], kind="stable")
-    starts_ns = np.append(work["start_ns"][is_known][order], NONE)
-    launches = trace.calls[calls[is_known][order]]
-    returned_ns = np.append(launches["start_ns"] + launches["duration_ns"], NONE)
+    is_known = (calls != NONE) & (work_starts != NONE)
+    order = np.argsort(work_starts[is_known], kind="stable")
+    starts_ns = np.append(work_starts[is_known][order], NONE)
+    returned_ns = np.append(ends(trace.calls)[calls[is_known][order]], NONE)
     position = np.searchsorted(starts_ns[:-1], times_ns)
     return np.where(starts_ns[position] == times_ns, returned_ns[position], times_ns)

@@ -78,12 +78,12 @@ def _overtaken(timeline: Timeline, left_out: Mask) -> tuple[Mask, Mask]:
     late_kernels = np.zeros(len(kernels), bool)
     late_copies = np.zeros(len(copies), bool)
     for rows in _streams(kernels, np.flatnonzero(usable), launch_ns, is_collective):
-        stream = kernels[rows]
+        stream = kernels.take(rows)
         late_kernels[rows] = _outlasts(stream, launch_ns[rows], stream, launch_ns[rows])
         own = usable_copies & (copies["process"] == stream["process"][0]) & (copies["lane"] == stream["lane"][0])
         own &= np.isin(copies["device"], (stream["device"][0], NONE))
         sound = rows[~late_kernels[rows]]
-        late_copies[own] |= _outlasts(copies[own], timeline.copy_launch_ns[own], kernels[sound], launch_ns[sound])
+        late_copies[own] |= _outlasts(copies[own], timeline.copy_launch_ns[own], kernels.take(sound), launch_ns[sound])
     return late_kernels, late_copies
 
 

@@ -47,7 +47,7 @@ class KernelKinds:
     def _refine(self, timeline: Timeline, kernel_rows: Integers, telling: dict[int, str]) -> None:
         """`telling` has the category that each operator's name gives to these kernels."""
         operators = timeline.trace.operators
-        operators = operators[np.isin(operators["name"], list(telling))]
+        operators = operators.compress(np.isin(operators["name"], list(telling)))
         operator_rows = innermost_operators(timeline, kernel_rows, operators)
         is_inside = operator_rows != NONE
         kernel_rows = kernel_rows[is_inside]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from flagprof.model.events import NONE, PLACED_BY_TIME, Events, Integers, Trace, ends, events, joined
+from flagprof.model.events import NONE, PLACED_BY_TIME, Events, Integers, Trace, distinct, ends, events, joined
 
 _FIRST_MADE_UP_LINK = 1 << 50
 """No tracer's ids come near it."""
@@ -13,7 +13,7 @@ _FIRST_MADE_UP_LINK = 1 << 50
 def link(table: Events, sources: Events) -> Integers:
     """For each row, the index of the earliest of `sources` that has its process and link, or NONE."""
     result = np.full(len(table), NONE, np.int64)
-    for process in set(table["process"].tolist()):
+    for process in distinct(table["process"]).tolist():
         candidates = np.flatnonzero((sources["process"] == process) & (sources["link"] != NONE))
         if not len(candidates):
             continue
@@ -54,7 +54,7 @@ def add_stand_ins(trace: Trace, name: str, work: Events, launch_ns: Integers) ->
 def without_launch(trace: Trace) -> Events:
     """The kernels and copies whose launching call is not in the trace."""
     work = joined([trace.kernels, trace.copies])
-    result: Events = work[link(work, trace.calls) == NONE]
+    result: Events = work.compress(link(work, trace.calls) == NONE)
     return result
 
 

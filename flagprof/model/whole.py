@@ -14,7 +14,7 @@ class WholeTimeline(Timeline):
     @classmethod
     def of(cls, trace: Trace) -> WholeTimeline | None:
         """None where no event has a time."""
-        timed = [table[table["start_ns"] != NONE] for table in trace.tables.values()]
+        timed = [table.compress(table["start_ns"] != NONE) for table in trace.tables.values()]
         timed = [table for table in timed if len(table)]
         if not timed:
             return None

@@ -93,5 +93,5 @@ def _ranges_of(trace: Trace, phase: str) -> Events:
     pattern = re.compile("|".join(names))
     ranges: Events = trace.ranges[trace.named(trace.ranges, pattern)]
     if not len(ranges) and phase == "backward":  # Autograd's functions are recorded as operators.
-        ranges = trace.operators[trace.named(trace.operators, pattern)]
+        ranges = trace.operators.compress(trace.named(trace.operators, pattern))
     return ranges

@@ -19,6 +19,7 @@ from flagprof.model.events import (
     Integers,
     Mask,
     Trace,
+    distinct,
     events,
     joined,
 )
@@ -109,7 +110,7 @@ def _in_backward_pass(trace: Trace, instants: Events) -> Mask | None:
     if not len(functions) and not len(phases) and not trace.named(trace.operators, _TORCH_OPERATOR).any():
         return None
     result: Mask = _innermost(instants, functions) != NONE
-    for process in np.unique(phases["process"]).tolist():  # Autograd's threads launch while the trainer's one waits.
+    for process in distinct(phases["process"]).tolist():  # Autograd's threads launch while the trainer's one waits.
         in_phase = IntervalSet.of(phases[phases["process"] == process]).holds(instants["start_ns"])
         result |= in_phase & (instants["process"] == process)
     return result

@@ -222,5 +222,7 @@ def _repeated_records(kernels: Events) -> Integers:
     """The rows that equal an earlier one in their launch, name, stream and times."""
     rows = np.flatnonzero((kernels["start_ns"] != NONE) & (kernels["link"] != NONE) & (kernels["duration_ns"] > 0))
     rows = rows[np.lexsort((kernels["start_ns"][rows], kernels["link"][rows]))]
-    result: Integers = rows[1:][kernels[rows[1:]] == kernels[rows[:-1]]]
+    may_repeat = np.diff(kernels["start_ns"][rows]) == 0
+    earlier, later = rows[:-1][may_repeat], rows[1:][may_repeat]
+    result: Integers = later[kernels[later] == kernels[earlier]]
     return result

@@ -38,8 +38,8 @@ def _launching_operators_follow(timeline: Timeline, launches_ns: Integers, last_
     before = operators[(ends(operators) < last_ns) & np.isin(operators["name"], names)]
     launches_by_end = np.searchsorted(launches_ns, ends(before), "right")
     has_launched = launches_by_end > np.searchsorted(launches_ns, before["start_ns"])
-    always_launching = np.setdiff1d(before["name"][has_launched], before["name"][~has_launched])
-    return len(always_launching) > 0
+    is_always_launching = ~np.isin(before["name"][has_launched], before["name"][~has_launched])
+    return bool(is_always_launching.any())
 
 
 def _falls_silent(timeline: Timeline, is_launch: Mask, open_steps: Integers) -> bool:

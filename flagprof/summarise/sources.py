@@ -6,7 +6,7 @@ import numpy as np
 
 from flagprof.model.categories import COMMUNICATION, categorise
 from flagprof.model.devices import devices_of
-from flagprof.model.events import Trace
+from flagprof.model.events import Trace, distinct
 from flagprof.model.summary import Source
 from flagprof.model.timeline import Mark
 
@@ -17,7 +17,7 @@ def sources_in(trace: Trace, path: str, marks: list[Mark]) -> list[Source]:
     processes = _separate_processes(trace, marks)
     if not processes:
         if marks:  # A helper on a GPU of its own does not make the trainer one of two devices.
-            kernels = kernels[kernels["process"] == marks[0].process]
+            kernels = kernels.compress(kernels["process"] == marks[0].process)
         return _by_device(Source(path), devices_of(kernels), trace)
     sources = []
     for process in processes:
@@ -35,7 +35,7 @@ def of_process(trace: Trace, marks: list[Mark], source: Source) -> tuple[Trace, 
 def _separate_processes(trace: Trace, marks: list[Mark]) -> list[int]:
     """None of them, where the file is of one process and its helpers."""
     stepping = {mark.process for mark in marks}
-    with_kernels = set(np.unique(trace.kernels["process"]).tolist())
+    with_kernels = set(distinct(trace.kernels["process"]).tolist())
     declared = {*trace.info.process_ranks, *trace.info.merged_processes}
     working = stepping | _communicating(trace)  # A helper marks no steps and runs no collectives.
     if not stepping and len(devices_of(trace.kernels)) > 1:
@@ -48,7 +48,7 @@ def _separate_processes(trace: Trace, marks: list[Mark]) -> list[int]:
 def _communicating(trace: Trace) -> set[int]:
     kernels = trace.kernels
     names = [index for index in trace.name_indexes(kernels) if categorise(trace.strings[index]) == COMMUNICATION]
-    return set(np.unique(kernels["process"][np.isin(kernels["name"], names)]).tolist())
+    return set(distinct(kernels["process"][np.isin(kernels["name"], names)]).tolist())
 
 
 def _by_device(source: Source, devices: list[int], trace: Trace) -> list[Source]:

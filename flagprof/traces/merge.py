@@ -8,7 +8,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from flagprof.model.events import NONE, TABLES, Events, Info, Integers, Strings, Trace, joined
+from flagprof.model.events import NONE, TABLES, Events, Info, Integers, Strings, Trace, distinct, joined
 from flagprof.traces.rows import MAX_NS
 
 
@@ -24,7 +24,7 @@ def merge(traces: list[Trace]) -> Trace:
         new_indexes = np.array([*(strings[text] for text in trace.strings), NONE], np.int32)
         with_links = [*trace.tables.values(), trace.syncs]
         links = np.concatenate([trace.syncs["event_link"], *(table["link"] for table in with_links)])
-        links = np.unique(links[links != NONE])
+        links = distinct(links[links != NONE])
         for name, original in trace.tables.items():
             table = original.copy()
             table["name"] = new_indexes[table["name"]]

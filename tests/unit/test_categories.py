@@ -1,13 +1,14 @@
 """Categories of experts, linear attention and collectives, and those that a kernel's operator gives."""
 
 import csv
+import re
 from pathlib import Path
 
 import pytest
 
 from flagprof.load.loader import load
 from flagprof.load.options import LoadOptions
-from flagprof.model.categories import categorise
+from flagprof.model.categories import BUILT_IN, categorise
 from flagprof.model.summary import Rank, Source
 from flagprof.store import baseline
 from synthetic import Kineto
@@ -146,3 +147,7 @@ def test_the_operators_category_survives_a_baseline_and_a_second_capture():
     for _ in range(2):
         whole.absorb(load(Path("trace.json"), LoadOptions()).ranks[0])
     assert categories(whole) == 2 * expected
+
+
+def test_the_built_in_patterns_mean_the_same_in_lower_case():
+    assert [pattern for _, pattern in BUILT_IN if re.search(r"\\[A-Z]", pattern)] == []

@@ -9,7 +9,7 @@ import numpy as np
 from flagprof.config.selection import PHASE_PREFIX
 from flagprof.model.categories import COMMUNICATION, COPIES, OTHER, Rules
 from flagprof.model.collectives import MICROBATCH_PATTERN, WAIT
-from flagprof.model.events import NONE, Events, Integers, Trace, ends, joined
+from flagprof.model.events import NONE, Events, Integers, Trace, distinct, ends, joined
 from flagprof.model.exchanges import Exchange, Exchanges, Schedule, Timing, Traffic
 from flagprof.model.groups import Place, kind_of
 from flagprof.model.intervals import IntervalSet
@@ -17,7 +17,7 @@ from flagprof.model.step import Step
 from flagprof.model.summary import Rank, Unit
 from flagprof.model.timeline import Mark, Timeline
 from flagprof.summarise.collectives.find import find_work
-from flagprof.summarise.collectives.work import Work, in_categories
+from flagprof.summarise.collectives.work import Work, in_categories, own_rows
 
 
 def add_communication(rank: Rank, timeline: Timeline, categories: Rules) -> None:
@@ -135,7 +135,7 @@ def _divide_time(work: list[Work]) -> tuple[Integers, Integers, Integers]:
     """The time in which any of the work ran, as pieces: each one's owner, start and stop."""
     timed = sorted(((each.span, index) for index, each in enumerate(work) if each.span), key=lambda pair: -pair[0][1])
     spans = np.array([span for span, _ in timed], np.int64).reshape(-1, 2)
-    edges = np.unique(spans)
+    edges = distinct(spans)
     owner = np.full(max(len(edges) - 1, 0), NONE, np.int64)
     for (_, index), (first, last) in zip(timed, np.searchsorted(edges, spans).tolist(), strict=True):
         owner[first:last] = index  # What ends earlier comes later in this loop, and so wins.
@@ -160,9 +160,11 @@ def _on_device(timeline: Timeline, passes: Events) -> IntervalSet:
 
 def _computation(timeline: Timeline, rules: Rules, unit: Unit) -> IntervalSet:
     """With no GPU it is the operators that are known to compute, since the others may be waiting."""
-    trace = timeline.trace.only(timeline.marks[0].process)
+    trace = timeline.trace
     if unit is Unit.OPERATORS:
-        return IntervalSet.of(trace.operators[~in_categories(trace, trace.operators, rules, COMMUNICATION, OTHER)])
-    kernels = trace.kernels[~in_categories(trace, trace.kernels, rules, COMMUNICATION, COPIES)]
-    work = joined([kernels, trace.copies[trace.opaque_replays()]])
-    return IntervalSet.of(work[work["start_ns"] != NONE])
+        is_computing = ~in_categories(trace, trace.operators, rules, COMMUNICATION, OTHER)
+        return IntervalSet.of(trace.operators.compress(is_computing & own_rows(timeline, trace.operators)))
+    is_computing = ~in_categories(trace, trace.kernels, rules, COMMUNICATION, COPIES)
+    work = joined([trace.kernels.compress(is_computing), trace.copies[trace.opaque_replays()]])
+    is_counted = own_rows(timeline, work) & (work["start_ns"] != NONE)
+    return IntervalSet(work["start_ns"][is_counted], ends(work)[is_counted])

@@ -6,7 +6,7 @@ import re
 
 import numpy as np
 
-from flagprof.model.events import NONE, Events, Strings, Trace, joined
+from flagprof.model.events import NONE, Events, Strings, Trace, distinct, joined
 from flagprof.model.intervals import IntervalSet
 from flagprof.model.runtimes import LAUNCH
 from flagprof.traces.readers.kineto import autograd
@@ -26,7 +26,7 @@ def add_operators(trace: Trace, spans: Events) -> None:
     is_wrapper = trace.named(spans, _WRAPPER)
     of_tensors = spans[trace.named(spans, _TENSOR_OPERATOR)]
     is_unmarked = ~trace.named(spans, _MARKED)
-    for lane in np.unique(of_tensors["lane"]).tolist():
+    for lane in distinct(of_tensors["lane"]).tolist():
         inside = IntervalSet.of(of_tensors[of_tensors["lane"] == lane]).holds(spans["start_ns"])
         is_wrapper |= is_unmarked & inside & (spans["lane"] == lane) & (spans["link"] == NONE)
     is_step = trace.named(spans, re.compile("^ProfilerStep#"))
@@ -46,7 +46,7 @@ def runtime_calls(spans: Events, strings: Strings) -> Events:
     """The calls that the trainer makes of AscendCL. Those below them, and launches, are left out."""
     names = list(strings)
     renamed = np.full(len(names), NONE, np.int64)
-    for index in np.unique(spans["name"]).tolist():
+    for index in distinct(spans["name"]).tolist():
         name = names[index].removeprefix(_ACL_PREFIX)
         if name != names[index] and not LAUNCH.search(name):
             renamed[index] = strings[name]

@@ -8,7 +8,18 @@ from pathlib import Path
 
 import numpy as np
 
-from flagprof.model.events import NONE, PLACED_BY_NUMBER, Content, Events, Integers, Trace, ends, events, joined
+from flagprof.model.events import (
+    NONE,
+    PLACED_BY_NUMBER,
+    Content,
+    Events,
+    Integers,
+    Trace,
+    distinct,
+    ends,
+    events,
+    joined,
+)
 from flagprof.model.links import add_stand_ins, give_links
 from flagprof.traces.io.csv_table import Table, header
 from flagprof.traces.problems import no_data
@@ -99,7 +110,7 @@ def _add_steps(trace: Trace) -> None:
     numbers: Integers = np.where(kernels[_STEP] == NONE, NONE, kernels[_STEP] - 1)
     kernels[_STEP] = NONE
     is_timed = kernels["start_ns"] != NONE
-    steps = np.unique(numbers[is_timed & (numbers != NONE)]).tolist()
+    steps = distinct(numbers[is_timed & (numbers != NONE)]).tolist()
     ranges = events(len(steps), name=len(trace.strings) + np.arange(len(steps)))
     trace.strings += [f"Step {step}" for step in steps]
     for index, step in enumerate(steps):

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from flagprof.model.events import NONE, Events, Info, Integers, Mask
+from flagprof.model.events import NONE, Events, Info, Integers, Mask, distinct
 from flagprof.traces.readers.ascend import tasks
 from flagprof.traces.readers.ascend.decoding import Decoder, Facts
 from flagprof.traces.readers.ascend.tasks import Kind
@@ -44,15 +44,15 @@ class Spans:
 
 def sort_spans(spans: Events, decoder: Decoder, info: Info) -> Spans:
     keys = np.stack([spans["process"], spans["name"], spans["detail"], _is_on_a_plane(spans, decoder)], axis=1)
-    distinct, position = np.unique(keys, axis=0, return_inverse=True)
+    distinct_keys, position = np.unique(keys, axis=0, return_inverse=True)
     names = list(decoder.strings)
     all_facts = list(decoder.facts)
     kinds = [
         _kind(decoder.process_names.get(process), names[name], all_facts[detail], bool(on_a_plane))
-        for process, name, detail, on_a_plane in distinct.tolist()
+        for process, name, detail, on_a_plane in distinct_keys.tolist()
     ]
     kind = np.array(kinds, np.int64)[position.ravel()]
-    if unread := np.unique(spans["process"][kind == _UNREAD]).tolist():
+    if unread := distinct(spans["process"][kind == _UNREAD]).tolist():
         lanes = ", ".join(sorted({decoder.process_names.get(process, "no name")[:40] for process in unread})[:5])
         info.unread.append(f"it has lanes that flagprof does not read ({lanes}), which may be the device's work")
     _settle_devices(spans, kind > 0, decoder, info)
@@ -120,7 +120,7 @@ def _is_connected(spans: Events, collectives: Events) -> Mask:
 
 def _settle_devices(spans: Events, is_task: Mask, decoder: Decoder, info: Info) -> None:
     """Each device has lanes of its own. Only newer releases say which device that is."""
-    processes: Integers = np.unique(spans["process"][is_task])
+    processes: Integers = distinct(spans["process"][is_task])
     of_hardware = set(processes.tolist()) - set(_processes_named(decoder, *_COMMUNICATION))
     if len(of_hardware) < 2:
         return

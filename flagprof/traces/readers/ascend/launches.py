@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from flagprof.model.events import NONE, Events, Integers, Mask, events, joined
+from flagprof.model.events import NONE, Events, Integers, Mask, distinct, events, joined
 from flagprof.model.intervals import parents
 from flagprof.model.links import enclosing, link
 from flagprof.model.runtimes import CANN_LAUNCH
@@ -105,7 +105,7 @@ def operator_starts(tasks: Events, tables: _Tables) -> Events:
 def ran_before_all(tasks: Events, is_launched: Mask) -> Mask:
     """Which tasks with no launch ran on their stream before any that has one."""
     result = np.zeros(len(tasks), bool)
-    for lane in np.unique(tasks["lane"][~is_launched]).tolist():
+    for lane in distinct(tasks["lane"][~is_launched]).tolist():
         on_lane = tasks["lane"] == lane
         if (on_lane & is_launched).any():
             result |= on_lane & (tasks["start_ns"] < tasks["start_ns"][on_lane & is_launched].min())

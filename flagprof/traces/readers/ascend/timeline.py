@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from flagprof.model.collectives import COLLECTIVE_PREFIX, SERIES_PREFIX
-from flagprof.model.events import NONE, PLACED_BY_TIME, Events, Info, Integers, Mask, Trace, events, joined
+from flagprof.model.events import NONE, PLACED_BY_TIME, Events, Info, Integers, Mask, Trace, distinct, events, joined
 from flagprof.model.links import add_stand_ins, give_links
 from flagprof.model.runtimes import CANN_LAUNCH
 from flagprof.traces.io.json_events import EventStream
@@ -57,7 +57,7 @@ def read(path: Path) -> Trace:
 
 
 def _check_processes(info: Info, tables: _Tables, decoder: Decoder) -> None:
-    of_python = set(np.unique(tables[decoding.OPERATORS]["process"]).tolist())
+    of_python = set(distinct(tables[decoding.OPERATORS]["process"]).tolist())
     if len(of_python) > 1:
         info.is_mixed = True
         info.doubts.append(f"{len(of_python)} processes are merged in it, and are added up; give each rank's own file")

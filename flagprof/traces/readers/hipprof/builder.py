@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from flagprof.model.events import NONE, PLACED_BY_RANGE, Content, Events, Info, Trace, joined
+from flagprof.model.events import NONE, PLACED_BY_RANGE, Content, Events, Info, Trace, distinct, joined
 from flagprof.model.links import add_stand_ins, enclosing, give_links, link, place_by_time, without_launch
 from flagprof.traces.readers.hipprof import HIPPROF
 from flagprof.traces.rows import MAX_NS, Rows
@@ -42,7 +42,7 @@ class Builder(Rows):
     def finish(self, trace: Trace) -> None:
         """Add RCCL's rows, and stand-ins for missing launches. Call it once the calls have been named."""
         _add_rccl(trace, self.table(RCCL_CALLS), self.table(RCCL_KERNELS))
-        processes_with_calls = np.unique(trace.calls["process"])
+        processes_with_calls = distinct(trace.calls["process"])
         self._place_by_index(trace)
         give_links(trace)
         place_by_time(trace, except_processes=processes_with_calls)

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from flagprof.model.events import BACKWARD, NONE, Backwards, Events, Integers, Mask, Trace
+from flagprof.model.events import BACKWARD, NONE, Backwards, Events, Integers, Mask, Trace, distinct
 from flagprof.model.links import enclosing
 from flagprof.traces.readers.kineto.schema import Event
 
@@ -47,10 +47,10 @@ def backwards(table: Events, trace: Trace) -> Backwards:
     result = np.full(len(backward), NONE, BACKWARD)
     for column in ("start_ns", "duration_ns", "process", "lane"):
         result[column] = backward[column]
-    for process in np.unique(backward["process"]).tolist():
+    for process in distinct(backward["process"]).tolist():
         own_forward = forward[forward["process"] == process]
         is_own = backward["process"] == process
-        for thread in np.unique(backward[_FORWARD_THREAD][is_own]).tolist():
+        for thread in distinct(backward[_FORWARD_THREAD][is_own]).tolist():
             rows = np.flatnonzero(is_own & (backward[_FORWARD_THREAD] == thread))
             if found := _on_the_fitting_thread(backward[rows], own_forward, stems):
                 is_matched, makers = found
@@ -76,7 +76,7 @@ def _stems(table: Events, strings: list[str]) -> Integers:
     """For each string, a number that `aten::_to_copy` and `ToCopyBackward0` share."""
     stems = np.full(len(strings), NONE, np.int64)
     numbers: dict[str, int] = {}
-    for name in np.unique(table["name"]).tolist():
+    for name in distinct(table["name"]).tolist():
         stems[name] = numbers.setdefault(_DECORATION.sub("", strings[name]).lower(), len(numbers))
     return stems
 
@@ -85,7 +85,7 @@ def _on_the_fitting_thread(backward: Events, forward: Events, stems: Integers) -
     """The matches on the one thread whose operators are named most like these functions. None if no thread fits."""
     matches = {}
     named_alike: Counter[int] = Counter()
-    for lane in np.unique(forward["lane"]).tolist():
+    for lane in distinct(forward["lane"]).tolist():
         is_matched, makers = matches[lane] = _makers(backward, forward[forward["lane"] == lane])
         count = int((stems[makers["name"]] == stems[backward["name"][is_matched]]).sum())
         if 2 * count > len(makers):

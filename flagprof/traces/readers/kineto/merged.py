@@ -11,7 +11,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from flagprof.model.events import NONE, Events, Integers, Mask, Trace, joined
+from flagprof.model.events import NONE, Events, Integers, Mask, Trace, distinct, joined
 from flagprof.traces.readers.kineto.origins import Label, OriginBuilder, Track
 from flagprof.traces.rows import Processes
 
@@ -170,5 +170,5 @@ class _MergedFile:
         """The rows of the work that is on each track."""
         numbers = {track: number for number, track in enumerate(self._labels)}
         track_of_work = self._by_origin(numbers)[self._work["process"]]
-        for number in np.unique(track_of_work):
+        for number in distinct(track_of_work):
             yield np.flatnonzero(track_of_work == number)

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
-from flagprof.model.events import NONE, PLACED_BY_RANGE, Clock, Content, Events, Info, Trace, ends, joined
+from flagprof.model.events import NONE, PLACED_BY_RANGE, Clock, Content, Events, Info, Trace, distinct, ends, joined
 from flagprof.model.links import add_stand_ins, enclosing, give_links, link, place_by_time, without_launch
 from flagprof.traces.problems import no_data
 from flagprof.traces.readers.rocm import ROCPROFV3
@@ -78,7 +78,7 @@ def finish(rows: Rows, path: Path) -> Trace:
     if info.gpu_traced and not len(trace.kernels):
         info.partial_by_design = True
         info.doubts.append("no kernel was recorded: either none ran, or kernel tracing was off")
-    processes_with_calls = np.unique(trace.calls["process"][trace.named(trace.calls, _HIP_FUNCTION)])
+    processes_with_calls = distinct(trace.calls["process"][trace.named(trace.calls, _HIP_FUNCTION)])
     _link_through_hsa(trace, hsa_calls)
     give_links(trace)
     _place_by_range(trace)
