@@ -5,9 +5,13 @@ from __future__ import annotations
 from collections import defaultdict
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from flagprof.analysis.diff.pairing import Pairing, Sample, Side
+from flagprof.analysis.job.arrays import Column, Floats, added
+from flagprof.analysis.job.calls import CallTable
+from flagprof.analysis.job.catalogue import KINDS
 from flagprof.analysis.job.job import Job
-from flagprof.analysis.job.matching import Call
 from flagprof.analysis.job.members import latest_ranks
 from flagprof.config.selection import compact
 from flagprof.model.groups import Kind
@@ -15,6 +19,7 @@ from flagprof.model.summary import Run
 
 _DIGITS = 6
 """Means are rounded to so many decimals, so that equal ones compare as equal however they were added up."""
+_SAMPLES_AT_ONCE = 1024
 _KINDS_WITHOUT_A_GROUP = {Kind.OTHER, Kind.PIPELINE}
 """What a call counts as where its group was not recorded."""
 
@@ -124,9 +129,7 @@ def _volumes(side: Side, result: Communication) -> dict[str, Volume] | None:
             _add_traffic(volumes, sample, weight=1 / (len(side.samples) * len(samples) * len(sample)))
     if volumes and all(step.exchanges is not None for _, step in side.steps):
         for run, samples in zip(side.runs, side.samples, strict=True):
-            job = _job_of(run, result)
-            for sample in samples:
-                _add_waiting(volumes, sample, job, weight=1 / (len(side.samples) * len(samples) * len(sample)))
+            _add_waiting(volumes, samples, _job_of(run, result), shares=len(side.samples) * len(samples))
     for volume in volumes.values():
         _finish(volume)
     return dict(volumes)
@@ -156,27 +159,40 @@ def _add_traffic(volumes: defaultdict[str, Volume], sample: Sample, weight: floa
                 volume.bytes += weight * traffic.bytes
 
 
-def _add_waiting(volumes: defaultdict[str, Volume], sample: Sample, job: Job, weight: float) -> None:
-    for rank, step in sample:
-        matching = job.matchings.get(step.step)
-        is_matched = rank.rank is not None and rank.source.device is None
-        calls = matching.calls.get(rank.rank or 0) if matching and is_matched else None
-        if calls is None:
-            for kind in step.traffic or {}:
-                volumes[kind].is_bound = True
-            continue
-        for call in calls:
-            volume = volumes[call.kind.value]
-            volume.is_bound |= call.is_bound or call.transfer_ns is None
-            if call.has_partner:
-                volume.wait_ns = (volume.wait_ns or 0) + weight * _exposed_wait_ns(call)
+def _add_waiting(volumes: defaultdict[str, Volume], samples: list[Sample], job: Job, shares: int) -> None:
+    """Each sample weighs as one of so many `shares`."""
+    waits = {number: _waits_in(matching.table) for number, matching in job.matchings.items()}
+    for start in range(0, len(samples), _SAMPLES_AT_ONCE):
+        calls = []
+        weights = []
+        for sample in samples[start : start + _SAMPLES_AT_ONCE]:
+            for rank, step in sample:
+                matching = job.matchings.get(step.step)
+                if matching and rank.rank is not None and rank.source.device is None and matching.has(rank.rank):
+                    calls.append(waits[step.step][matching.table.slices[rank.rank]])
+                    weights.append(1 / (shares * len(sample)))
+                else:
+                    for kind in step.traffic or {}:
+                        volumes[kind].is_bound = True
+        if calls:
+            _add_calls(volumes, np.concatenate(calls), np.repeat(weights, [len(own) for own in calls]))
 
 
-def _exposed_wait_ns(call: Call) -> int:
-    """Other work hides an exchange's beginning, and the transfer is its end."""
-    if call.timing is None or call.transfer_ns is None:
-        return 0
-    return max(call.timing.exposed_ns - call.transfer_ns, 0)
+def _waits_in(calls: CallTable) -> Column:
+    """A row for each call: its kind, whether it is a bound, whether it has a partner, and its exposed waiting."""
+    # Other work hides an exchange's beginning, and the transfer is its end.
+    wait_ns = np.maximum(calls.exposed_ns - calls.transfer_ns, 0)
+    return np.column_stack([calls.kind, calls.is_bound | ~calls.is_matched, calls.has_partner, wait_ns])
+
+
+def _add_calls(volumes: defaultdict[str, Volume], calls: Column, weights: Floats) -> None:
+    kinds, is_bound, has_partner, wait_ns = calls.T
+    for kind in np.flatnonzero(np.bincount(kinds)).tolist():
+        volume = volumes[KINDS[kind].value]
+        volume.is_bound |= bool(is_bound[kinds == kind].any())
+        counted = (kinds == kind) & (has_partner > 0)
+        if counted.any():
+            volume.wait_ns = added(volume.wait_ns or 0, weights[counted] * wait_ns[counted])
 
 
 def _finish(volume: Volume) -> None:

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 from statistics import fmean
+
+import numpy as np
 
 from flagprof.analysis.job import lateness
 from flagprof.analysis.job.job import Job
-from flagprof.analysis.job.matching import Call
+from flagprof.analysis.job.matching import Waits
 from flagprof.analysis.job.members import Ranks
 from flagprof.analysis.job.shared_steps import SharedStep, whole_on_all
 from flagprof.analysis.job.standings import Cause, Comparison, Evidence, Standing, UnevenWork
@@ -50,12 +53,13 @@ class _Group:
         self._wall_ns = fmean(step.wall_ns for step in steps)
         self.arrivals = [_Arrivals.of(rank, steps) for rank in peers]
         self._very_late_count = sum(arrivals.very_late_count for arrivals in self.arrivals)
+        self._middles: dict[tuple[int, ...], list[tuple[int, int]]] = {}
 
     def standing(self, arrivals: _Arrivals) -> Standing:
         times = [step.times[arrivals.rank] for step in self._steps]
         input_ns = [step.input_ns for step in times if step.input_ns is not None]
-        calls = self._calls(arrivals.rank)
-        wait_ns = self._wait_ns(arrivals.rank, calls)
+        waits = self._waits(arrivals.rank)
+        wait_ns = self._wait_ns(arrivals.rank, waits)
         transfer_ns = None if wait_ns is None else fmean([step.collective_ns for step in times]) - wait_ns
         return Standing(
             rank=arrivals.rank,
@@ -70,31 +74,45 @@ class _Group:
             compute_ns=fmean([step.compute_ns for step in times]),
             input_ns=fmean(input_ns) if input_ns else None,
             stage=self._job.stages.get(arrivals.rank),
-            is_bound=wait_ns is not None and any(call.is_bound for call in calls),
+            is_bound=wait_ns is not None and any(each.bound_calls for each in waits),
         )
 
-    def _calls(self, rank: int) -> list[Call]:
+    def _waits(self, rank: int) -> list[Waits]:
         if not self._job.has_groups:
             return []
-        return [call for step in self._steps for call in self._job.matchings[step.number].calls[rank]]
+        return [self._job.matchings[step.number].waits[rank] for step in self._steps]
 
-    def _wait_ns(self, rank: int, calls: list[Call]) -> float | None:
+    def _wait_ns(self, rank: int, waits: list[Waits]) -> float | None:
         """Without groups, the peer with the least time in collectives stands for the transfer. A stage waits too."""
-        if any(call.has_partner for call in calls):
-            return sum(call.blocked_wait_ns for call in calls) / len(self._steps)
+        if any(each.calls_with_partners for each in waits):
+            return sum(each.blocked_wait_ns for each in waits) / len(self._steps)
         if self._job.stages or len(self._peers) < 2:
             return None
         return fmean(step.times[rank].collective_ns - step.transfer_ns for step in self._steps)
 
     def sign_of_more_work(self, arrivals: _Arrivals) -> Evidence | None:
         """Against the peer with the usual time of computing, in the steps in which the rank is late."""
-        steps = arrivals.late_steps
-        others = sorted(
-            (rank for rank in self._peers if rank != arrivals.rank),
-            key=lambda rank: sum(step.times[rank].compute_ns for step in steps),
-        )
-        peer = self._peers[others[(len(others) - 1) // 2]]
-        return sign_of_more_work(self._peers[arrivals.rank], peer, {step.number for step in steps})
+        numbers = tuple(step.number for step in arrivals.late_steps)
+        if numbers not in self._middles:
+            self._middles[numbers] = self._middle_by_compute(arrivals.late_steps)
+        lower, upper = self._middles[numbers]
+        own = sum(step.times[arrivals.rank].compute_ns for step in arrivals.late_steps), self._places[arrivals.rank]
+        # Without the rank itself, the middle moves up if the rank is in the lower half.
+        _, place = upper if own <= lower else lower
+        return sign_of_more_work(self._peers[arrivals.rank], self._peers[self.arrivals[place].rank], set(numbers))
+
+    @cached_property
+    def _places(self) -> dict[int, int]:
+        return {rank: place for place, rank in enumerate(self._peers)}
+
+    def _middle_by_compute(self, steps: list[SharedStep]) -> list[tuple[int, int]]:
+        """The two peers in the middle, each as its time of computing in these steps and its place among the peers."""
+        compute_ns = np.zeros(len(self._peers), np.int64)
+        for step in steps:
+            compute_ns += step.all_compute_ns
+        middle = (len(self._peers) - 2) // 2
+        places = np.argsort(compute_ns, kind="stable")[middle : middle + 2].tolist()
+        return [(int(compute_ns[place]), place) for place in places]
 
     def is_straggler(self, arrivals: _Arrivals) -> bool:
         if len(self._peers) < 2:

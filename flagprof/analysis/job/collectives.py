@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+import numpy as np
+
+from flagprof.analysis.job.arrays import Floats, Indexes, added, numbered, ratio
 from flagprof.analysis.job.bandwidth import bus_bytes
+from flagprof.analysis.job.calls import CallTable
 from flagprof.analysis.job.job import Job, steps_to_match
 from flagprof.analysis.job.layout import layout_of
-from flagprof.analysis.job.matching import Call
 from flagprof.analysis.job.slow_links import SlowLink, find_slow_links
 from flagprof.config.selection import compact
 from flagprof.model.collectives import Message, Operation
+from flagprof.model.events import NONE, Mask
 from flagprof.model.groups import Kind, kind_of
 
 _NS_PER_S = 1e9
@@ -65,6 +69,29 @@ class _Key(NamedTuple):
     group_size: int | None
 
 
+class _Shares:
+    """The figures of each message of a step.
+
+    The messages of a batch move at the same time. They share its transfer, and one of them has its waiting.
+    """
+
+    def __init__(self, table: CallTable, bus_bytes_of_entries: Floats) -> None:
+        self.table = table
+        self.call = call = table.call_of_messages()
+        batches = table.batches()
+        wait_ns = table.wait_ns()
+        transfer_ns = table.own_transfer_ns()
+        self.wait_ns = np.zeros(len(call), np.int64)
+        self.wait_ns[_waiting_messages(table)] = wait_ns
+        self.time_ns = self.wait_ns + (transfer_ns / batches.lengths)[call]
+        whole_ns = (wait_ns + transfer_ns)[call]
+        self.exposed_ns = ratio(np.minimum(table.exposed_ns[call], whole_ns) * self.time_ns, whole_ns)
+        self.bus_bytes = bus_bytes_of_entries[table.entry] * table.is_timed[call]
+        self.bus_time_ns = np.where(table.is_matched, table.transfer_ns, table.duration_ns)[call] * (
+            self.bus_bytes != 0
+        )
+
+
 @dataclass
 class _Totals:
     ranks: set[int] = field(default_factory=set)
@@ -80,32 +107,28 @@ class _Totals:
     bus_bytes: float = 0
     bus_time_ns: int = 0
 
-    def add(self, call: Call, message: Message) -> None:
-        self.ranks.add(call.rank)
-        self.calls += 1
+    def add_counts(self, message: Message, calls: int, timed_calls: int) -> None:
+        """For messages of one form."""
+        self.calls += calls
         if message.bytes is None:
             self.bytes = None
         elif self.bytes is not None:
-            self.bytes += message.bytes
-        if call.timing is None:
-            self.is_bound = True
-            return
-        self.timed_calls += 1
-        self.has_group |= message.group.size is not None
-        self.has_partner |= call.has_partner
-        self.is_bound |= call.is_bound or call.transfer_ns is None
+            self.bytes += calls * message.bytes
+        self.timed_calls += timed_calls
+        self.has_group |= timed_calls > 0 and message.group.size is not None
 
-        # The messages of a batch move at the same time. They share its transfer, and one of them has its waiting.
-        transfer_ns = call.own_transfer_ns
-        wait_ns = call.wait_ns if message is _waiting_message(call) else 0
-        time_ns = wait_ns + transfer_ns / len(call.messages)
-        self.wait_ns += wait_ns
-        self.time_ns += time_ns
-        if whole_ns := call.wait_ns + transfer_ns:
-            self.exposed_ns += min(call.timing.exposed_ns, whole_ns) * time_ns / whole_ns
-        if moved := bus_bytes(message):
-            self.bus_bytes += moved
-            self.bus_time_ns += call.timing.duration_ns if call.transfer_ns is None else call.transfer_ns
+    def add_times(self, shares: _Shares, own: Indexes) -> None:
+        """`own` are the indexes of this row's messages."""
+        table = shares.table
+        calls = shares.call[own]
+        self.ranks.update(table.ranks[row] for row in np.flatnonzero(np.bincount(table.row[calls])).tolist())
+        self.has_partner |= bool(table.has_partner[calls].any())
+        self.is_bound |= bool((table.is_bound[calls] | ~table.is_matched[calls]).any())
+        self.wait_ns += int(shares.wait_ns[own].sum())
+        self.time_ns = added(self.time_ns, shares.time_ns[own])
+        self.exposed_ns = added(self.exposed_ns, shares.exposed_ns[own])
+        self.bus_bytes = added(self.bus_bytes, shares.bus_bytes[own])
+        self.bus_time_ns += int(shares.bus_time_ns[own].sum())
 
     def row(self, key: _Key, steps: int) -> Row:
         """`steps` is how many steps all of `ranks` have together."""
@@ -125,19 +148,54 @@ class _Totals:
         return row
 
 
+@dataclass
+class _Lack:
+    """What was not recorded of the calls that are shown."""
+
+    ranks: set[int] = field(default_factory=set)
+    messages: int = 0
+    ungrouped: int = 0
+    untimed: int = 0
+
+    def add_calls(self, table: CallTable, is_shown: Mask) -> None:
+        self.untimed += int((is_shown & ~table.is_timed).sum())
+        for index in np.flatnonzero(np.bincount(table.absent[is_shown])).tolist():
+            self.ranks.update(table.absences[index])
+
+    def add_messages(self, message: Message, count: int) -> None:
+        self.messages += count
+        if message.group.size is None and message.peer is None:
+            self.ungrouped += count
+
+
 def tabulate(job: Job, shown_ranks: Collection[int]) -> Collectives:
     """All the job's ranks take part in the matching, and `shown_ranks` make the rows."""
     totals: defaultdict[_Key, _Totals] = defaultdict(_Totals)
-    steps_of: defaultdict[int, int] = defaultdict(int)
-    shown_calls = []
-    for matching in job.matchings.values():
-        for rank, calls in matching.calls.items():
-            if rank in shown_ranks:
-                steps_of[rank] += 1
-                shown_calls += calls
-    for call in shown_calls:
-        for message in call.messages:
-            totals[_Key(kind_of(message), message.operation, message.group.size)].add(call, message)
+    steps_of: Counter[int] = Counter()
+    lack = _Lack()
+    tables = [matching.table for matching in job.matchings.values()]
+    if tables:
+        catalogue = tables[0].catalogue
+        keys = catalogue.numbers(_key_of)
+        moved = catalogue.column(lambda message: bus_bytes(message) or 0, np.float64)
+    for table in tables:
+        steps_of.update(rank for rank in table.ranks if rank in shown_ranks)
+        is_shown = np.array([rank in shown_ranks for rank in table.ranks])[table.row]
+        lack.add_calls(table, is_shown)
+        shares = _Shares(table, moved)
+        shown = np.flatnonzero(is_shown[shares.call])
+        entry = table.entry[shown]
+        forms, firsts = numbered(catalogue.form[entry])
+        timed = np.bincount(forms[table.is_timed[shares.call[shown]]], minlength=len(firsts))
+        in_step: dict[int, _Totals] = {}
+        for first, calls, timed_calls in zip(entry[firsts], np.bincount(forms).tolist(), timed.tolist(), strict=True):
+            message = catalogue.messages[first]
+            in_step[keys[first]] = totals[_key_of(message)]
+            in_step[keys[first]].add_counts(message, calls, timed_calls)
+            lack.add_messages(message, calls)
+        key_of_shown = keys[entry]
+        for key, each in in_step.items():
+            each.add_times(shares, shown[key_of_shown == key])
 
     rows = [each.row(key, sum(steps_of[rank] for rank in each.ranks)) for key, each in totals.items()]
     has_steps = any(rank.whole is None for rank in job.ranks.values())
@@ -146,34 +204,43 @@ def tabulate(job: Job, shown_ranks: Collection[int]) -> Collectives:
         layout=layout_of(list(job.ranks.values()), job.stages),
         slow_links=[link for link in find_slow_links(job) if any(rank in shown_ranks for rank in link.ranks)],
         steps=max(steps_of.values(), default=0) if has_steps else None,
-        unrecorded_ranks=sorted({rank for absent in {call.absent for call in shown_calls} for rank in absent}),
+        unrecorded_ranks=sorted(lack.ranks),
         left_out_ranks=job.strangers,
-        warnings=[*job.warnings, *_what_is_lacking(job, shown_calls)],
+        warnings=[*job.warnings, *_what_is_lacking(job, lack)],
     )
 
 
-def _waiting_message(call: Call) -> Message:
-    """The receive from the rank that came last, or else the send to it."""
-    if len(call.messages) == 1 or call.awaited is None:
-        return call.messages[0]
-    awaited = call.awaited.rank
-    return max(call.messages, key=lambda message: (message.peer == awaited, message.operation is Operation.RECV))
+def _key_of(message: Message) -> _Key:
+    return _Key(kind_of(message), message.operation, message.group.size)
 
 
-def _what_is_lacking(job: Job, calls: list[Call]) -> list[str]:
+def _waiting_messages(table: CallTable) -> Indexes:
+    """For each call: the receive from the rank that came last, or else the send to it."""
+    batches = table.batches()
+    chosen = batches.spread((batches.lengths > 1) & (table.awaited != NONE))
+    entry = table.entry[chosen]
+    awaited_rows = table.row[table.awaited[table.call_of_messages()[chosen]]]
+    is_to_awaited = table.catalogue.partners[entry] == table.catalogue.as_peers(table.ranks)[awaited_rows]
+    fitness = np.zeros(len(chosen), np.int8)
+    fitness[chosen] = 2 * is_to_awaited + table.catalogue.is_receive[entry]
+    return batches.first_lowest(-fitness)
+
+
+def _what_is_lacking(job: Job, lack: _Lack) -> list[str]:
     warnings = []
-    messages = [message for call in calls for message in call.messages]
-    if ungrouped := sum(message.group.size is None and message.peer is None for message in messages):
+    if lack.ungrouped:
         warnings.append(
-            f"{ungrouped} of {len(messages)} collectives name no group, size or peer. {job.how_to_record()}"
+            f"{lack.ungrouped} of {lack.messages} collectives name no group, size or peer. {job.how_to_record()}"
         )
-    if untimed := sum(call.timing is None for call in calls):
-        warnings.append(f"{untimed} call(s) could not be paired with their work in the trace, so they have no time.")
+    if lack.untimed:
+        warnings.append(
+            f"{lack.untimed} call(s) could not be paired with their work in the trace, so they have no time."
+        )
     lossy = {
         step.step
         for number, rank in job.ranks.items()
         for step in rank.counted_steps
-        if step.step not in job.matchings or number not in job.matchings[step.step].calls
+        if step.step not in job.matchings or not job.matchings[step.step].has(number)
     }
     if lossy:
         warnings.append(f"Step(s) {compact(lossy)} are not whole on some ranks, and are left out for those.")

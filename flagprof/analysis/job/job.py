@@ -12,6 +12,7 @@ from flagprof.analysis.job.matching import Channel, Matching, match
 from flagprof.analysis.job.members import Ranks
 from flagprof.analysis.job.shared_steps import shows_loss, whole_steps
 from flagprof.config.selection import compact
+from flagprof.model.exchanges import Exchanges
 from flagprof.model.step import Step
 from flagprof.model.summary import Rank
 
@@ -45,7 +46,7 @@ class Job:
     @cached_property
     def has_groups(self) -> bool:
         """Whether any collective says who took part in it."""
-        return any(matching.matches or matching.mismatches for matching in self.matchings.values())
+        return any(matching.sides.channels for matching in self.matchings.values())
 
     @property
     def has_mismatches(self) -> bool:
@@ -73,15 +74,13 @@ class Job:
             self.warnings.append(f"Rank(s) {compact(numbers)} are left out: {why}. Give the folder of one job.")
 
     def _match(self) -> None:
-        by_step: defaultdict[int, dict[int, Step]] = defaultdict(dict)
+        by_step: defaultdict[int, dict[int, Exchanges]] = defaultdict(dict)
         for number, rank in self.ranks.items():
             for step in steps_to_match(rank):
-                by_step[step.step][number] = step
-        world_size = world_size_of(self.ranks.values())
-        self.matchings = {
-            number: match({rank: list(step.exchanges or []) for rank, step in steps.items()}, world_size)
-            for number, steps in sorted(by_step.items())
-        }
+                assert step.exchanges is not None
+                by_step[step.step][number] = step.exchanges
+        self.matchings.clear()  # Or an earlier matching would take room beside this one.
+        self.matchings = match(dict(sorted(by_step.items())), world_size_of(self.ranks.values()))
 
     def _warn_of_mismatches(self) -> None:
         steps_of: defaultdict[Channel, list[int]] = defaultdict(list)

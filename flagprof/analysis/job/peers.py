@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 from collections import Counter
+from itertools import compress
 from statistics import median_high
 
 from flagprof.analysis.job.members import Ranks
 from flagprof.model.categories import COMMUNICATION, categorise
 from flagprof.model.groups import Kind
-from flagprof.model.step import Step
 from flagprof.model.summary import Rank
 
 _SHARE_THAT_MAY_DIFFER = 0.02
@@ -66,7 +67,7 @@ def _usual_kernels(rank: Rank) -> Counter[str]:
     by_size = sorted(rank.counted_steps, key=lambda step: sum(step.usage.calls))
     kernels: Counter[str] = Counter()
     for index, calls, _ in by_size[(len(by_size) - 1) // 2].usage.rows():
-        if categorise(rank.names[index]) != COMMUNICATION:
+        if not _is_collective(rank.names[index]):
             kernels[rank.names[index]] += calls
     return kernels
 
@@ -79,24 +80,38 @@ def _are_alike(one: Counter[str], other: Counter[str]) -> bool:
 def _merge_lone_ranks(by_collectives: dict[int, Ranks]) -> None:
     """A rank that only communicates more than others, as one that gathers their metrics does, is still their peer."""
     lone_counts = sorted(count for count, group in by_collectives.items() if len(group) == 1)
+    if not lone_counts:
+        return
+    other_calls = {count: _usual_other_calls(group) for count, group in by_collectives.items() if len(group) > 1}
     for lone_count in lone_counts:
         own_calls = _usual_other_calls(by_collectives[lone_count])
-        for count, group in by_collectives.items():
-            if count < lone_count and len(group) > 1 and _usual_other_calls(group) == own_calls:
-                group.update(by_collectives.pop(lone_count))
+        for count, calls in other_calls.items():
+            if count < lone_count and calls == own_calls:
+                by_collectives[count].update(by_collectives.pop(lone_count))
                 break
 
 
 def _usual_collectives(rank: Rank) -> int:
     """How many collectives a usual step has."""
-    return median_high(_collectives(rank, step) for step in rank.counted_steps)
+    return median_high(_collectives(rank))
 
 
 def _usual_other_calls(group: Ranks) -> int:
     """How many kernels other than collectives a usual step of the group's first rank has."""
     rank = next(iter(group.values()))
-    return median_high(sum(step.usage.calls) - _collectives(rank, step) for step in rank.counted_steps)
+    counts = zip(rank.counted_steps, _collectives(rank), strict=True)
+    return median_high(sum(step.usage.calls) - collectives for step, collectives in counts)
 
 
-def _collectives(rank: Rank, step: Step) -> int:
-    return sum(calls for index, calls, _ in step.usage.rows() if categorise(rank.names[index]) == COMMUNICATION)
+def _collectives(rank: Rank) -> list[int]:
+    """For each counted step."""
+    is_collective = list(map(_is_collective, rank.names))
+    if not any(is_collective):
+        return [0] * len(rank.counted_steps)
+    usages = (step.usage for step in rank.counted_steps)
+    return [sum(compress(usage.calls, map(is_collective.__getitem__, usage.name))) for usage in usages]
+
+
+@functools.lru_cache(maxsize=1 << 16)
+def _is_collective(name: str) -> bool:
+    return categorise(name) == COMMUNICATION

@@ -69,7 +69,7 @@ def _compare_captured(job: Job, result: Comparison) -> None:
 
     sources = Sources()
     for matching in job.matchings.values():
-        sources.add(matching, job.stages)
+        sources.add(matching.table, job.stages)
     for standing in result.ranks:
         if not standing.is_bound:  # Or it would have the blame of the rank that it waited for unseen.
             standing.blame_share = sources.share_of(standing.rank)

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections import Counter
 
+import numpy as np
+
+from flagprof.analysis.job.calls import CallTable
+from flagprof.analysis.job.catalogue import KINDS
 from flagprof.analysis.job.job import Job, steps_to_match
 from flagprof.analysis.job.standings import Pipeline
-from flagprof.model.collectives import Operation
-from flagprof.model.groups import CHUNKS, Kind, kind_of
-from flagprof.model.step import Step
+from flagprof.model.groups import CHUNKS, Kind
 
 
 def find_pipeline(job: Job, stage_count: int) -> Pipeline | None:
@@ -17,6 +19,7 @@ def find_pipeline(job: Job, stage_count: int) -> Pipeline | None:
     stated_chunks: list[int] = []
     received_in_middle: list[int] = []
     received_at_ends: list[int] = []
+    receives = {number: _receives(matching.table) for number, matching in job.matchings.items()}
     for number, stage in job.stages.items():
         rank = job.ranks[number]
         if CHUNKS in rank.place.layout:
@@ -26,7 +29,7 @@ def find_pipeline(job: Job, stage_count: int) -> Pipeline | None:
                 marked_passes.append(step.schedule.forwards)
                 if step.schedule.chunks:
                     stated_chunks.append(step.schedule.chunks)
-            if received := _received(step):
+            if received := receives[step.step][number]:
                 is_at_an_end = stage in (0, stage_count - 1)
                 (received_at_ends if is_at_an_end else received_in_middle).append(received)
 
@@ -43,9 +46,11 @@ def find_pipeline(job: Job, stage_count: int) -> Pipeline | None:
     return Pipeline(passes // chunks, chunks, (stage_count - 1) / (passes + stage_count - 1))
 
 
-def _received(step: Step) -> int:
-    messages = [message for exchange in step.exchanges or [] for message in exchange.messages]
-    return sum(message.operation is Operation.RECV and kind_of(message) is Kind.PIPELINE for message in messages)
+def _receives(step: CallTable) -> dict[int, int]:
+    """By rank: how many messages it received from other stages."""
+    catalogue = step.catalogue
+    counts = catalogue.is_receive[step.entry] & (catalogue.kind[step.entry] == KINDS.index(Kind.PIPELINE))
+    return step.sums_by_rank(np.bincount(step.call_of_messages()[counts], minlength=len(step)))
 
 
 def _usual(values: list[int]) -> int:

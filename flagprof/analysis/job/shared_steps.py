@@ -10,7 +10,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from statistics import median, median_high
 
+import numpy as np
+
 from flagprof.model.categories import IDLE, computing_ns
+from flagprof.model.events import Integers
 from flagprof.model.step import Step
 from flagprof.model.summary import Rank
 from flagprof.model.verdicts import Caveat, Level
@@ -103,6 +106,10 @@ class SharedStep:
         if own_ns is None or self._on_time_input_ns is None:
             return None
         return own_ns - self._on_time_input_ns
+
+    @cached_property
+    def all_compute_ns(self) -> Integers:
+        return np.array([rank.compute_ns for rank in self.times.values()], np.int64)
 
     @cached_property
     def _on_time(self) -> list[Times]:

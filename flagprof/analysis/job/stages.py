@@ -7,11 +7,14 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from statistics import fmean, median, median_low
 
+import numpy as np
+
 from flagprof.analysis.job import lateness
+from flagprof.analysis.job.calls import CallTable
 from flagprof.analysis.job.job import Job
-from flagprof.analysis.job.matching import Call
 from flagprof.analysis.job.shared_steps import Times, whole_on_all
 from flagprof.analysis.job.standings import Cause, Stage
+from flagprof.model.events import NONE
 from flagprof.model.groups import Kind
 from flagprof.model.step import Step
 from flagprof.model.summary import Unit
@@ -22,7 +25,7 @@ _MUCH_LONGER_GAP = 3.0
 """A stage whose GPU stands still this many times as long at a stretch is held up on the host."""
 
 
-@dataclass
+@dataclass(slots=True)
 class _Figures:
     """One rank in one step."""
 
@@ -47,8 +50,7 @@ class Stages:
         self._is_on_gpu = all(rank.unit is Unit.KERNELS for rank in job.ranks.values())
         self._steps: list[dict[int, _Figures]] = []
         for number, steps in whole_on_all({rank: job.ranks[rank] for rank in job.stages}).items():
-            figures = {rank: each for rank, step in steps.items() if (each := _figures(job, rank, number, step))}
-            if len(figures) == len(steps):
+            if figures := _figures(job, number, steps):
                 self._steps.append(figures)
         walls_ns = [each.times.wall_ns for step in self._steps for each in step.values()]
         self._wall_ns = median(walls_ns) if walls_ns else 0
@@ -72,16 +74,16 @@ class Stages:
 
     def late_ns(self, stage: int) -> list[float]:
         """In each step, how much less it waits than the other stages do."""
-        return self._excess(self._ranks, stage, lambda each: -each.waiting_ns)
+        return self._excess(self._ranks, lambda each: -each.waiting_ns)[stage]
 
     def holdup_of(self, stage: int) -> Cause | None:
         """What holds up a stage that the others wait for, where that is not its work."""
-        input_ns = fmean(self._excess(self._ranks, stage, lambda each: each.times.input_ns or 0))
+        input_ns = fmean(self._excess(self._ranks, lambda each: each.times.input_ns or 0)[stage])
         if lateness.explains(input_ns, fmean(self.late_ns(stage))):
             return Cause.INPUT
         gaps_ns = self._usual_by_stage(lambda each: each.times.gap_ns or 0)
         own_gap_ns = gaps_ns.pop(stage)
-        idle_ns = fmean(self._excess(self._ranks, stage, lambda each: each.times.idle_ns))
+        idle_ns = fmean(self._excess(self._ranks, lambda each: each.times.idle_ns)[stage])
         if own_gap_ns > _MUCH_LONGER_GAP * max(gaps_ns.values()) and lateness.is_late(idle_ns, self._wall_ns):
             return Cause.HOST
         return None
@@ -118,37 +120,45 @@ class Stages:
     def _steadily_ahead(self, ranks: dict[int, list[int]], figure: Callable[[_Figures], float]) -> int | None:
         if len(ranks) < 2 or not self._steps:
             return None
-        excess = {stage: self._excess(ranks, stage, figure) for stage in ranks}
+        excess = self._excess(ranks, figure)
         stage = max(excess, key=lambda stage: fmean(excess[stage]))
         return stage if lateness.is_steadily_late(excess[stage], self._wall_ns) else None
 
-    def _excess(self, ranks: dict[int, list[int]], stage: int, figure: Callable[[_Figures], float]) -> list[float]:
-        """In each step, by how much the figure of most of a stage's ranks exceeds that of the usual other stage."""
-        excess = []
+    def _excess(self, ranks: dict[int, list[int]], figure: Callable[[_Figures], float]) -> dict[int, list[float]]:
+        """By stage and step: by how much the figure of most of its ranks exceeds that of the usual other stage."""
+        excess: dict[int, list[float]] = {stage: [] for stage in ranks}
         for step in self._steps:
-            by_stage = {each: median_low(figure(step[rank]) for rank in own) for each, own in ranks.items()}
-            own = by_stage.pop(stage)
-            excess.append(own - median(by_stage.values()))
+            by_stage = {stage: median_low([figure(step[rank]) for rank in own]) for stage, own in ranks.items()}
+            for stage, own in by_stage.items():
+                excess[stage].append(own - median([value for other, value in by_stage.items() if other != stage]))
         return excess
 
 
-def _figures(job: Job, rank: int, number: int, step: Step) -> _Figures | None:
-    times = Times.of(step, in_pipeline=True)
-    if times is None:
-        return None
-    calls = job.matchings[number].calls.get(rank, []) if number in job.matchings else []
-    messages = [call for call in calls if call.kind is Kind.PIPELINE and call.transfer_ns is not None]
-    if not messages:
-        return _Figures(times, step.kernels or 0, bubble_ns=None, is_bound=False)
-    bubble_ns = sum(_bubble_in(call, job.stages) for call in calls)
-    is_bound = any(call.undecided_ns for call in calls if call.kind is Kind.PIPELINE)
-    return _Figures(times, step.kernels or 0, bubble_ns, is_bound)
+def _figures(job: Job, number: int, steps: dict[int, Step]) -> dict[int, _Figures] | None:
+    """By rank. None unless all of them have their times."""
+    bubbles = _bubbles(job.matchings[number].table, job.stages) if number in job.matchings else {}
+    figures = {}
+    for rank, step in steps.items():
+        times = Times.of(step, in_pipeline=True)
+        if times is None:
+            return None
+        bubble_ns, is_bound = bubbles.get(rank, (None, False))
+        figures[rank] = _Figures(times, step.kernels or 0, bubble_ns, is_bound)
+    return figures
 
 
-def _bubble_in(call: Call, stages: dict[int, int]) -> int:
-    """A message whose other end is not known counts whole, which makes the bubble an upper bound."""
-    if call.kind is Kind.PIPELINE:
-        return call.blocked_wait_ns + call.undecided_ns
-    if call.awaited and stages.get(call.awaited.rank) not in (None, stages[call.rank]):
-        return call.blocked_wait_ns
-    return 0
+def _bubbles(calls: CallTable, stages: dict[int, int]) -> dict[int, tuple[int, bool]]:
+    """For each rank that has a matched message: its bubble, and whether that is only an upper bound.
+
+    It is one where the other end of a message is not known, since such a message counts whole.
+    """
+    stage = np.array([stages.get(rank, NONE) for rank in calls.ranks])[calls.row]
+    awaited_stage = np.where(calls.awaited == NONE, NONE, stage[calls.awaited])
+    is_message = calls.is_of(Kind.PIPELINE)
+    wait_ns = calls.blocked_wait_ns()
+    undecided_ns = calls.undecided_ns(wait_ns) * is_message
+    is_for_another_stage = is_message | ((awaited_stage != NONE) & (awaited_stage != stage))
+    bubbles_ns = calls.sums_by_rank(wait_ns * is_for_another_stage + undecided_ns)
+    undecided = calls.sums_by_rank(undecided_ns != 0)
+    messages = calls.sums_by_rank(is_message & calls.is_matched)
+    return {rank: (bubbles_ns[rank], undecided[rank] > 0) for rank, count in messages.items() if count}

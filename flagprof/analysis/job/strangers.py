@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from itertools import compress
 
-from flagprof.analysis.job.matching import Matching, Side
+import numpy as np
+
+from flagprof.analysis.job.arrays import Indexes, Runs
+from flagprof.analysis.job.matching import Matching
 from flagprof.analysis.job.members import Ranks
+from flagprof.model.events import Mask
 from flagprof.model.groups import AXES
 
 _SLACK_NS = 2_000_000
 _SLACK_SHARE = 0.02
 """Clocks drift, and a host's range may end late. So times fit within `_SLACK_NS` and this share of the step."""
+_NO_LEAD_NS = np.iinfo(np.int64).min
 
 Pair = tuple[int, int]
 
@@ -41,12 +46,16 @@ def by_steps(ranks: Ranks) -> set[int]:
 
 def by_timing(steps: list[Matching]) -> set[int]:
     """The ranks that cannot have run at the same time as the largest set of those that fit together."""
+    compared_in_steps = [_pairs_that_fit(step) for step in steps]
+    if all(fits.all() for _, fits in compared_in_steps):
+        return set()
     compared: Counter[Pair] = Counter()
     misfits: Counter[Pair] = Counter()
-    for step in steps:
-        for pair, fits in _pairs_that_fit(step).items():
-            compared[pair] += 1
-            misfits[pair] += not fits
+    for step, (rows, fits) in zip(steps, compared_in_steps, strict=True):
+        ranks = step.table.ranks
+        pairs = [(min(ranks[one], ranks[other]), max(ranks[one], ranks[other])) for one, other in rows.tolist()]
+        compared.update(pairs)
+        misfits.update(compress(pairs, ~fits))
     # A clock may jump once, but the times of two jobs differ in step after step.
     conflicts = {pair for pair, count in misfits.items() if 2 * count > compared[pair]}
     if not conflicts:
@@ -59,35 +68,39 @@ def by_timing(steps: list[Matching]) -> set[int]:
     return (everyone - largest) | {rank for rank, count in inner.items() if count == most}
 
 
-def _pairs_that_fit(step: Matching) -> dict[Pair, bool]:
-    """Whether some offset between two ranks' clocks has each of them begin before the other ends, every time."""
-    lead_ns: dict[Pair, int] = {}  # The least by which the first rank's clock must be ahead of the second's.
-    length_ns = 0
-    for matches in step.matches.values():
-        for sides in matches:
-            for one, other in _neighbours(sides):
-                assert one.call.timing
-                assert other.call.timing
-                other_end_ns = other.call.timing.offset_ns + other.call.timing.duration_ns
-                length_ns = max(length_ns, other_end_ns)
-                if other.needs_the_others:
-                    pair = one.call.rank, other.call.rank
-                    least_ns = one.call.timing.offset_ns - other_end_ns
-                    lead_ns[pair] = max(least_ns, lead_ns.get(pair, least_ns))
-    slack_ns = _SLACK_NS + _SLACK_SHARE * length_ns
-    return {
-        (one, other): least_ns + lead_ns[other, one] <= slack_ns
-        for (one, other), least_ns in lead_ns.items()
-        if one < other and (other, one) in lead_ns
-    }
+def _pairs_that_fit(step: Matching) -> tuple[Indexes, Mask]:
+    """Whether some offset between two ranks' clocks has each of them begin before the other ends, every time.
+
+    Gives the pairs that can be compared, as rows of the step's table, and the answer for each.
+    """
+    table, sides = step.table, step.sides
+    row = table.row[sides.call].astype(np.int64)
+    start_ns = table.offset_ns[sides.call]
+    end_ns = start_ns + table.duration_ns[sides.call]
+    needs_the_others = table.catalogue.needs_the_others[sides.entry]
+    length_ns = end_ns[sides.matches.spread(sides.matches.lengths > 1)].max(initial=0)
+
+    earlier, later = _neighbours(sides.matches)
+    pair = row[earlier] * len(table.ranks) + row[later]
+    order = np.argsort(pair, kind="stable")
+    earlier, later = earlier[order], later[order]
+    pairs = Runs.of(pair[order])
+    is_compared = np.ones(len(pairs), bool)
+    leads_ns = np.zeros(len(pairs), np.int64)  # The least by which each rank's clock must be ahead of the other's.
+    for one, other in ((earlier, later), (later, earlier)):
+        counts = needs_the_others[other]
+        is_compared &= pairs.highest(counts)
+        leads_ns += pairs.highest(np.where(counts, start_ns[one] - end_ns[other], _NO_LEAD_NS))
+    firsts = pairs.starts[is_compared]
+    fits = leads_ns[is_compared] <= _SLACK_NS + _SLACK_SHARE * length_ns
+    return np.column_stack([row[earlier[firsts]], row[later[firsts]]]), fits
 
 
-def _neighbours(sides: list[Side]) -> Iterator[tuple[Side, Side]]:
-    """Each side with the two after it, both ways round. That keeps the others connected around one stranger."""
-    for index, side in enumerate(sides):
-        for later in sides[index + 1 : index + 3]:
-            yield side, later
-            yield later, side
+def _neighbours(matches: Runs) -> tuple[Indexes, Indexes]:
+    """Each side with the two after it. That keeps the others connected around one stranger."""
+    position = matches.positions()
+    seconds, thirds = (np.flatnonzero(position >= distance).astype(np.int32) for distance in (1, 2))
+    return np.append(seconds - 1, thirds - 2), np.append(seconds, thirds)
 
 
 def _connected(ranks: set[int], pairs: set[Pair]) -> list[set[int]]:

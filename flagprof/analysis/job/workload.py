@@ -7,6 +7,7 @@ from collections.abc import Collection
 
 from flagprof.analysis.job.standings import Evidence
 from flagprof.model.categories import COMMUNICATION, categorise, computing_ns
+from flagprof.model.collectives import Message
 from flagprof.model.groups import Kind, kind_of
 from flagprof.model.step import Step
 from flagprof.model.summary import Rank
@@ -56,15 +57,19 @@ def _launches(steps: list[Step]) -> int:
     return sum(sum(step.usage.calls) - len(step.exchanges or []) for step in steps)
 
 
+def _messages(steps: list[Step]) -> list[Message]:
+    return [message for step in steps if step.exchanges for message in step.exchanges.all_messages()]
+
+
 def _expert_bytes(steps: list[Step]) -> int:
     """What a rank receives for its experts it also sends back, so both directions count."""
-    messages = [message for step in steps for exchange in step.exchanges or [] for message in exchange.messages]
+    messages = _messages(steps)
     return sum((message.bytes or 0) + message.received_bytes for message in messages if message.received_bytes)
 
 
 def _activation_bytes(steps: list[Step]) -> int:
     """The mean size of a message, since their number depends on the stage."""
-    messages = [message for step in steps for exchange in step.exchanges or [] for message in exchange.messages]
+    messages = _messages(steps)
     sizes = [message.bytes for message in messages if message.bytes and kind_of(message) in _ACTIVATION_GROUPS]
     return sum(sizes) // len(sizes) if sizes else 0
 
