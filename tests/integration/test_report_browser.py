@@ -101,6 +101,21 @@ def test_the_keyboard_reads_a_large_heat_map(show, cli):
     assert texts(page, "#ranks .readout") == [f"rank 2, step 1: {wall_ns / 1e6:.2f} ms"]
 
 
+def test_a_heat_map_that_scrolls_under_a_resting_pointer_keeps_the_keyboards_cell(show):
+    page = show(Job(tensor=1, pipeline=1, data=20, microbatches=1).write())
+    cells = page.locator(".panel:not([hidden]) .heat i")
+    cells.nth(40).hover()
+    assert texts(page, "#ranks .readout") == [cells.nth(40).get_attribute("title")]
+    cells.nth(41).evaluate("cell => { cell.tabIndex = -1; cell.focus(); }")
+    page.evaluate(
+        """() => new Promise(done => {
+            addEventListener("pointerover", done);
+            scrollBy(0, -3 * document.activeElement.offsetHeight);
+        })"""
+    )
+    assert texts(page, "#ranks .readout") == [cells.nth(41).get_attribute("title")]
+
+
 def test_the_keyboard_names_a_roofline_point_and_finds_its_kernels(show, cli):
     page = show(products("trace.json", {4096: 300, 1024: 20}))
     tab_to(page, ".point")

@@ -1,6 +1,9 @@
 // What all sections share: tabs, moving by keyboard, read-outs and printing.
 "use strict";
 
+// Not pointerover, which also fires when the keyboard scrolls the page under a pointer that rests.
+const POINTING = ["pointermove", "pointerdown", "focusin"];
+
 function element(tag, className, text) {
   return Object.assign(document.createElement(tag), { className, textContent: text ?? "" });
 }
@@ -50,8 +53,7 @@ for (const group of document.querySelectorAll(".readable")) {
     const item = target.closest(".column, .heat i");
     if (item) group.querySelector(".readout").textContent = item.title || "No figure was recorded.";
   };
-  group.addEventListener("pointerover", read);
-  group.addEventListener("focusin", read);
+  for (const name of POINTING) group.addEventListener(name, read);
 }
 
 let openedForPrint = [];

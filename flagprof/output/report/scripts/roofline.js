@@ -47,7 +47,7 @@ function followRoofline(drawn, listed) {
     choose(point);
     if (point && event.pointerType !== "touch") leadOn(rowOf(point));
   });
-  for (const name of ["pointerover", "focusin"]) {
+  for (const name of POINTING) {
     listed.addEventListener(name, ({ target }) => choose(points.find((each) => rowOf(each) === target.closest("tr"))));
   }
 }
