@@ -23,9 +23,12 @@ from flagprof.output import json
 @dataclass
 class StepsAnswer:
     run: Run
-    breakdown: JobBreakdown | None = None
     rules: Rules = ()
     stages: dict[int, int] = field(default_factory=dict)
+
+    @property
+    def breakdown(self) -> JobBreakdown | None:
+        return of_job(self.run.ranks, self.stages, self.rules)
 
     def document(self) -> dict[str, Any]:
         return json.steps(self.run, self.breakdown)
@@ -55,8 +58,7 @@ def ask_steps(
     warn(_of_other_jobs(chosen))
     if whole.unread_ranks and any(map(_stage_depends_on_others, whole.ranks)):
         whole = reader.load(source, whole.run_id)
-    stages = stages_of(whole.ranks)
-    return StepsAnswer(chosen, of_job(chosen.ranks, stages, reader.rules), reader.rules, stages)
+    return StepsAnswer(chosen, reader.rules, stages_of(whole.ranks))
 
 
 def _stage_depends_on_others(rank: Rank) -> bool:

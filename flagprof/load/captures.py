@@ -11,10 +11,11 @@ from flagprof.errors import FlagprofError, printable
 from flagprof.load import cache
 from flagprof.load.host_ranges import add_host_ranges
 from flagprof.load.options import LoadOptions
+from flagprof.load.slimming import unneeded_fields
 from flagprof.model.events import Info, Trace
 from flagprof.model.manifest import Capture, Manifest
 from flagprof.model.records import Record, StepRecord
-from flagprof.model.summary import Detail, Rank, SummaryOptions
+from flagprof.model.summary import Rank, SummaryOptions
 from flagprof.store import ascend, digest, ranges
 from flagprof.summarise.recorded import summarise_capture
 from flagprof.summarise.version import SUMMARY_VERSION
@@ -137,9 +138,8 @@ class StoredCapture:
     def _stored_summary(self, options: LoadOptions) -> Rank | None:
         if options.summary.categories:  # The stored one has the built-in categories.
             return None
-        needs_launched = options.summary.operators and options.detail is Detail.EVERYTHING
         try:
-            stored = digest.read_summary(self.digest_path, needs_launched)
+            stored = digest.read_summary(self.digest_path, unneeded_fields(options, self.manifest))
         except digest.DigestError:
             return None
         if stored is None or stored.summary_version != SUMMARY_VERSION or self._should_reread(stored.info):

@@ -82,12 +82,14 @@ def _add_rank_folders(run: Run, folders: list[Path], options: LoadOptions, pool:
         run.missing_ranks = selection.run.missing_ranks()
     chosen = _chosen_ranks(selection.run.ranks, options.ranks)
     run.unread_ranks = {each.manifest.rank for each in selection.run.ranks} - {each.manifest.rank for each in chosen}
-    for result in _read_each(read_rank, chosen, options, pool):
+    is_alone = len(chosen) == 1 and not pool.scheduler
+    for result in _read_each(partial(read_rank, workers=pool if is_alone else None), chosen, options, pool):
         if isinstance(result, FlagprofError):
             run.unreadable.append(str(result))
         else:
             rank, captures = result
-            rank.events = FolderEvents(captures, options)
+            if captures is not None:
+                rank.events = FolderEvents(captures, options)
             run.ranks.append(rank)
 
 

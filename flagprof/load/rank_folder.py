@@ -23,6 +23,7 @@ from flagprof.model.step import Step
 from flagprof.model.summary import STEPS_FROM_TRACE, Detail, Launched, Rank, Source
 from flagprof.model.timeline import Timeline
 from flagprof.model.verdicts import Caveat, CheckResult, Level
+from flagprof.model.workers import InThisProcess, Workers
 from flagprof.store.folder import RECORDS
 from flagprof.store.pulse import PULSE
 from flagprof.store.record_log import read_log
@@ -41,11 +42,14 @@ _ONLY_COUNTERS = Caveat(Level.BLIND, "rocprof-compute records counters, not step
 _UNKNOWN_STATE = Caveat(Level.BLIND, "its capture is in a state that only a newer flagprof knows")
 
 
-def read_rank(stored: StoredRank, options: LoadOptions) -> tuple[Rank, list[StoredCapture]]:
+def read_rank(
+    stored: StoredRank, options: LoadOptions, workers: Workers | None = None
+) -> tuple[Rank, list[StoredCapture] | None]:
+    """The rank, and its captures if their events may be wanted. `workers` share the reading of many records."""
     if stored.manifest.outcome is Outcome.RUNNING:  # It may have moved on while the other ranks were read.
         stored = StoredRank(stored.folder, read_checked_manifest(stored.folder))
     manifest = stored.manifest
-    log = read_log(stored.folder / RECORDS)
+    log = read_log(stored.folder / RECORDS, workers or InThisProcess())
     records = log.records
     alive = is_alive(manifest)
     may_be_running = alive is not False
@@ -81,7 +85,7 @@ def read_rank(stored: StoredRank, options: LoadOptions) -> tuple[Rank, list[Stor
     if options.summary.step_pattern:
         rank = _cut_by_pattern(stored, rank, captures, options)
     slim(rank, options.detail)
-    return rank, captures
+    return rank, captures if options.detail is Detail.EVERYTHING else None
 
 
 def _launched_in(captures: list[StoredCapture], options: LoadOptions) -> Sequence[Launched]:

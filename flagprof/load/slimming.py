@@ -7,8 +7,25 @@ import functools
 import sys
 from array import array
 
+from flagprof.load.options import LoadOptions
+from flagprof.model.groups import Kind
+from flagprof.model.manifest import Manifest
 from flagprof.model.step import Step, Usage
 from flagprof.model.summary import Detail, Rank
+
+
+def unneeded_fields(options: LoadOptions, manifest: Manifest) -> frozenset[str]:
+    """Those of a stored summary that need not be decoded at all."""
+    fields = set()
+    if options.detail is not Detail.EVERYTHING:
+        fields |= {"launched", "copies", "modules", "ranges"}
+    elif not options.summary.operators:
+        fields.add("launched")
+    if options.detail is Detail.TIMES:
+        fields |= {"usage", "traffic"}
+        if Kind.PIPELINE in manifest.coordinates:
+            fields.add("exchanges")
+    return frozenset(fields)
 
 
 def slim(rank: Rank, detail: Detail) -> None:

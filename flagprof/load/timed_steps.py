@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from flagprof.load.captures import StoredCapture
 from flagprof.model.categories import UNNAMED_KERNELS
-from flagprof.model.records import CountsRecord
+from flagprof.model.records import CountsRecord, Record, StepRecord
 from flagprof.model.step import Step
 from flagprof.model.summary import Rank
 from flagprof.model.watched import MixedSteps
@@ -16,8 +16,14 @@ def add_timed_steps(rank: Rank, log: RecordLog, captures: list[StoredCapture]) -
     counts = _usable_counts(log)
     captured = list(rank.steps)
     numbers = {step.step for step in captured}
-    is_captured = log.timed.numbered(numbers | counts.keys())
-    timed = {step.step: step for step in log.timed.only(is_captured)}
+    watched = None
+    if log.timed is None:
+        timed = _steps_of_records(log.records)
+    else:
+        is_captured = log.timed.numbered(numbers | counts.keys())
+        timed = {step.step: step for step in log.timed.only(is_captured)}
+        watched = log.timed.only(~is_captured)
+    # These are of a capture that the manifest lacks, as where the rank was killed before it could list it.
     captured += [step for number, step in timed.items() if number not in numbers]
     for step in captured:
         if own := timed.get(step.step):
@@ -30,7 +36,19 @@ def add_timed_steps(rank: Rank, log: RecordLog, captures: list[StoredCapture]) -
             _add_counts(rank, step, counts[step.step])
     _add_profiler_stalls(captured, captures)
     captured.sort(key=lambda step: step.step)
-    rank.steps = captured if is_captured.all() else MixedSteps(captured, log.timed.only(~is_captured))
+    rank.steps = MixedSteps(captured, watched) if watched else captured
+
+
+def _steps_of_records(records: list[Record]) -> dict[int, Step]:
+    """What `TimedSteps` gives. For the few steps of a rank that is not watched, its columns would only take time."""
+    by_number = {record.step: record for record in records if isinstance(record, StepRecord)}
+    steps = {}
+    for number, record in by_number.items():
+        step = steps[number] = Step(number, record.host_ns, record=record)
+        if previous := by_number.get(number - 1):
+            step.before_ns = record.gap_since(previous)
+            step.gap_parts = record.before_ns
+    return steps
 
 
 def _usable_counts(log: RecordLog) -> dict[int, CountsRecord]:

@@ -124,19 +124,24 @@ class ColumnsBuilder(Generic[Columns]):
 
     def __init__(self, kind: type[Columns]) -> None:
         self._kind: type[Columns] = kind
-        self._columns = {
+        self._columns: dict[str, Any] = {
             each.name: _TimesBuilder() if each.type == NamedTimes.__name__ else _NumbersBuilder()
             for each in fields(kind)
         }
 
     def add(self, records: Sequence[object]) -> None:
         """They have an attribute for each of the columns."""
+        if not records:
+            return
         for name, column in self._columns.items():
             column.add(list(map(attrgetter(name), records)))
 
+    def extend(self, later: ColumnsBuilder[Columns]) -> None:
+        for name, column in self._columns.items():
+            column.extend(later._columns[name])
+
     def build(self) -> Columns:
-        columns: dict[str, Any] = {name: column.build() for name, column in self._columns.items()}
-        return self._kind(**columns)
+        return self._kind(**{name: column.build() for name, column in self._columns.items()})
 
 
 class _NumbersBuilder:
@@ -148,6 +153,9 @@ class _NumbersBuilder:
             self._numbers.fromlist(numbers)
         except TypeError:
             self._numbers.fromlist([ABSENT if number is None else number for number in numbers])
+
+    def extend(self, later: _NumbersBuilder) -> None:
+        self._numbers += later._numbers
 
     def build(self) -> Integers:
         return np.frombuffer(self._numbers, np.int64)
@@ -165,6 +173,12 @@ class _TimesBuilder:
         self._lengths.fromlist(list(map(len, times)))
         self._name.fromlist(list(map(self._names.__getitem__, chain.from_iterable(times))))
         self._time_ns.fromlist(list(chain.from_iterable(map(dict.values, times))))
+
+    def extend(self, later: _TimesBuilder) -> None:
+        our_indexes = np.array([self._names[name] for name in later._names], np.intc)
+        self._lengths += later._lengths[1:]
+        self._name.frombytes(our_indexes[np.frombuffer(later._name, np.intc)].tobytes())
+        self._time_ns += later._time_ns
 
     def build(self) -> NamedTimes:
         starts = np.frombuffer(self._lengths, np.intc).cumsum(dtype=np.intc)

@@ -25,6 +25,12 @@ class StepRecord(NamedTuple):
     gc_ns: int | None = None
     """The time in garbage collections since the step before ended. It lies within the other parts."""
 
+    def gap_since(self, earlier: StepRecord) -> int:
+        """By the steady clock where both have it, since the Unix clock can be set."""
+        if earlier.boot_ns is None or self.boot_ns is None:
+            return self.start_ns - earlier.start_ns - earlier.host_ns
+        return self.boot_ns - earlier.boot_ns - earlier.host_ns
+
 
 class DeviceRecord(NamedTuple):
     """The GPU has got through a watched step."""

@@ -7,10 +7,12 @@ from dataclasses import dataclass, field
 
 from flagprof.model.charges import Charges
 from flagprof.model.exchanges import Exchanges, Schedule, Traffic
+from flagprof.model.pickling import pickled_as_arguments
 from flagprof.model.records import DeviceRecord, StepRecord
 from flagprof.model.verdicts import Caveat, Completeness
 
 
+@pickled_as_arguments
 @dataclass(slots=True)
 class Usage:
     """Calls and time for each name, as parallel lists. `name` indexes `Rank.names`."""
@@ -41,6 +43,7 @@ def add_copies(first: Copies, second: Copies) -> Copies:
     return result
 
 
+@pickled_as_arguments
 @dataclass(slots=True)
 class Gap:
     """A time in which the GPU had nothing to do."""
@@ -52,6 +55,7 @@ class Gap:
     """What the host was doing, where the trace shows it."""
 
 
+@pickled_as_arguments
 @dataclass(slots=True)
 class Phase:
     """A part of a step, such as the forward pass, with the kernels that it launched."""
@@ -61,6 +65,7 @@ class Phase:
     kernel_ns: int
 
 
+@pickled_as_arguments
 @dataclass(slots=True)
 class Step:
     """The counts are None for a step that was not captured, or whose trace was lost."""

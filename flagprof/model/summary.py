@@ -15,6 +15,7 @@ from flagprof.model.charges import Charges, summed
 from flagprof.model.events import Content
 from flagprof.model.groups import Kind, Place
 from flagprof.model.manifest import Manifest
+from flagprof.model.pickling import pickled_as_arguments
 from flagprof.model.step import Copies, Step, Usage, add_copies
 from flagprof.model.timeline import Timeline
 from flagprof.model.verdicts import Caveat, CheckResult, Completeness, Level
@@ -37,7 +38,7 @@ class Detail(Enum):
     WORK = auto()
     """Also their kernels by name, and all exchanges."""
     EVERYTHING = auto()
-    """Also their copies, modules and ranges."""
+    """Also their copies, modules and ranges, and the way back to the events."""
 
 
 class Unit(StrEnum):
@@ -86,6 +87,7 @@ class SummaryOptions:
     """Whether to fill in `Rank.launched` and the charges to modules and ranges, which takes time."""
 
 
+@pickled_as_arguments
 @dataclass(slots=True)
 class Launched:
     """One kernel as launched by one operator with one set of shapes, all three as indexes into `Rank.names`."""
@@ -181,7 +183,9 @@ class Rank:
     def note_check(self, check: str, result: CheckResult) -> None:
         if check not in self.checks:
             self.checks.append(check)
-        self.check_results[check] = CheckResult.worst(self.check_results.get(check, CheckResult.PASSED), result)
+        earlier = self.check_results.setdefault(check, result)
+        if earlier is not result:
+            self.check_results[check] = CheckResult.worst(earlier, result)
 
     def result_of(self, check: str) -> CheckResult:
         if check in self.check_results:
@@ -306,11 +310,11 @@ class Run:
     @property
     def check_results(self) -> dict[str, CheckResult]:
         """Each check that was made, with its worst result on any rank."""
-        results: dict[str, CheckResult] = {}
+        results: dict[str, set[CheckResult]] = {}
         for rank in self.ranks:
             for check in rank.checks:
-                results[check] = CheckResult.worst(results.get(check, CheckResult.PASSED), rank.result_of(check))
-        return results
+                results.setdefault(check, set()).add(rank.result_of(check))
+        return {check: CheckResult.worst(*each) for check, each in results.items()}
 
     @property
     def has_watched_steps(self) -> bool:

@@ -134,7 +134,7 @@ def _last_of_each(numbers: Integers) -> Integers:
 
 
 def _gaps_ns(host: StepColumns, earlier: Integers, later: Integers) -> Integers:
-    """By the steady clock where both steps have it, since the Unix clock can be set."""
+    """`StepRecord.gap_since` for pairs of rows. ABSENT where their steps do not follow each other."""
     gaps_ns = host.start_ns[later] - host.start_ns[earlier]
     has_boot = host.boot_ns != ABSENT
     np.subtract(host.boot_ns[later], host.boot_ns[earlier], out=gaps_ns, where=has_boot[later] & has_boot[earlier])

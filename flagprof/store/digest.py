@@ -91,15 +91,15 @@ def write(path: Path, trace: Trace, summary: Rank, summary_version: int) -> None
         writer.add_key_value_metadata({name: msgspec.json.encode(value) for name, value in footer.items()})
 
 
-def read_summary(path: Path, launched: bool = True) -> DatedSummary | None:
-    """Reads only the footer. None for a digest of version 1. `launched` is whether to fill in `Rank.launched`."""
+def read_summary(path: Path, without: frozenset[str] = frozenset()) -> DatedSummary | None:
+    """Reads only the footer. None for a digest of version 1. `without` is as in `summary.decode_json`."""
     import pyarrow.parquet as pq
 
     with _refusing_damage(path), open(path, "rb") as file:
         footer = pq.read_metadata(file).metadata
         if _version(footer, path) == 1:
             return None
-        rank = summary_format.decode_json(footer[b"summary"], launched)
+        rank = summary_format.decode_json(footer[b"summary"], without)
         return DatedSummary(rank, msgspec.json.decode(footer[b"summary_version"], type=int), _info(footer))
 
 

@@ -5,6 +5,9 @@ A field may be added with None as its default, which is what older files then gi
 
 from __future__ import annotations
 
+import functools
+from typing import Any
+
 import msgspec
 from msgspec import UNSET, Struct, UnsetType
 
@@ -85,14 +88,25 @@ class RankV1(Struct, frozen=True, kw_only=True):
     elapsed_ns: int | UnsetType = UNSET
 
 
-class _RankWithoutLaunchedV1(RankV1, frozen=True, kw_only=True):
-    launched: list[LaunchedV1] = msgspec.field(name="(passed over)", default=[])
-    """No file has this key, so the decoder passes over what is a third of its work."""
+def decode_json(text: bytes, without: frozenset[str]) -> Rank:
+    """The decoder passes over these fields of the rank and of its steps. Raises ValueError for what is no summary."""
+    return upgrade(_decoder(without).decode(text))
 
 
-def decode_json(text: bytes, launched: bool) -> Rank:
-    """Raises ValueError for what is no summary."""
-    return upgrade(msgspec.json.decode(text, type=RankV1 if launched else _RankWithoutLaunchedV1))
+@functools.cache
+def _decoder(without: frozenset[str]) -> msgspec.json.Decoder[RankV1]:
+    step = _passing_over(StepV1, without, [])
+    rank = _passing_over(RankV1, without, [("steps", list[step], [])])  # type: ignore[valid-type]
+    return msgspec.json.Decoder(rank)
+
+
+def _passing_over(kind: type[Struct], names: frozenset[str], changed: list[tuple[str, Any, Any]]) -> Any:
+    """A subclass that looks for these fields under keys that no file has, so they keep their defaults."""
+    for each in msgspec.structs.fields(kind):
+        if each.name in names:
+            default: dict[str, Any] = {"default": each.default, "default_factory": each.default_factory}
+            changed.append((each.name, each.type, msgspec.field(name=f"{each.name}, passed over", **default)))
+    return msgspec.defstruct(kind.__name__, changed, bases=(kind,), kw_only=True, frozen=True)
 
 
 def to_stored(rank: Rank) -> RankV1:
