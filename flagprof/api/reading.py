@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from flagprof.api import arguments
+from flagprof.config.selection import Ranks
 from flagprof.errors import FlagprofError, say
 from flagprof.load.archives import discover_unpacked
 from flagprof.load.discover import Found
@@ -73,7 +74,8 @@ class Reader:
 
     def for_ranks(self, ranks: str | None) -> Reader:
         """One that may leave the other ranks unread. `narrow` still has to follow."""
-        return replace(self, options=replace(self.options, ranks=ranks))
+        spans = None if ranks is None else Ranks.spans_of(ranks, "rank")
+        return replace(self, options=replace(self.options, ranks=spans))
 
     def load(self, path: Path, run_id: str | None = None) -> Run:
         """A run directory or traces, with no warnings."""

@@ -7,14 +7,14 @@ from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
-from flagprof.config.selection import Ranks
 from flagprof.errors import FlagprofError
 from flagprof.load import cache
 from flagprof.load.archives import discover_unpacked
 from flagprof.load.discover import Found
+from flagprof.load.few_ranks import select_few
 from flagprof.load.options import LoadOptions
 from flagprof.load.recordings import RecordingEvents, cached_ranks, read_ranks
-from flagprof.load.runs import StoredRank, select_run
+from flagprof.load.runs import Selection, select_run
 from flagprof.load.workers import Pool
 from flagprof.model.exported import EXPORT_FORMAT
 from flagprof.model.summary import Rank, Run
@@ -42,20 +42,11 @@ def load(
     pool = pool or Pool()
     if pool.scheduler:  # Its workers are in other folders.
         path = path.absolute()
-    found = find(path)
-    if found.archives and pool.scheduler:
-        raise FlagprofError(
-            f"Dask's workers cannot see into {found.archives[0]}. Unpack it first, or leave out --scheduler."
-        )
-    run = Run(str(path), [], step_pattern=options.summary.step_pattern, files=list(found.archives))
-    run.unreadable += found.unreadable
-    run.ignored += found.ignored
-    if found.rank_folders:
-        _add_rank_folders(run, found.rank_folders, options, pool)
-    elif options.run:
-        raise FlagprofError(f"{path} is no run directory of flagprof's, so it has no runs. Leave out --run.")
+    run = Run(str(path), [], step_pattern=options.summary.step_pattern)
+    if options.ranks is not None and (few := select_few(path, options)):
+        _add_rank_folders(run, few, options, pool)
     else:
-        _add_recordings(run, found.recordings, options, pool)
+        _add_found(run, find(path), options, pool)
     if not run.ranks and (run.unreadable or not run.unread_ranks):
         nothing = f"{path} holds no run directory and no trace that flagprof reads. Check the path."
         raise FlagprofError("\n".join(run.unreadable or run.ignored) or nothing)
@@ -68,20 +59,36 @@ def _order(rank: Rank) -> tuple[bool, int, int, str, int, int]:
     return rank.rank is None, rank.rank or 0, rank.attempt, source.path, source.process or 0, source.device or 0
 
 
-def _add_rank_folders(run: Run, folders: list[Path], options: LoadOptions, pool: Pool) -> None:
+def _add_found(run: Run, found: Found, options: LoadOptions, pool: Pool) -> None:
+    if found.archives and pool.scheduler:
+        raise FlagprofError(
+            f"Dask's workers cannot see into {found.archives[0]}. Unpack it first, or leave out --scheduler."
+        )
+    path = Path(run.path)
+    run.files += found.archives
+    run.unreadable += found.unreadable
+    run.ignored += found.ignored
+    if found.rank_folders:
+        _add_rank_folders(run, select_run(path, found.rank_folders, options.run), options, pool)
+    elif options.run:
+        raise FlagprofError(f"{path} is no run directory of flagprof's, so it has no runs. Leave out --run.")
+    else:
+        _add_recordings(run, found.recordings, options, pool)
+
+
+def _add_rank_folders(run: Run, selection: Selection, options: LoadOptions, pool: Pool) -> None:
     from flagprof.load.rank_folder import FolderEvents, read_rank  # Only run directories need it.
 
-    path = Path(run.path)
-    selection = select_run(path, folders, options.run)
     run.unreadable += selection.unreadable
-    if selection.run is None:
+    stored = selection.run
+    if stored is None:
         return
-    run.run_id = selection.run.run_id
+    run.run_id = stored.run_id
     run.other_runs = selection.other_ids
-    if folders != [path]:  # Where one rank's folder was asked for, the others are not missed.
-        run.missing_ranks = selection.run.missing_ranks()
-    chosen = _chosen_ranks(selection.run.ranks, options.ranks)
-    run.unread_ranks = {each.manifest.rank for each in selection.run.ranks} - {each.manifest.rank for each in chosen}
+    if stored.ranks[0].folder != Path(run.path):  # Where one rank's folder was asked for, the others are not missed.
+        run.missing_ranks = stored.missing_ranks()
+    chosen = [each for each in stored.ranks if options.wants(each.manifest.rank)]
+    run.unread_ranks = stored.unopened | {each.rank for each in stored.manifests if not options.wants(each.rank)}
     is_alone = len(chosen) == 1 and not pool.scheduler
     for result in _read_each(partial(read_rank, workers=pool if is_alone else None), chosen, options, pool):
         if isinstance(result, FlagprofError):
@@ -91,13 +98,6 @@ def _add_rank_folders(run: Run, folders: list[Path], options: LoadOptions, pool:
             if captures is not None:
                 rank.events = FolderEvents(captures, options)
             run.ranks.append(rank)
-
-
-def _chosen_ranks(ranks: list[StoredRank], text: str | None) -> list[StoredRank]:
-    if text is None:
-        return ranks
-    spans = Ranks.spans_of(text, "rank")
-    return [each for each in ranks if any(low <= each.manifest.rank <= high for low, high in spans)]
 
 
 def _add_recordings(run: Run, recordings: list[Recording], options: LoadOptions, pool: Pool) -> None:

@@ -30,6 +30,8 @@ class StoredRank:
 class StoredRun:
     run_id: str
     ranks: list[StoredRank] = field(default_factory=list)
+    unopened: set[int] = field(default_factory=set)
+    """The ranks whose folders were passed over, because others were chosen."""
 
     @property
     def manifests(self) -> list[Manifest]:
@@ -46,7 +48,7 @@ class StoredRun:
         if newest.world_size % per_node or any(each.ranks_per_node != per_node for each in self.manifests):
             per_node = newest.world_size  # The nodes differ in size, so where each begins is not known.
         requested = newest.plan.ranks.expand(newest.world_size, per_node)
-        return sorted(set(requested) - {manifest.rank for manifest in self.manifests})
+        return sorted(set(requested) - self.unopened - {manifest.rank for manifest in self.manifests})
 
 
 @dataclass

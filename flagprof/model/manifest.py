@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -156,8 +157,14 @@ class Manifest:
             tool = replace(tool, command=mask_command(tool.command))
         return replace(
             self,
-            command=mask_command(self.command),
+            command=_masked_command(tuple(self.command)),
             plan=self.plan.masked(),
             tool=tool,
             problems=[mask_text(problem) for problem in self.problems],
         )
+
+
+@functools.lru_cache(maxsize=16)
+def _masked_command(command: tuple[str, ...]) -> list[str]:
+    """All ranks of a job have the same one, often of hundreds of words."""
+    return mask_command(command)

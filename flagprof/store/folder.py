@@ -27,7 +27,7 @@ from flagprof.version import __version__
 
 MANIFEST = "manifest.json"
 RECORDS = "steps.jsonl"
-_FOLDER_NAME = re.compile(r"rank(?P<rank>\d+)-attempt(?P<attempt>\d+)-")
+FOLDER_NAME = re.compile(r"rank(?P<rank>\d+)-attempt(?P<attempt>\d+)-")
 
 
 class TornWriteError(OSError):
@@ -45,7 +45,7 @@ class RankFolder:
             run.mkdir(parents=True, exist_ok=True)
             attempt = restarts
             for name in os.listdir(run):
-                earlier = _FOLDER_NAME.match(name)
+                earlier = FOLDER_NAME.match(name)
                 if earlier and int(earlier["rank"]) == rank:
                     attempt = max(attempt, int(earlier["attempt"]) + 1)
             path = run / f"rank{rank}-attempt{attempt}-{file_name(host)}-{os.getpid()}"
@@ -120,7 +120,7 @@ def is_rank_folder(folder: Path, names: list[str]) -> bool:
     """`names` are the files in it. A folder that was renamed is known by its manifest."""
     if MANIFEST not in names:
         return False
-    if _FOLDER_NAME.match(folder.name):
+    if FOLDER_NAME.match(folder.name):
         return True
     try:
         with open(folder / MANIFEST, "rb") as file:
