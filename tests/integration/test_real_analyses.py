@@ -6,6 +6,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+from large_parallel_job import write_parallel_job
 
 from support import SHARED, assert_refused, flagprof, needs_shared
 from synthetic import steady
@@ -95,3 +96,16 @@ def test_a_dask_cluster_does_the_same_work(tmp_path):
         assert cluster.scheduler.n_tasks == 4
     assert remote.stdout == flagprof(*words).stdout
     assert_refused(flagprof(*words, "--scheduler", "no address://"), "Dask cluster")
+
+
+def test_a_dask_cluster_gives_the_same_answers_of_a_parallel_job(tmp_path):
+    from distributed import LocalCluster
+
+    write_parallel_job(tmp_path / "job", 128)
+    with LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as cluster:
+        for question in (["steps"], ["steps", "--rank", 9], ["ranks"], ["collectives"], ["kernels"]):
+            words = [*question, tmp_path / "job", "--json"]
+            tasks_before = cluster.scheduler.n_tasks
+            remote = flagprof(*words, "--scheduler", cluster.scheduler_address)
+            assert cluster.scheduler.n_tasks > tasks_before
+            assert (remote.returncode, remote.stdout) == (0, flagprof(*words).stdout)
