@@ -63,8 +63,8 @@ class FlightRecorder:
 
     def dumps(self, device: int | None) -> dict[str, bytes]:
         """The content of each ring, by a name for its file."""
-        if device is not None and gpu.cuda():  # Or this thread would make a context on the first GPU.
-            gpu.cuda().set_device(device)
+        if device is not None and (cuda := gpu.cuda()):  # Or this thread would make a context on the first GPU.
+            cuda.set_device(device)
         dumps = {}
         for backend, name in _DUMPERS.items():
             if dump := _binding(f"{name}_json"):

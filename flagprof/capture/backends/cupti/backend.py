@@ -24,7 +24,6 @@ from flagprof.store.records import to_stored
 if TYPE_CHECKING:
     import subprocess
 
-    from flagprof.capture.backends.cupti.callbacks import Callbacks
     from flagprof.capture.backends.cupti.decoder import Decoder
     from flagprof.capture.backends.cupti.library import Cupti
 
@@ -39,7 +38,6 @@ class _Parts(NamedTuple):
 
 class CuptiBackend(ExclusiveBackend):
     is_reentrant = True
-    _callbacks: Callbacks
     _cupti: Cupti | None = None
     _decoder: Decoder | None = None
     _obstacle = "training has not begun"
@@ -62,7 +60,7 @@ class CuptiBackend(ExclusiveBackend):
         from flagprof.capture.backends.cupti.decoder import Decoder
 
         try:
-            self._callbacks = callbacks.load()
+            callbacks.load()
             self._decoder = self._decoder or Decoder(self.disk.folder, python)
         except Exception as error:
             self._obstacle = str(error)
@@ -95,10 +93,11 @@ class CuptiBackend(ExclusiveBackend):
         ranges = sorted(self._ranges, key=lambda each: each.name.startswith(STEP_PREFIX))
         self._ranges = []
         if record:
+            cupti, decoder = self._parts()
             # A garbage collection on another thread may have closed its range only after the window before.
-            ranges = [each for each in ranges if each.start_ns > self._parts().cupti.enabled_ns]
+            ranges = [each for each in ranges if each.start_ns > cupti.enabled_ns]
             self._name_device()
-            self._parts().decoder.send(step=to_stored(record), ranges=ranges)
+            decoder.send(step=to_stored(record), ranges=ranges)
             self._flushes.put(record.step)
 
     def stop(self, capture: Capture, hurried: bool, final: bool) -> None:
@@ -155,9 +154,10 @@ class CuptiBackend(ExclusiveBackend):
         if not self._decoder:
             raise RuntimeError(self._obstacle)
         if not self._cupti:
+            from flagprof.capture.backends.cupti import callbacks
             from flagprof.capture.backends.cupti.library import Cupti
 
-            self._cupti = Cupti(self._callbacks, self._decoder.pipes, sys.modules["torch"].version.cuda)
+            self._cupti = Cupti(callbacks.load(), self._decoder.pipes, sys.modules["torch"].version.cuda)
             self._decoder.send(version=self._cupti.version)
             threading.Thread(target=self._flush_in_background, name="flagprof-cupti", daemon=True).start()
         return _Parts(self._cupti, self._decoder)
