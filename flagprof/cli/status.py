@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from flagprof.cli.exit_codes import ExitCode
-from flagprof.cli.reading import Json, RunId, Top, question_options
+from flagprof.cli.reading import Json, RunId, Scheduler, Top, question_options
 from flagprof.cli.writing import Output, print_json
 from flagprof.errors import FlagprofError
 
@@ -38,13 +38,17 @@ def status(
     attempt: Annotated[
         int | None, typer.Option(min=0, metavar="N", help="Look at this attempt of a restarted job, not the latest.")
     ] = None,
+    scheduler: Scheduler = None,
     as_json: Json = False,
 ) -> None:
     """Is the job moving? If not, who holds it, and where is that rank?"""
     from flagprof.api.status import ask_status
+    from flagprof.live.tail import await_job
 
     if prometheus and (as_json or follow):
         raise FlagprofError("--prometheus prints one whole text file. Leave out --json and --follow.")
+    if follow:
+        await_job(path)
     answer = ask_status(**question_options(context))
     if follow:
         answer = _follow(answer, question_options(context), check, top, as_json)

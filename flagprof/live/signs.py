@@ -6,39 +6,38 @@ No two hosts' clocks are compared. A rank on another host is alive if its files 
 from __future__ import annotations
 
 import contextlib
-import functools
 import os
 import time
 from pathlib import Path
 
-from flagprof.config.selection import compact, expand
+from flagprof.config.selection import compact
 from flagprof.errors import FlagprofError
-from flagprof.live.tail import Tail, latest_attempts
-from flagprof.load import stalls
+from flagprof.live.glances import Glance, SnapshotOf, glance_at, read_saved
+from flagprof.live.tail import latest_attempts
 from flagprof.load.discover import discover
 from flagprof.load.dumps import read_dumps
-from flagprof.load.runs import StoredRun, is_alive, select_run
+from flagprof.load.runs import StoredRank, StoredRun, is_alive, select_run
+from flagprof.load.stalls import present_stall
 from flagprof.model.manifest import Outcome
-from flagprof.model.pulse import PULSE_S, Ending, Pulse, Snapshot
-from flagprof.model.records import StepRecord
-from flagprof.model.signs import JobSigns, Life, Signs
-from flagprof.traces.flight_recorder import read_dump
+from flagprof.model.pulse import PULSE_S, Ending
+from flagprof.model.signs import JobSigns, Life, Saved, Signs
+from flagprof.model.workers import InThisProcess, Workers
 
 _QUIET_S = 2.5 * PULSE_S
 """A rank that writes nothing for this long has fallen silent."""
 _POLL_S = 0.1
-_expand = functools.lru_cache(maxsize=64)(expand)
-"""Every rank lists the whole job, and they share the result."""
+_FEW_RANKS = 256
+"""Looking again at so few takes less time than starting workers."""
 _LONG_GONE_NS = 3600 * 10**9
 """A silent rank whose last word is this old has ended, however far its clock may be off."""
 
 
-def look_at(path: Path, run_id: str | None, attempt: int | None) -> JobSigns:
+def look_at(path: Path, run_id: str | None, attempt: int | None, workers: Workers) -> JobSigns:
     """By default, at each rank's latest attempt."""
     found = discover(path)
     if not found.rank_folders:
         files = [file for folder in found.folders for file in folder.files] if path.is_dir() else [path]
-        if job := read_dumps(path, files):
+        if job := read_dumps(path, files, workers):
             job.unreadable += found.unreadable
             return job
         raise FlagprofError(
@@ -58,11 +57,16 @@ def look_at(path: Path, run_id: str | None, attempt: int | None) -> JobSigns:
         is_watched=newest.plan.watch,
         missing_ranks=run.missing_ranks(),
         unreadable=found.unreadable + selection.unreadable,
-        stalled_attempts=_stalled_before(newest.attempt, run),
+        stalled_attempts=_stalled_before(newest.attempt, run, workers),
     )
-    ranks = [_Rank(Tail(stored, 1 << 14)) for stored in latest if stored.manifest.rank < job.world_size]
-    _await_signs_of_life(ranks)
-    job.ranks = [rank.signs(job.unreadable) for rank in ranks]
+    ranks = [_Rank(stored) for stored in latest if stored.manifest.rank < job.world_size]
+    _await_signs_of_life(ranks, workers)
+    job.ranks = [rank.signs() for rank in ranks]
+    if any(signs.is_stalled for signs in job.ranks):
+        _look_again([rank for rank in ranks if rank.has_moved], workers)  # The other ranks may have taken a while.
+        job.ranks = [rank.signs() for rank in ranks]
+        _add_snapshots(job, ranks, workers)
+    job.unreadable += [rank.seen.damage for rank in ranks if rank.seen.damage]
     return job
 
 
@@ -74,132 +78,154 @@ def _only_attempt(run: StoredRun, attempt: int) -> StoredRun:
     return StoredRun(run.run_id, ranks)
 
 
-def _stalled_before(attempt: int, run: StoredRun) -> list[int]:
+def _stalled_before(attempt: int, run: StoredRun, workers: Workers) -> list[int]:
     earlier = [stored for stored in run.ranks if stored.manifest.attempt < attempt]
-    return sorted({stored.manifest.attempt for stored in earlier if stalls.present_stall(stored.folder)})
+    if not earlier:
+        return []
+    stalls = workers.map(present_stall, [stored.folder.absolute() for stored in earlier], "Reading earlier attempts")
+    return sorted({stored.manifest.attempt for stored, stall in zip(earlier, stalls, strict=True) if stall})
 
 
-def _await_signs_of_life(ranks: list[_Rank]) -> None:
+def _await_signs_of_life(ranks: list[_Rank], workers: Workers) -> None:
+    """Every rank has `_QUIET_S` to show life, however long it takes to look at them all."""
+    _look(ranks, workers)
     deadline = time.monotonic() + _QUIET_S
     undecided = [rank for rank in ranks if not rank.is_decided]
     while undecided:
         time.sleep(_POLL_S)
         is_last_look = time.monotonic() > deadline
-        for rank in undecided:
-            rank.look_again()
+        _look_again(undecided, workers)
         undecided = [] if is_last_look else [rank for rank in undecided if not rank.is_decided]
 
 
-class _Rank:
-    def __init__(self, tail: Tail) -> None:
-        self._tail = tail
-        self._folder = tail.folder.path
-        self._is_local = tail.manifest.host == os.uname().nodename
-        self._pulse: Pulse | None = None
-        self._damage: str | None = None
-        self._last_record: StepRecord | None = None
-        self._has_moved = False
-        self.look_again()
-        self._has_moved = False
+def _look_again(ranks: list[_Rank], workers: Workers) -> None:
+    _look(ranks, workers if len(ranks) > _FEW_RANKS else InThisProcess())
 
-    def look_again(self) -> None:
-        before = self._pulse, self._last_record
-        self._read_pulse()
-        for record in self._tail.read():
-            if isinstance(record, StepRecord):
-                self._last_record = record
-        self._has_moved |= (self._pulse, self._last_record) != before
+
+def _look(ranks: list[_Rank], workers: Workers) -> None:
+    """The clock and the processes come before the files. So a slow read makes no rank seem quiet, or killed."""
+    now_ns = time.time_ns()
+    processes = [rank.process() for rank in ranks]
+    glances = workers.map(glance_at, [rank.folder for rank in ranks], "Looking at ranks")
+    for rank, process, glance in zip(ranks, processes, glances, strict=True):
+        rank.note(glance, process, now_ns)
+
+
+def _add_snapshots(job: JobSigns, ranks: list[_Rank], workers: Workers) -> None:
+    wanted = [(signs, snapshot) for signs, rank in zip(job.ranks, ranks, strict=True) if (snapshot := rank.snapshot())]
+    found = workers.map(read_saved, [snapshot for _, snapshot in wanted], "Reading stacks and dumps")
+    for (signs, _), (saved, damage) in zip(wanted, found, strict=True):
+        signs.saved = saved
+        if damage:
+            job.unreadable.append(damage)
+
+
+class _Rank:
+    def __init__(self, stored: StoredRank) -> None:
+        self._stored = stored
+        self._manifest = stored.manifest
+        self.folder = stored.folder.absolute()
+        """For workers, which may be in other folders."""
+        self.seen = Glance()
+        self.has_moved = False
+        self._seen_after_ns: int | None = None
+        self._process: Life | None = None
+
+    def process(self) -> Life | None:
+        """What the system says of it now. None for a rank on another host."""
+        if self._manifest.host != os.uname().nodename:
+            return None
+        state = _process_state(self._manifest.pid)
+        if not is_alive(self._manifest) or state in ("Z", "X"):
+            return Life.GONE
+        return Life.SUSPENDED if state in ("T", "t") else Life.ALIVE
+
+    def note(self, glance: Glance, process: Life | None, seen_after_ns: int) -> None:
+        before = self.seen
+        if glance.damage:
+            glance = glance._replace(pulse=before.pulse)
+        if self._seen_after_ns is not None:
+            self.has_moved |= (glance.pulse, glance.last_step) != (before.pulse, before.last_step)
+        self.seen = glance
+        self._process = process
+        self._seen_after_ns = seen_after_ns
 
     @property
     def is_decided(self) -> bool:
         """Whether waiting for its files to change would tell nothing more."""
         life = self._life()
-        if life is Life.GONE and self._is_local:  # Or it is in another container, under the same host name.
+        if life is Life.GONE and self._process:  # Or it is in another container, under the same host name.
             return self._quiet_ns > _QUIET_S * 1e9
         if life is Life.MUTE:
-            return self._pulse is not None and bool(stalls.read_gil_stacks(self._folder, self._pulse))
+            return self.seen.under_gil is not None
         return life is not Life.SILENT and life is not Life.GONE
 
-    def signs(self, unreadable: list[str]) -> Signs:
-        if self._has_moved:
-            self._read_pulse()  # The other ranks may have taken a while.
-        manifest = self._tail.manifest
-        signs = Signs(rank=manifest.rank, life=self._life(), source=str(self._folder), host=manifest.host)
-        signs.pulse = pulse = self._pulse
-        if self._damage:
-            unreadable.append(self._damage)
-        if self._last_record:
-            signs.step = self._last_record.step + 1
+    def signs(self) -> Signs:
+        """Without its snapshot."""
+        manifest = self._manifest
+        signs = Signs(rank=manifest.rank, life=self._life(), source=str(self._stored.folder), host=manifest.host)
+        signs.pulse = pulse = self.seen.pulse
+        if self.seen.last_step:
+            signs.step = self.seen.last_step.step + 1
         if pulse is None or pulse.step is None:
             return signs
 
-        signs.age_ns = pulse.age_ns
-        has_stepped_since = signs.step is not None and signs.step > pulse.step and signs.life is not Life.EXITED
         signs.step = max(signs.step or 0, pulse.step)
-        if has_stepped_since:
-            signs.age_ns = 0
+        signs.age_ns = 0 if self._has_stepped_since_pulse else pulse.age_ns
         if signs.life in (Life.SUSPENDED, Life.MUTE):
             signs.age_ns += max(self._quiet_ns, 0)
         signs.is_stalled = pulse.is_stalled_at(signs.age_ns)
-
-        if not self._has_moved and (threads := stalls.read_gil_stacks(self._folder, pulse)):
-            signs.threads = threads
-            signs.holds_gil = signs.is_stalled = True
+        if self._holds_gil:
+            signs.saved = Saved(place=self.seen.under_gil, holds_gil=True)
+            signs.is_stalled = True
             signs.age_ns = max(signs.age_ns, pulse.timeout_ns)
-        elif not has_stepped_since:
-            try:
-                if snapshot := stalls.read_snapshot(self._folder, pulse):
-                    self._add_snapshot(signs, snapshot)
-            except FlagprofError as error:
-                unreadable.append(str(error))
         return signs
 
-    def _add_snapshot(self, signs: Signs, snapshot: Snapshot) -> None:
-        signs.threads = snapshot.threads
+    def snapshot(self) -> SnapshotOf | None:
+        """None unless it has one that shows where it is."""
+        pulse = self.seen.pulse
+        if pulse is None or pulse.step is None or not pulse.has_snapshot:
+            return None
+        if self._holds_gil or self._has_stepped_since_pulse:
+            return None
         # A job that is being torn down moves too, and there the snapshot from before is the one that counts.
-        has_moved_on = signs.life is Life.ALIVE and signs.pulse is not None and signs.pulse.snapshot_is_stale
-        signs.is_communicating = snapshot.is_communicating or has_moved_on
-        signs.members = {name: _expand(ranks) for name, ranks in snapshot.groups.items()}
-        if not signs.is_communicating:
-            signs.dumps = [read_dump(self._folder / Path(name).name) for name in snapshot.dumps]
+        return SnapshotOf(self.folder, pulse, has_moved_on=self._life() is Life.ALIVE and pulse.snapshot_is_stale)
 
-    def _read_pulse(self) -> None:
-        try:
-            self._pulse = stalls.read_pulse(self._folder)
-            self._damage = None
-        except FlagprofError as error:
-            self._damage = str(error)
+    @property
+    def _holds_gil(self) -> bool:
+        return self.seen.under_gil is not None and not self.has_moved
+
+    @property
+    def _has_stepped_since_pulse(self) -> bool:
+        pulse, last = self.seen.pulse, self.seen.last_step
+        if pulse is None or pulse.step is None or last is None:
+            return False
+        return last.step >= pulse.step and self._life() is not Life.EXITED
 
     @property
     def _quiet_ns(self) -> int:
-        """The time since its last word, by its clock and ours."""
-        last_ns = self._tail.manifest.started_ns
-        if self._pulse:
-            last_ns = self._pulse.time_ns
-        elif self._last_record:
-            last_ns = self._last_record.start_ns
-        return time.time_ns() - last_ns
+        """The time from its last word until it was last looked at, by its clock and ours."""
+        assert self._seen_after_ns is not None
+        last_ns = self._manifest.started_ns
+        if self.seen.pulse:
+            last_ns = self.seen.pulse.time_ns
+        elif self.seen.last_step:
+            last_ns = self.seen.last_step.start_ns
+        return self._seen_after_ns - last_ns
 
     def _life(self) -> Life:
-        manifest = self._tail.manifest
-        if self._pulse and self._pulse.ending:
-            return Life.EXITED if self._pulse.ending is Ending.FINISHED else Life.FAILED
-        if manifest.outcome is not Outcome.RUNNING:
+        pulse = self.seen.pulse
+        if pulse and pulse.ending:
+            return Life.EXITED if pulse.ending is Ending.FINISHED else Life.FAILED
+        if self._manifest.outcome is not Outcome.RUNNING or self.seen.has_exited:
             return Life.EXITED
-        if self._has_moved:
+        if self.has_moved:
             return Life.ALIVE
-        if not self._is_local:
+        if self._process is None:
             return Life.GONE if self._quiet_ns > _LONG_GONE_NS else Life.SILENT
-        state = _process_state(manifest.pid)
-        if not is_alive(manifest) or state in ("Z", "X"):
-            return Life.GONE
-        if state in ("T", "t"):
-            return Life.SUSPENDED
-        if self._pulse is None:
-            return Life.ALIVE
-        if self._quiet_ns > _QUIET_S * 1e9 or stalls.read_gil_stacks(self._folder, self._pulse):
+        if self._process is Life.ALIVE and pulse and (self._quiet_ns > _QUIET_S * 1e9 or self.seen.under_gil):
             return Life.MUTE
-        return Life.ALIVE
+        return self._process
 
 
 def _process_state(pid: int) -> str | None:

@@ -5,9 +5,10 @@ from __future__ import annotations
 import contextlib
 import itertools
 import os
+import time
 from pathlib import Path
 
-from flagprof.errors import FlagprofError
+from flagprof.errors import FlagprofError, say
 from flagprof.load.discover import discover
 from flagprof.load.runs import StoredRank, StoredRun, is_alive, select_run
 from flagprof.model.records import Record, StepRecord
@@ -17,6 +18,7 @@ from flagprof.store.validation import read_checked_manifest
 
 RECENT_BYTES = 1 << 14
 """The last hundred records or so."""
+_AWAIT_S = 0.5
 _EVERY_STEPS_LINES = (b'{"record": "step"', b'{"record": "device"')
 
 
@@ -62,7 +64,7 @@ class Tail:
 def last_steps(folder: Path, count: int) -> list[StepRecord]:
     """Up to so many of a rank's recent steps, the last one last. No line before them is parsed."""
     try:
-        with open(folder / RECORDS, "rb", buffering=0) as file:
+        with open(f"{folder}/{RECORDS}", "rb", buffering=0) as file:
             file.seek(max(0, file.seek(0, os.SEEK_END) - RECENT_BYTES))
             whole_lines, _, _ = file.readall().rpartition(b"\n")
     except OSError:
@@ -70,6 +72,16 @@ def last_steps(folder: Path, count: int) -> list[StepRecord]:
     records = (record for line in reversed(whole_lines.split(b"\n")) for record in decode_lines([line])[0])
     steps = (record for record in records if isinstance(record, StepRecord))
     return list(itertools.islice(steps, count))[::-1]
+
+
+def await_job(path: Path) -> None:
+    """If `path` is missing or empty, wait until a job's first rank has written there."""
+    with contextlib.suppress(OSError):  # Reading the job says what is wrong with the path.
+        if path.exists() and any(path.iterdir()):
+            return
+        say(f"Waiting for a job to write to {path}. Ctrl-C ends that.")
+        while not (path.exists() and discover(path).rank_folders):
+            time.sleep(_AWAIT_S)
 
 
 def open_tails(path: Path, run_id: str | None) -> list[Tail]:

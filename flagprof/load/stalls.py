@@ -25,7 +25,7 @@ _Stored = TypeVar("_Stored")
 
 def read_pulse(folder: Path) -> Pulse | None:
     """None where the rank has written none. Raises FlagprofError for a damaged one."""
-    found = _read(folder / stored.PULSE, stored.PulseV1)
+    found = _read(f"{folder}/{stored.PULSE}", stored.PulseV1)
     return None if found is None else stored.upgrade_pulse(found)
 
 
@@ -33,7 +33,7 @@ def read_snapshot(folder: Path, pulse: Pulse) -> Snapshot | None:
     """The one that was taken since the pulse's last step, if there is one."""
     if not pulse.has_snapshot:
         return None
-    found = _read(folder / stored.SNAPSHOT, stored.SnapshotV1)
+    found = _read(f"{folder}/{stored.SNAPSHOT}", stored.SnapshotV1)
     if found is None:
         raise FlagprofError(f"{folder / stored.SNAPSHOT} is missing. Copy the rank's folder again.")
     return stored.upgrade_snapshot(found) if found["last_step"] == pulse.last_step else None
@@ -42,9 +42,7 @@ def read_snapshot(folder: Path, pulse: Pulse) -> Snapshot | None:
 def read_gil_stacks(folder: Path, pulse: Pulse) -> list[Thread]:
     """Those that were written after the pulse, while C code held the GIL. The main thread comes first."""
     try:
-        with open(folder / stored.GIL_STACKS, "rb") as file:
-            file.seek(min(max(pulse.gil_offset, 0), os.fstat(file.fileno()).st_size))
-            text = file.read(_MOST_BYTES).decode(errors="replace")
+        text = _read_from(f"{folder}/{stored.GIL_STACKS}", pulse.gil_offset).decode(errors="replace")
     except OSError:
         return []
     stacks: list[list[Frame]] = []
@@ -78,10 +76,16 @@ def _named_if_ours(thread: Thread) -> Thread:
     return thread._replace(name="flagprof") if is_ours and thread.was_started_by_python else thread
 
 
-def _read(path: Path, kind: type[_Stored]) -> _Stored | None:
+def _read_from(path: str, offset: int) -> bytes:
+    with open(path, "rb", buffering=0) as file:
+        size = os.fstat(file.fileno()).st_size
+        start = min(max(offset, 0), size)
+        return os.pread(file.fileno(), min(size - start, _MOST_BYTES), start)
+
+
+def _read(path: str, kind: type[_Stored]) -> _Stored | None:
     try:
-        with open(path, "rb") as file:
-            plain: Any = msgspec.json.decode(file.read(_MOST_BYTES))
+        plain: Any = msgspec.json.decode(_read_from(path, 0))
         return msgspec.convert(plain, kind)
     except FileNotFoundError:
         return None

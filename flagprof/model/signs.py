@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from flagprof.enums import StrEnum
-from flagprof.model.flight import Dump
-from flagprof.model.pulse import Pulse, Thread
+from flagprof.model.flight import Dump, Members
+from flagprof.model.pulse import Pulse
 
 
 class Life(StrEnum):
@@ -32,6 +33,37 @@ class Life(StrEnum):
         return self in (Life.GONE, Life.FAILED, Life.EXITED)
 
 
+class Place(NamedTuple):
+    """What a rank's stacks show."""
+
+    stack: list[str]
+    """Where its training is, innermost first, without flagprof's wrappers."""
+    line: str | None
+    """The innermost entry of `stack` outside torch and the standard library."""
+    activity: str | None = None
+    """By the names on the stack."""
+    in_communication: bool = False
+    in_torch: bool = False
+    """Its innermost frame is one of torch's."""
+    other_threads: list[list[str]] | None = None
+
+
+@dataclass(slots=True)
+class Saved:
+    """What a rank has saved since its last step."""
+
+    place: Place | None = None
+    """None where it has saved no stacks."""
+    holds_gil: bool = False
+    """The stacks were written while C code held the GIL, so there are no dumps."""
+    is_communicating: bool = False
+    """It finishes no step, but its collectives come and go."""
+    dumps: list[Dump] = field(default_factory=list)
+    """One for each backend."""
+    members: dict[str, Members] = field(default_factory=dict)
+    """Those of its groups, by their names."""
+
+
 @dataclass(kw_only=True)
 class Signs:
     """Those of one rank."""
@@ -47,16 +79,7 @@ class Signs:
     age_ns: int | None = None
     """The time since its last step, or at least this much where it has fallen silent."""
     is_stalled: bool = False
-    threads: list[Thread] = field(default_factory=list)
-    """The one that trains comes first. Empty where no stacks were saved since its last step."""
-    holds_gil: bool = False
-    """`threads` were written while C code held the GIL, so there are no dumps."""
-    is_communicating: bool = False
-    """It finishes no step, but its collectives come and go."""
-    dumps: list[Dump] = field(default_factory=list)
-    """One for each backend."""
-    members: dict[str, tuple[int, ...]] = field(default_factory=dict)
-    """The global ranks of its groups, by their names."""
+    saved: Saved = field(default_factory=Saved)
 
 
 @dataclass

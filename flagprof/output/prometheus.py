@@ -4,21 +4,31 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from prometheus_client import CollectorRegistry, Gauge, generate_latest
+from prometheus_client import Metric, generate_latest
 
 from flagprof.analysis.hang.status import State, Status
 
 
+class _Gauges:
+    def __init__(self, run_id: str) -> None:
+        self._run_id = run_id
+        self._metrics: list[Metric] = []
+
+    def add(self, name: str, meaning: str, values: Iterable[tuple[dict[str, str], float | None]]) -> None:
+        gauge = Metric(f"flagprof_{name}", meaning, "gauge")
+        for labels, value in values:
+            if value is not None:
+                gauge.add_sample(gauge.name, {"run": self._run_id} | labels, value)
+        if gauge.samples:
+            self._metrics.append(gauge)
+
+    def collect(self) -> list[Metric]:
+        return self._metrics
+
+
 def text_file(status: Status) -> str:
-    registry = CollectorRegistry()
-
-    def add(name: str, meaning: str, values: Iterable[tuple[dict[str, str], float | None]]) -> None:
-        known = [({"run": status.run_id or ""} | labels, value) for labels, value in values if value is not None]
-        if known:
-            gauge = Gauge(f"flagprof_{name}", meaning, list(known[0][0]), registry=registry)
-            for labels, value in known:
-                gauge.labels(**labels).set(value)
-
+    gauges = _Gauges(status.run_id or "")
+    add = gauges.add
     add("state", "1 for the job's state.", [({"state": each.value}, each is status.state) for each in State])
     add("can_tell", "0 where a stall could have gone unseen.", [({}, status.can_tell)])
     add("step", "The step of the rank that is furthest behind.", [({}, status.step)])
@@ -44,7 +54,7 @@ def text_file(status: Status) -> str:
             for rank in sorted(culprits | set(hosts))
         ],
     )
-    return generate_latest(registry).decode()
+    return generate_latest(gauges).decode()
 
 
 def _seconds(time_ns: int | None) -> float | None:

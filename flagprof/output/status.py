@@ -6,9 +6,11 @@ from collections.abc import Callable, Hashable, Iterable
 
 from flagprof.analysis.hang.blame import Reason
 from flagprof.analysis.hang.status import RankStatus, State, Status, Wait
+from flagprof.config.selection import abridged, expand
 from flagprof.model.parts import CHECKPOINT, DATA, EVALUATION, LOGGING, PROFILER
 from flagprof.output.between import shares_sentence
-from flagprof.output.text import NO_FIGURE, Page, Style, capitalised, first, milliseconds, named, number
+from flagprof.output.status_ranks import show_ranks
+from flagprof.output.text import Page, Style, capitalised, first, milliseconds
 
 _STYLES = {State.RUNNING: Style.GOOD, State.STALLED: Style.BAD, State.ENDED: Style.BOLD, State.UNKNOWN: Style.DOUBTFUL}
 _PLACES = {
@@ -45,12 +47,12 @@ def show_status(page: Page, status: Status, top: int) -> None:
     if status.state is State.STALLED:
         _show_heads(page, status, top)
         _show_the_others(page, status, top)
-    for line in (*_gaps(status), *status.remarks):
+    for line in (*_gaps(status, top), *status.remarks):
         page.line(line, Style.DOUBTFUL)
     if status.step_share is not None:
         page.line(shares_sentence(status.step_share, status.outside_shares))
     if status.run_id:
-        _show_ranks(page, status, top)
+        show_ranks(page, status, top)
 
 
 def headline(status: Status) -> str:
@@ -66,9 +68,9 @@ def headline(status: Status) -> str:
     if status.is_alive is False:
         text += ", and then ended"
     if status.culprits:
-        return f"{text}: held by {named(status.culprits)}."
+        return f"{text}: held by {_named(status.culprits)}."
     if status.suspects:
-        return f"{text}: the waiting leads to {named(status.suspects)}, and no culprit can be named."
+        return f"{text}: the waiting leads to {_named(status.suspects)}, and no culprit can be named."
     if status.activity in _PLACES:
         return f"{text}: in {_PLACES[status.activity]}, with no culprit."
     return f"{text}: no rank stands out."
@@ -88,17 +90,19 @@ def _show_heads(page: Page, status: Status, top: int) -> None:
         ranks = [by_number[number] for number in numbers if number in by_number]
         page.line()
         reason = _REASONS[reasons[numbers[0]]]
-        page.line(f"{capitalised(named(numbers))}{_hosts(ranks)}: {reason}.", Style.BOLD)
+        page.line(f"{capitalised(_named(numbers))}{_hosts(ranks)}: {reason}.", Style.BOLD)
         if ranks:
-            _show_place(page, ranks[0])
+            _show_place(page, ranks)
     _note_hidden(page, folds, top)
 
 
-def _show_place(page: Page, rank: RankStatus) -> None:
+def _show_place(page: Page, ranks: list[RankStatus]) -> None:
+    rank = ranks[0]
     if rank.activity in _PLACES:
         page.line(f"  In {_PLACES[rank.activity]}.")
     if rank.wait:
-        page.line(f"  Unfinished: {_call(rank.wait)}.")
+        awaited = _for_whom(ranks)
+        page.line(f"  Unfinished: {_call(rank.wait)}{', waiting' if awaited else ''}{awaited}.")
     frames = [frame for frame in rank.stack or () if not frame.startswith(_GLUE)]
     for frame in frames[:_MOST_FRAMES]:
         page.line(f"    {frame}")
@@ -112,12 +116,14 @@ def _show_the_others(page: Page, status: Status, top: int) -> None:
     heads = {head.rank for head in status.heads}
     others = {rank.rank: rank for rank in status.ranks if rank.rank not in heads and (rank.stack or rank.wait)}
     folds = _fold(others, lambda number: _likeness(others[number]))
+    if 0 < top < len(folds):  # The few that differ from the rest say most.
+        folds.sort(key=len)
     if folds:
         page.line()
         page.line("The others:" if heads else "Where the ranks are:")
     for numbers in first(folds, top):
         ranks = [others[number] for number in numbers]
-        page.line(f"  {capitalised(named(numbers))}: {_doing(ranks)}")
+        page.line(f"  {capitalised(_named(numbers))}: {_doing(ranks)}")
     _note_hidden(page, folds, top)
     page.line()
 
@@ -126,11 +132,7 @@ def _doing(ranks: list[RankStatus]) -> str:
     rank = ranks[0]
     words = []
     if rank.wait:
-        awaited = list(dict.fromkeys(each.wait.waiting_for for each in ranks if each.wait and each.wait.waiting_for))
-        more = " and more" if len(awaited) > _MOST_FRAMES else ""
-        words.append(f"waiting in {rank.wait.operation} of {rank.wait.group}")
-        if awaited:
-            words[-1] += f" for {','.join(awaited[:_MOST_FRAMES])}{more}"
+        words.append(f"waiting in {rank.wait.operation} of {rank.wait.group}{_for_whom(ranks)}")
     elif rank.is_waiting:
         words.append("waiting for another rank")
     if rank.activity in _PLACES:
@@ -140,39 +142,22 @@ def _doing(ranks: list[RankStatus]) -> str:
     return ", ".join(words)
 
 
-def _gaps(status: Status) -> list[str]:
+def _for_whom(ranks: list[RankStatus]) -> str:
+    lists = {rank.wait.waiting_for for rank in ranks if rank.wait and rank.wait.waiting_for}
+    return f" for {abridged(number for each in lists for number in expand(each))}" if lists else ""
+
+
+def _gaps(status: Status, top: int) -> list[str]:
     """What could not be read, and what that leaves open."""
-    lines = list(status.unreadable)
+    lines = list(first(status.unreadable, top))
+    if hidden := len(status.unreadable) - len(lines):
+        lines.append(f"And {hidden} more that cannot be read. --top 0 shows all.")
     if status.missing_ranks:
-        line = f"Nothing can be read of {named(status.missing_ranks)}."
+        line = f"Nothing can be read of {_named(status.missing_ranks)}."
         if status.state is State.STALLED and set(status.missing_ranks) - set(status.culprits):
             line += " A rank that is not here may be at fault, or may be waiting like the others."
         lines.append(line)
     return lines
-
-
-def _show_ranks(page: Page, status: Status, top: int) -> None:
-    heads = {head.rank for head in status.heads}
-    in_order = status.ranks
-    if 0 < top < len(in_order):
-        in_order = sorted(in_order, key=lambda rank: (rank.rank not in heads, -(rank.age_ns or 0)))
-    rows = [
-        [
-            str(rank.rank),
-            rank.state,
-            rank.process,
-            number(rank.step),
-            NO_FIGURE if rank.age_ns is None else f"{rank.age_ns / 1e9:.1f}",
-            number(rank.stalls),
-            _gibibytes(rank.peak_host_bytes),
-            _gibibytes(rank.peak_device_bytes),
-            rank.host or "",
-        ]
-        for rank in first(in_order, top)
-    ]
-    page.table(["rank", "state", "process", "step", "age s", "stalls", "peak host GiB", "peak GPU GiB", "host"], rows)
-    if len(rows) < len(status.ranks):
-        page.line(f"  The {len(rows)} of {len(status.ranks)} ranks that matter most. --top 0 shows all.", Style.DIM)
 
 
 def _likeness(rank: RankStatus) -> Hashable:
@@ -206,5 +191,5 @@ def _duration(time_ns: int) -> str:
     return f"{seconds:.0f} s" if seconds < 300 else f"{seconds / 60:,.0f} minutes"
 
 
-def _gibibytes(size: int | None) -> str:
-    return NO_FIGURE if size is None else f"{size / 2**30:.2f}"
+def _named(numbers: list[int]) -> str:
+    return f"{'rank' if len(numbers) == 1 else 'ranks'} {abridged(numbers)}"

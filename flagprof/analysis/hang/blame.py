@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
@@ -88,12 +88,12 @@ def _reason(signs: Signs | None, has_dump: bool, oldest_ns: int) -> Reason:
         return Reason.NO_EVIDENCE
     if signs.life is Life.SUSPENDED:
         return Reason.SUSPENDED
-    if signs.threads or has_dump:
-        if signs.is_communicating:
+    if signs.saved.place or has_dump:
+        if signs.saved.is_communicating:
             return Reason.MOVING
         if places.activity_of(signs) in _TAKES_ITS_TIME:
             return Reason.BUSY
-        if signs.holds_gil:
+        if signs.saved.holds_gil:
             return Reason.HOLDS_GIL
         return Reason.HOST if has_dump or not places.may_wait_unseen(signs) else Reason.NO_EVIDENCE
     if signs.life is Life.EXITED:
@@ -111,15 +111,14 @@ def _reason(signs: Signs | None, has_dump: bool, oldest_ns: int) -> Reason:
 
 def _reached(blame: Blame, heads: dict[int, Reason], job: JobSigns) -> set[int]:
     """The heads to which the waiting leads. Where no dump says for whom a rank waits, that may be any of them."""
-    meetings = blame.waits.meetings
-    awaited = {rank for meeting in meetings for rank in meeting.absent}
-    blind = blame.waiting - {rank for meeting in meetings if meeting.members for rank in meeting.waiting}
+    awaited = blame.waits.awaited
+    blind = blame.waiting - {rank for meeting in blame.waits.meetings if meeting.members for rank in meeting.waiting}
     reached = awaited & heads.keys()
     if awaited & blind or (blind and not awaited):
         return reached | {rank for rank, reason in heads.items() if reason not in (Reason.MOVING, Reason.ENDED)}
     if blame.waiting:
         return reached
-    stuck = {signs.rank for signs in job.ranks if signs.is_stalled or signs.threads}
+    stuck = {signs.rank for signs in job.ranks if signs.is_stalled or signs.saved.place}
     gone = {rank for rank, reason in heads.items() if reason in (Reason.SUSPENDED, Reason.SILENT, Reason.DIED)}
     if gone:
         return gone
@@ -157,7 +156,7 @@ def _judge_full_meeting(blame: Blame, meeting: Meeting) -> None:
         _add(blame.culprits if odd else blame.suspects, odd or meeting.waiting, Reason.MISMATCH)
     elif not meeting.finished:
         _add(blame.suspects, meeting.waiting, Reason.TRANSFER)
-    elif any(rank in other.absent for other in waits.meetings for rank in meeting.waiting):
+    elif not waits.awaited.isdisjoint(meeting.waiting):
         # Without that wait for them, their dumps may only have been taken a moment earlier.
         is_clear = len(meeting.waiting) <= len(meeting.members) / 2 and not meeting.call.on_host
         _add(blame.culprits if is_clear else blame.suspects, meeting.waiting, Reason.DEVICE)
@@ -205,12 +204,24 @@ def _in_circles(waits: Waits) -> set[int]:
             if meeting in left:
                 left.remove(meeting)
                 explained += meeting.waiting
-    ranks = {rank for meeting in left for rank in meeting.waiting}
-    while True:
-        awaited = {rank for meeting in {waits.meeting_of[rank] for rank in ranks} for rank in meeting.absent}
-        if ranks <= awaited:
-            return ranks
-        ranks &= awaited
+    return _awaited_by_each_other(left, waits)
+
+
+def _awaited_by_each_other(meetings: set[Meeting], waits: Waits) -> set[int]:
+    """Of the ranks that these hold, take away each for which none of the rest waits, until all are waited for."""
+    ranks = {rank for meeting in meetings for rank in meeting.waiting}
+    times_awaited = Counter(rank for meeting in meetings for rank in meeting.absent)
+    still_held = {meeting: len(meeting.waiting) for meeting in meetings}
+    unawaited = [rank for rank in ranks if not times_awaited[rank]]
+    while unawaited:
+        rank = unawaited.pop()
+        ranks.remove(rank)
+        meeting = waits.meeting_of[rank]
+        still_held[meeting] -= 1
+        if not still_held[meeting]:
+            times_awaited.subtract(meeting.absent)
+            unawaited += [other for other in meeting.absent if other in ranks and not times_awaited[other]]
+    return ranks
 
 
 def _add(reasons: dict[int, Reason], ranks: Iterable[int], reason: Reason) -> None:

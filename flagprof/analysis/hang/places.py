@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import re
+import sys
+from collections.abc import Sequence
 
 from flagprof.model.parts import CHECKPOINT, DATA, EVALUATION, PROFILER
 from flagprof.model.pulse import Frame, Thread
-from flagprof.model.signs import Signs
+from flagprof.model.signs import Place, Signs
 
 _OURS = "/flagprof/capture/"
 _CAPTURING = "/flagprof/capture/capturer.py"
@@ -21,15 +24,41 @@ _RUNS_BACKWARD = ("_engine_run_backward", "backward")
 _LIBRARIES = re.compile(r"/torch/|/lib/python[\d.]+t?/(?!(site|dist)-packages/)|^<frozen ")
 
 
-def stack_of(signs: Signs) -> list[Frame]:
-    """Where its training is, innermost first, without flagprof's wrappers.
+def locate(threads: list[Thread], with_others: bool = False) -> Place | None:
+    """The thread that trains comes first."""
+    if not threads:
+        return None
+    training, *others = threads
+    place = _locate(tuple(_stack_of(training, others)), tuple(training.frames), training.calls_wait)
+    if not with_others:
+        return place
+    theirs = [thread for thread in others if not thread.name.startswith("flagprof")]
+    return place._replace(other_threads=[_spelled(thread.frames) for thread in theirs])
 
-    A GPU's backward pass runs on a thread of autograd's, whose frames then come first.
-    """
-    if not signs.threads:
-        return []
-    training, *others = signs.threads
-    frames = without_ours(training)
+
+@functools.lru_cache(maxsize=256)
+def _locate(stack: tuple[Frame, ...], training_frames: tuple[Frame, ...], calls_wait: bool) -> Place:
+    """Most ranks of a large job are at one of a few places, and share the result."""
+    in_communication = calls_wait or any(_COMMUNICATING_FILES.search(frame.file) for frame in stack)
+    return place_of(stack)._replace(
+        activity=_activity_in(training_frames),
+        in_communication=bool(stack) and in_communication,
+        in_torch=bool(stack) and "/torch/" in stack[0].file,
+    )
+
+
+def place_of(stack: Sequence[Frame]) -> Place:
+    own = next((frame for frame in stack if not _LIBRARIES.search(frame.file)), stack[0] if stack else None)
+    return Place(_spelled(stack), str(own) if own else None)
+
+
+def _spelled(frames: Sequence[Frame]) -> list[str]:
+    return [sys.intern(str(frame)) for frame in frames]  # Thousands of ranks have the same frames.
+
+
+def _stack_of(training: Thread, others: list[Thread]) -> list[Frame]:
+    """A GPU's backward pass runs on a thread of autograd's, whose frames then come first."""
+    frames = [frame for frame in training.frames if _OURS not in frame.file]
     if frames and frames[0].function in _RUNS_BACKWARD and "/torch/autograd/" in frames[0].file:
         of_autograd = [each.frames for each in others if each.frames and not each.was_started_by_python]
         if of_autograd:
@@ -37,20 +66,14 @@ def stack_of(signs: Signs) -> list[Frame]:
     return frames
 
 
-def without_ours(thread: Thread) -> list[Frame]:
-    return [frame for frame in thread.frames if _OURS not in frame.file]
-
-
-def own_line(stack: list[Frame]) -> Frame | None:
-    """The innermost frame outside torch and the standard library, if there is one."""
-    return next((frame for frame in stack if not _LIBRARIES.search(frame.file)), stack[0] if stack else None)
-
-
 def activity_of(signs: Signs) -> str | None:
     """What the trainer has marked, or else what the names on the stack show."""
     if signs.pulse and signs.pulse.activity:
         return signs.pulse.activity
-    frames = signs.threads[0].frames if signs.threads else []
+    return signs.saved.place.activity if signs.saved.place else None
+
+
+def _activity_in(frames: Sequence[Frame]) -> str | None:
     if any(frame.file.endswith(_CAPTURING) for frame in frames):
         return PROFILER
     if any(_LOADER in frame.file for frame in frames):
@@ -70,10 +93,10 @@ def _is_saving(frame: Frame) -> bool:
 
 def is_in_communication(signs: Signs) -> bool:
     """gloo's sends and receives leave nothing in a dump, and neither does the setting up of a connection."""
-    stack = stack_of(signs)
-    if not stack or signs.holds_gil or signs.is_communicating:
+    saved = signs.saved
+    if saved.place is None or saved.holds_gil or saved.is_communicating:
         return False
-    return signs.threads[0].calls_wait or any(_COMMUNICATING_FILES.search(frame.file) for frame in stack)
+    return saved.place.in_communication
 
 
 def may_wait_unseen(signs: Signs) -> bool:
@@ -81,9 +104,9 @@ def may_wait_unseen(signs: Signs) -> bool:
 
     With a GPU any line can. Without one, DDP waits at the end of the backward pass.
     """
-    stack = stack_of(signs)
-    if not stack or signs.pulse is None:
+    place = signs.saved.place
+    if place is None or not place.stack or signs.pulse is None:
         return True
     if activity_of(signs) == DATA:
         return False
-    return signs.pulse.uses_gpu or is_in_communication(signs) or "/torch/" in stack[0].file
+    return signs.pulse.uses_gpu or is_in_communication(signs) or place.in_torch

@@ -8,10 +8,10 @@ from statistics import median
 
 from flagprof.analysis.hang import places
 from flagprof.analysis.hang.blame import Blame, Reason, find_blame
-from flagprof.config.selection import compact
+from flagprof.config.selection import abridged
 from flagprof.enums import StrEnum
 from flagprof.model.parts import OTHER
-from flagprof.model.pulse import Frame, Pulse
+from flagprof.model.pulse import Pulse
 from flagprof.model.signs import JobSigns, Life, Signs
 
 
@@ -118,7 +118,7 @@ def find_status(job: JobSigns) -> Status:
     _add_pace(job, status)
     if job.stalled_attempts:
         earlier = job.stalled_attempts
-        status.remarks.append(f"Attempt {compact(earlier)} ended in a stall. See it with --attempt {earlier[-1]}.")
+        status.remarks.append(f"Attempt {abridged(earlier)} ended in a stall. See it with --attempt {earlier[-1]}.")
     return status
 
 
@@ -187,38 +187,33 @@ def _add_stall(job: JobSigns, blame: Blame, status: Status) -> None:
         status.activity = activities.pop() if len(activities) == 1 else None
     if blind := [signs.rank for signs in job.ranks if _lacks_dump(signs, blame)]:
         status.remarks.append(
-            f"Rank(s) {compact(blind)} saved no collectives, so for whom they wait is not known. "
+            f"Rank(s) {abridged(blind)} saved no collectives, so for whom they wait is not known. "
             "The Flight Recorder may be off: set TORCH_NCCL_TRACE_BUFFER_SIZE=2000."
         )
 
 
 def _lacks_dump(signs: Signs, blame: Blame) -> bool:
     """Without a GPU, its stack shows whether it waits."""
-    is_distributed = any(len(ranks) > 1 for ranks in signs.members.values())
+    is_distributed = any(len(ranks) > 1 for ranks in signs.saved.members.values())
     uses_gpu = signs.pulse is not None and signs.pulse.uses_gpu
-    return is_distributed and uses_gpu and not signs.is_communicating and signs.rank not in blame.waits.recorded
+    return is_distributed and uses_gpu and not signs.saved.is_communicating and signs.rank not in blame.waits.recorded
 
 
 def _add_place(signs: Signs, blame: Blame, rank: RankStatus) -> None:
-    stack = places.stack_of(signs)
+    place = signs.saved.place
     if meeting := blame.waits.meeting_of.get(signs.rank):
         call = blame.waits.call_of[signs.rank]
         group = call.description if call.description not in ("", "undefined") else f"group {call.group}"
         rank.wait = Wait(call.operation, group, call.number, *meeting.spelled)
-        stack = stack or list(call.frames)
+        if place is None or not place.stack:
+            place = places.place_of(call.frames)
     if signs.rank in blame.waiting or signs.rank in blame.waits.recorded:
         rank.is_waiting = signs.rank in blame.waiting
-    if stack:
-        rank.stack = _spelled(stack)
-        rank.line = str(places.own_line(stack))
-    if signs.holds_gil:
-        others = [thread for thread in signs.threads[1:] if not thread.name.startswith("flagprof")]
-        rank.other_threads = [_spelled(thread.frames) for thread in others]
+    if place:
+        rank.stack = place.stack or None
+        rank.line = place.line
+        rank.other_threads = place.other_threads
     rank.activity = places.activity_of(signs)
-
-
-def _spelled(frames: list[Frame]) -> list[str]:
-    return [str(frame) for frame in frames]
 
 
 def _judge_unstalled(job: JobSigns, status: Status) -> None:
@@ -236,18 +231,36 @@ def _judge_unstalled(job: JobSigns, status: Status) -> None:
         doubts.append("The job is not watched, so a stall would not show. Start it with `profile_watch: true`.")
     elif unwatched:
         doubts.append(
-            f"Rank(s) {compact(unwatched)} have no pulse, so a stall there would not show. "
+            f"Rank(s) {abridged(unwatched)} have no pulse, so a stall there would not show. "
             "They have begun no step, or ran under an older flagprof."
         )
     for life, ranks in by_life.items():
         if life in _DOUBTS and status.is_alive is not False:
-            doubts.append(f"Rank(s) {compact(ranks)} {_DOUBTS[life]}.")
+            doubts.append(f"Rank(s) {abridged(ranks)} {_DOUBTS[life]}.")
         elif life in _ENDINGS:
-            status.remarks.append(f"Rank(s) {compact(ranks)} {_ENDINGS[life]}.")
+            status.remarks.append(f"Rank(s) {abridged(ranks)} {_ENDINGS[life]}.")
+    if killed := _stopped_before_the_failures(job):
+        status.remarks.append(
+            f"Rank(s) {abridged(killed)} stopped writing before any other failed. "
+            "Look there first, for a crash or for a kill, as by the system when memory runs out."
+        )
     if status.is_alive is False and job.is_watched and status.step is None:
         status.remarks.append("No step was seen. If the job failed as it started, its log says why.")
     status.remarks += doubts
     status.can_tell = not (doubts or job.unreadable or job.missing_ranks)
+
+
+def _stopped_before_the_failures(job: JobSigns) -> list[int]:
+    """The few that left no last word. Those that outlived a failure are left out, since a launcher kills them."""
+    reached = {signs.rank: (signs.step or 0, signs.age_ns) for signs in job.ranks if signs.age_ns is not None}
+    lives = {signs.rank: signs.life for signs in job.ranks}
+    failures = [moment for rank, moment in reached.items() if lives[rank] is Life.FAILED]
+    if not failures:
+        return []
+    first_failure = min(failures)
+    wordless = [rank for rank in reached if lives[rank] in (Life.GONE, Life.SILENT)]
+    early = [rank for rank in wordless if reached[rank] <= first_failure]
+    return early if len(early) <= len(failures) else []
 
 
 _ENDINGS = {Life.GONE: "ended without a word, by a kill or a crash", Life.FAILED: "ended with an error or by a signal"}

@@ -8,8 +8,8 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from flagprof.config.selection import compact
-from flagprof.model.flight import Call, Dump
-from flagprof.model.signs import Signs
+from flagprof.model.flight import Call, Dump, History, Members, as_members
+from flagprof.model.signs import Saved, Signs
 
 _WORLD = "default_pg"
 _NEEDS_EVERY_MEMBER = re.compile(r"all_?reduce|all_?gather|reduce_scatter|barrier")
@@ -22,7 +22,7 @@ class Meeting:
     """A collective or a message, that holds some ranks."""
 
     call: Call
-    members: tuple[int, ...]
+    members: Members
     """Empty where they are not known."""
     waiting: list[int] = field(default_factory=list)
     """The ranks that it holds."""
@@ -33,58 +33,53 @@ class Meeting:
     @functools.cached_property
     def spelled(self) -> tuple[str, str]:
         """`members` and `absent`, each as in `0-3,8`. Thousands of ranks may share them."""
-        return compact(self.members), compact(self.absent)
+        return _spell(self.members), compact(self.absent)
+
+
+_spell = functools.lru_cache(maxsize=1024)(compact)
+"""Each message is a meeting of its own, however large its group is."""
 
 
 class Recorded:
     """One rank's dumps."""
 
-    def __init__(self, signs: Signs) -> None:
-        self.dumps = [dump for dump in signs.dumps if dump.was_recording]
-        self._members = signs.members
-        self.unfinished = [call for dump in self.dumps for call in dump.calls if not call.is_finished]
-        self._collectives = {
-            (call.group, call.on_host, call.number): call for dump in self.dumps for call in dump.calls
-        }
-        self._last_number: dict[tuple[str, bool], int] = {}
-        for group, on_host, number in self._collectives:
-            if number is not None:
-                self._last_number[group, on_host] = max(number, self._last_number.get((group, on_host), 0))
+    def __init__(self, saved: Saved) -> None:
+        self.dumps = [dump for dump in saved.dumps if dump.was_recording]
+        self._members = saved.members
+        self.unfinished = [call for dump in self.dumps for call in dump.unfinished]
+        self.numbers = {key: numbers for dump in self.dumps for key, numbers in dump.numbers.items()}
 
-    @functools.cached_property
-    def finished_up_to(self) -> dict[str, int]:
-        """For each group on the GPU, the number of its last finished collective."""
-        numbers = {group: number for (group, on_host), number in self._last_number.items() if not on_host}
-        for call in self.unfinished:
-            if call.number is not None and not call.on_host:
-                numbers[call.group] = min(numbers[call.group], call.number - 1)
-        return numbers
+    @property
+    def history(self) -> History:
+        """Only for a rank that has an unfinished call."""
+        return next(dump.history for dump in self.dumps if dump.history)
 
-    def members_of(self, group: str) -> tuple[int, ...]:
-        listed = (dump.members[group] for dump in self.dumps if group in dump.members)
-        return next(listed, self._members.get(group, ()))
+    def members_of(self, group: str) -> Members:
+        for dump in self.dumps:
+            if group in dump.members:
+                return dump.members[group]
+        return self._members.get(group, ())
 
-    def own(self, call: Call) -> Call | None:
-        """Its own call that belongs to another rank's."""
-        return self._collectives.get((call.group, call.on_host, call.number))
+    def identify(self, group: str) -> tuple[str, int | None]:
+        """Groups that were split may share a name, but not their first member."""
+        return group, next(iter(self.members_of(group)), None)
 
     def has_finished(self, call: Call, dump_of_call: Dump) -> bool:
-        if own := self.own(call):
-            return own.is_finished
+        """Whether its own call that belongs to another rank's has."""
         assert call.number is not None
-        if (last := self._last_number.get((call.group, call.on_host))) is not None:
-            return last > call.number
+        if numbers := self.numbers.get((call.group, call.on_host)):
+            return numbers.has_finished(call.number)
         # It has no entry of that group. Ranks with the same ids for their groups are taken to have made them alike.
         return any(
             dump.last_finished.keys() == dump_of_call.last_finished.keys()
-            and not any(each.is_finished and each.number is not None for each in dump.calls)
+            and not dump.has_finished_collectives
             and call.description != _WORLD
             and dump.last_finished.get(-1 if call.local_id is None else call.local_id, -1) >= call.number
             for dump in self.dumps
         )
 
     def dump_with(self, call: Call) -> Dump:
-        return next(dump for dump in self.dumps if any(each is call for each in dump.calls))
+        return next(dump for dump in self.dumps if any(each is call for each in dump.unfinished))
 
 
 class Waits:
@@ -94,9 +89,9 @@ class Waits:
     """
 
     def __init__(self, ranks: list[Signs], world_size: int) -> None:
-        every = {signs.rank: Recorded(signs) for signs in ranks}
+        every = {signs.rank: Recorded(signs.saved) for signs in ranks}
         self.recorded = {rank: recorded for rank, recorded in every.items() if recorded.dumps}
-        self._world = tuple(range(world_size))
+        self._world = range(world_size)
         self.meeting_of: dict[int, Meeting] = {}
         self.call_of: dict[int, Call] = {}
         """The one that holds each rank."""
@@ -116,10 +111,8 @@ class Waits:
             self.meeting_of[rank] = meeting
         for meeting in collectives.values():
             self._take_attendance(meeting)
-
-    @property
-    def meetings(self) -> list[Meeting]:
-        return list(dict.fromkeys(self.meeting_of.values()))
+        self.meetings = list(dict.fromkeys(self.meeting_of.values()))
+        self.awaited = {rank for meeting in self.meetings for rank in meeting.absent}
 
     def variants(self, meeting: Meeting) -> list[list[int]]:
         """The waiting ranks, sorted by what they have called. More than one list is a mismatch."""
@@ -132,29 +125,30 @@ class Waits:
     def _has_finished_elsewhere(self, call: Call, recorded: Recorded) -> bool:
         if call.number is None or call.on_host or not _NEEDS_EVERY_MEMBER.search(call.operation):
             return False
-        return call.number <= self._furthest.get((call.group, recorded.members_of(call.group)[:1]), -1)
+        return call.number <= self._furthest.get(recorded.identify(call.group), -1)
 
     @functools.cached_property
-    def _furthest(self) -> dict[tuple[str, tuple[int, ...]], int]:
-        """The last collective that any member has finished, by the group's name and its first member."""
-        furthest: dict[tuple[str, tuple[int, ...]], int] = {}
+    def _furthest(self) -> dict[tuple[str, int | None], int]:
+        """The last collective that any member has finished, for each group on the GPU."""
+        furthest: dict[tuple[str, int | None], int] = {}
         for recorded in self.recorded.values():
-            for group, number in recorded.finished_up_to.items():
-                key = group, recorded.members_of(group)[:1]
-                furthest[key] = max(number, furthest.get(key, number))
+            for (group, on_host), numbers in recorded.numbers.items():
+                if not on_host:
+                    key = recorded.identify(group)
+                    furthest[key] = max(numbers.finished_up_to, furthest.get(key, -1))
         return furthest
 
-    def _guess_members(self, call: Call) -> tuple[int, ...]:
+    def _guess_members(self, call: Call) -> Members:
         """gloo's dumps do not list them."""
         return self._world if call.description == _WORLD else self._users_of_groups[call.group]
 
     @functools.cached_property
-    def _users_of_groups(self) -> dict[str, tuple[int, ...]]:
+    def _users_of_groups(self) -> dict[str, Members]:
         users = defaultdict(list)
         for rank, recorded in self.recorded.items():
-            for group in {call.group for dump in recorded.dumps for call in dump.calls}:
+            for group in {group for dump in recorded.dumps for group in dump.used_groups}:
                 users[group].append(rank)
-        return {group: tuple(ranks) for group, ranks in users.items()}
+        return {group: as_members(tuple(ranks)) for group, ranks in users.items()}
 
     def _take_attendance(self, meeting: Meeting) -> None:
         call = meeting.call
@@ -167,7 +161,7 @@ class Waits:
             meeting.absent = []
 
 
-def _message(call: Call, members: tuple[int, ...]) -> Meeting:
+def _message(call: Call, members: Members) -> Meeting:
     """A send or a receive waits for its other end, whatever that is doing."""
     if call.peer is None or call.peer >= len(members):
         return Meeting(call, ())
