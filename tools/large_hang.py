@@ -64,7 +64,7 @@ class Hang:
                 str(ids[kind]): {"last_enqueued_collective": enqueued[kind], "last_completed_collective": number}
                 for kind, number in completed.items()
             },
-            "entries": listed[-entries:],
+            "entries": listed[-max(entries, len(step)) :],
         }
 
     def _passes(self, stage: int) -> tuple[list[tuple[str, str]], list[tuple[str, str]]]:

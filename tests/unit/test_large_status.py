@@ -75,7 +75,7 @@ def test_a_slow_read_does_not_make_running_ranks_look_quiet_or_stalled():
 def test_a_dask_cluster_gives_the_same_answers(cli):
     from distributed import LocalCluster
 
-    options = {"n_workers": 1, "threads_per_worker": 2, "host": "127.0.0.1", "dashboard_address": None}
+    options = {"n_workers": 1, "threads_per_worker": 2, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
     with LocalCluster(**options) as cluster:
         Path("elsewhere").mkdir()
         os.chdir("elsewhere")
@@ -97,7 +97,7 @@ def test_ranks_that_wait_for_each_other_are_shown_with_those_they_wait_for(cli):
     dumps = stalled.dumps(only_unfinished=True)
     shown = cli("status", write(dumps)).stdout
     assert "waiting for each other in a circle" in shown
-    assert "Unfinished: recv of PIPELINE_MODEL_PARALLEL_GROUP, waiting for 1." in shown
+    assert "Unfinished: all_reduce 1 of default_pg, waiting for 1." in shown
     assert "Unfinished: send of PIPELINE_MODEL_PARALLEL_GROUP, waiting for 0." in shown
 
 
