@@ -30,6 +30,8 @@ class Figures(NamedTuple):
 
     kernels: float | None
     kernel_ns: float | None
+    compute_ns: float | None
+    """Kernel time includes the wait in collectives, so a slow GPU shows only here."""
     step_ns: float | None
     """The wall time of the counted steps, or else the host's time in the watched ones."""
 
@@ -40,8 +42,10 @@ class Group:
     stage: int | None
     figures: Figures
     """The medians of its ranks'."""
+    stands_out_in: str | None = None
+    """For a rank that has a group to itself: the field of `Figures` in which it differs most from its like."""
     difference: float = 0
-    """For a rank that stands out, and so has a group to itself: by what share it differs from its like."""
+    """By what share that figure lies above their median."""
 
 
 def fold(ranks: Sequence[Rank], stages: Mapping[int, int]) -> list[Group]:
@@ -72,12 +76,13 @@ def _split(ranks: list[Rank], stages: Mapping[int, int]) -> list[Group]:
     """Each rank that stands out from these, and the rest together."""
     stage = None if ranks[0].rank is None else stages.get(ranks[0].rank)
     figures = [_figures_of(rank) for rank in ranks]
-    differences = np.max([_differences(column) for column in zip(*figures, strict=True)], axis=0).tolist()
+    by_figure = [_differences(column) for column in zip(*figures, strict=True)]
     groups = []
     rest = []
-    for index, difference in enumerate(differences):
-        if difference:
-            groups.append(Group([ranks[index]], stage, figures[index], difference))
+    for index, differences in enumerate(zip(*by_figure, strict=True)):
+        if largest := max(differences, key=abs):
+            name = Figures._fields[differences.index(largest)]
+            groups.append(Group([ranks[index]], stage, figures[index], name, largest))
         else:
             rest.append(index)
     if rest:
@@ -91,11 +96,12 @@ def _figures_of(rank: Rank) -> Figures:
         return Figures(
             _median([step.kernels for step in counted]),
             _median([step.kernel_ns for step in counted]),
+            _median([step.compute_ns for step in counted if step.parts]),
             _median([step.wall_ns for step in counted]),
         )
     if watched := rank.watched_steps:
-        return Figures(None, None, float(np.median(watched.host_ns)))
-    return Figures(rank.kernels, rank.kernel_ns, None)
+        return Figures(None, None, None, float(np.median(watched.host_ns)))
+    return Figures(rank.kernels, rank.kernel_ns, None, None)
 
 
 def _median(figures: Sequence[float | None]) -> float | None:
@@ -104,11 +110,11 @@ def _median(figures: Sequence[float | None]) -> float | None:
 
 
 def _differences(figures: Sequence[float | None]) -> list[float]:
-    """For each figure that stands out, its distance from the median as a share of that. 0 for the others."""
+    """For each figure that stands out, by what share it lies above the median. 0 for the others."""
     middle = _median(figures) or 0
-    distances = [0 if figure is None else abs(figure - middle) / max(middle, 1) for figure in figures]
-    least = max(_LEAST_DIFFERENCE, _USUAL_DIFFERENCES * median_low(distances))
-    return [distance if distance >= least else 0 for distance in distances]
+    shares = [0 if figure is None else (figure - middle) / max(middle, 1) for figure in figures]
+    least = max(_LEAST_DIFFERENCE, _USUAL_DIFFERENCES * median_low(map(abs, shares)))
+    return [share if abs(share) >= least else 0 for share in shares]
 
 
 def _urgency(group: Group) -> tuple[bool, bool, bool, float, int]:
@@ -118,6 +124,6 @@ def _urgency(group: Group) -> tuple[bool, bool, bool, float, int]:
         completeness is not Completeness.LOSSY,
         not rank.is_stalled,
         completeness is Completeness.COMPLETE or bool(rank.watched_steps and not rank.captured_steps),
-        -group.difference,
+        -abs(group.difference),
         group.stage or 0,
     )

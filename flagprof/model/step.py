@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, MutableSequence
 from dataclasses import dataclass, field
 
+from flagprof.model.categories import computing_ns
 from flagprof.model.charges import Charges
 from flagprof.model.exchanges import Exchanges, Schedule, Traffic
 from flagprof.model.pickling import pickled_as_arguments
@@ -119,6 +120,11 @@ class Step:
     def gap_ns(self) -> int | None:
         """The time since the step before: from the trace if both were captured, and else from the host."""
         return self.before_ns if self.between_ns is None else self.between_ns
+
+    @property
+    def compute_ns(self) -> int:
+        """The time of the parts that are computation."""
+        return computing_ns(self.parts) if self.computing_ns is None else self.computing_ns
 
     @property
     def only_watched(self) -> bool:

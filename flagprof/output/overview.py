@@ -12,6 +12,7 @@ from flagprof.model.summary import Rank
 from flagprof.output.text import NO_FIGURE, Page, Style, milliseconds, number
 
 _MOST_UNUSUAL_RANKS = 10
+_NOUNS = {"kernels": "kernels", "kernel_ns": "kernel time", "compute_ns": "compute", "step_ns": "step time"}
 
 
 def show_overview(page: Page, ranks: Sequence[Rank], groups: Sequence[Group]) -> None:
@@ -51,10 +52,10 @@ def _spread(figures: list[int | None], write: Callable[[float], str]) -> str:
 
 
 def _show_groups(page: Page, groups: Sequence[Group]) -> None:
-    unusual = sorted((group for group in groups if group.difference), key=lambda group: -group.difference)
+    unusual = sorted((group for group in groups if group.difference), key=lambda group: -abs(group.difference))
     hidden = unusual[_MOST_UNUSUAL_RANKS:]
     shown = unusual[:_MOST_UNUSUAL_RANKS] + [group for group in groups if not group.difference]
-    header = ["stage", "kernels", "kernel ms", "step ms", "completeness", "ranks"]
+    header = ["stage", "kernels", "kernel ms", "compute ms", "step ms", "completeness", "ranks"]
     first_column = 0 if any(group.stage is not None for group in groups) else 1
     page.line("Medians of the ranks that are alike:")
     page.table(header[first_column:], [_row_of_group(group)[first_column:] for group in shown])
@@ -67,8 +68,8 @@ def _show_groups(page: Page, groups: Sequence[Group]) -> None:
 def _row_of_group(group: Group) -> list[str]:
     first = group.ranks[0]
     notes = []
-    if group.difference:
-        notes.append(f"stands out by {group.difference:.0%}")
+    if group.stands_out_in:
+        notes.append(f"stands out, {_NOUNS[group.stands_out_in]} {group.difference:+.0%}")
     if first.attempt:
         notes.append(f"attempt {first.attempt}")
     if first.is_stalled:
@@ -77,6 +78,7 @@ def _row_of_group(group: Group) -> list[str]:
         number(group.stage),
         number(group.figures.kernels),
         milliseconds(group.figures.kernel_ns),
+        milliseconds(group.figures.compute_ns),
         milliseconds(group.figures.step_ns),
         first.completeness,
         "; ".join([_named(group.ranks), *notes]),

@@ -11,6 +11,7 @@ from flagprof.load.loader import load
 from flagprof.load.options import LoadOptions
 from flagprof.model.summary import Detail, SummaryOptions
 from large_runs import write_copies
+from simulation import Job
 from support import DATA, assert_refused
 from synthetic import steady
 
@@ -84,6 +85,13 @@ def test_ranks_that_stand_out_are_shown(cli):
     lossy.call("cudaLaunchKernel", 1500)
     lossy.write("job/31.json")
     text = cli("steps", "job").stdout
-    assert "23; stands out by 3" in text
+    assert "23; stands out, kernel time +3" in text
     assert "0-22,24-30,32-39\n" in text
     assert ranks_in_full(text) == [31, 23, 0]
+
+
+@pytest.mark.parametrize(("slower", "rows"), [({}, []), ({5: 1.3}, ["5; stands out, compute"])])
+def test_a_slow_gpu_stands_out_though_the_others_wait_as_long(cli, slower, rows):
+    Job(tensor=1, pipeline=2, data=8, slower=slower).write()
+    lines = cli("steps", "job").stdout.splitlines()
+    assert [line.split("  ")[-1].rsplit(" ", 1)[0] for line in lines if "; stands out" in line] == rows
