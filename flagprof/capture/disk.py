@@ -74,7 +74,12 @@ class Disk:
 
     def set_manifest(self, manifest: Manifest) -> None:
         """Have it written as it is now."""
-        self._manifest = copy.deepcopy(manifest)
+        copied = self._manifest.captures if self._manifest else []
+        # Repeated windows leave thousands of captures. Those that have not changed are not copied again.
+        unchanged = {
+            id(now): earlier for now, earlier in zip(manifest.captures, copied, strict=False) if now == earlier
+        }
+        self._manifest = copy.deepcopy(manifest, unchanged)
         self._later_problems = None
 
     def amend_problems(self, problems: list[str]) -> None:

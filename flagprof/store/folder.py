@@ -27,6 +27,8 @@ from flagprof.version import __version__
 
 MANIFEST = "manifest.json"
 RECORDS = "steps.jsonl"
+_MOST_CAPTURES_INDENTED = 100
+"""Indenting takes several times as long, and a step waits for the manifest."""
 FOLDER_NAME = re.compile(r"rank(?P<rank>\d+)-attempt(?P<attempt>\d+)-")
 
 
@@ -54,7 +56,8 @@ class RankFolder:
         return cls(path), attempt
 
     def write_manifest(self, manifest: Manifest) -> None:
-        text = json.dumps(manifest_format.to_stored(manifest), indent=1) + "\n"
+        indent = 1 if len(manifest.captures) <= _MOST_CAPTURES_INDENTED else None
+        text = json.dumps(manifest_format.to_stored(manifest), indent=indent) + "\n"
         self._publish(MANIFEST, text.encode())
 
     def read_manifest(self) -> Manifest:
