@@ -11,56 +11,60 @@ import mmap
 import os
 import sys
 import traceback
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from importlib import import_module
 from typing import Annotated, TextIO
 
 import typer
 
-from flagprof.cli import (
-    baseline,
-    collectives,
-    demo,
-    diff,
-    doctor,
-    explain,
-    export,
-    kernels,
-    ranks,
-    report,
-    roofline,
-    run,
-    status,
-    steps,
-    trigger,
-)
 from flagprof.cli.exit_codes import ExitCode
 from flagprof.cli.writing import Output
 from flagprof.errors import FlagprofError, say
 from flagprof.traces.io import second_core
 from flagprof.version import __version__
 
+VERBS = (
+    "demo",
+    "run",
+    "steps",
+    "kernels",
+    "diff",
+    "baseline",
+    "ranks",
+    "collectives",
+    "explain",
+    "roofline",
+    "report",
+    "export",
+    "status",
+    "trigger",
+    "doctor",
+)
+"""Each is a function in a module of the same name. The help lists them in this order."""
+_CONTEXT_SETTINGS = {
+    "run": {"ignore_unknown_options": True},
+    "roofline": {"allow_extra_args": True},
+    "doctor": {"ignore_unknown_options": True},
+}
 _COMMANDS_THAT_START_TRAINERS = ("run", "demo", "doctor")
 _NUMPY_ADDRESS_SPACE_BYTES = 128 << 20
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000
 _OUT_OF_MEMORY_SIGNS = ("failed to map segment", "can't start new thread", "bad_alloc")
 """The loader, Python and Arrow give these failures no type or number of their own, only this text."""
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-app.command()(demo.demo)
-app.command(context_settings={"ignore_unknown_options": True})(run.run)
-app.command()(steps.steps)
-app.command()(kernels.kernels)
-app.command()(diff.diff)
-app.command()(baseline.baseline)
-app.command()(ranks.ranks)
-app.command()(collectives.collectives)
-app.command()(explain.explain)
-app.command(context_settings={"allow_extra_args": True})(roofline.roofline)
-app.command()(report.report)
-app.command()(export.export)
-app.command()(status.status)
-app.command()(trigger.trigger)
-app.command(context_settings={"ignore_unknown_options": True})(doctor.doctor)
+
+def app_of(verbs: Iterable[str]) -> typer.Typer:
+    app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+    app.callback()(_top)
+    for verb in verbs:
+        command = getattr(import_module(f"{__name__}.{verb}"), verb)
+        app.command(context_settings=_CONTEXT_SETTINGS.get(verb))(command)
+    return app
+
+
+def _verbs_for(arguments: Sequence[str]) -> Sequence[str]:
+    """Typer takes a millisecond or two to set each up, so one that is asked for by name is the only one."""
+    return arguments[:1] if arguments and arguments[0] in VERBS else VERBS
 
 
 def _show_version(wanted: bool) -> None:
@@ -69,7 +73,6 @@ def _show_version(wanted: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def _top(
     context: typer.Context,
     version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
@@ -102,6 +105,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with contextlib.redirect_stdout(Output(sys.stdout)):
+            app = app_of(_verbs_for(sys.argv[1:] if arguments is None else arguments))
             app(arguments, prog_name="flagprof")
     except FlagprofError as error:
         say(f"error: {error}")

@@ -1,6 +1,6 @@
 """The flags that several commands share, and the way from a command's flags to its question.
 
-Every start loads all the commands, so each imports its question only when it runs.
+The help loads all the commands, so each imports its question only when it runs.
 """
 
 from __future__ import annotations

@@ -28,7 +28,8 @@ class ImpossibleTimes:
     @classmethod
     def find(cls, timeline: Timeline) -> ImpossibleTimes:
         trace = timeline.trace
-        if trace.info.is_mixed:  # Ids and streams of different devices collide, so nothing follows from them.
+        # In a mixed trace, ids and streams of different devices collide, so nothing follows from them.
+        if trace.info.is_mixed or not trace.has_gpu_work:
             return cls(np.zeros(len(trace.kernels), bool), np.zeros(len(trace.copies), bool))
         kernels = _before_launch(trace.kernels, timeline.kernel_launch_ns) | _without_duration(trace.kernels)
         copies = _before_launch(trace.copies, timeline.copy_launch_ns)

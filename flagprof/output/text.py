@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
+import os
 import re
+import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeVar
 
 from rich.cells import cell_len
-from rich.console import Console
-from rich.text import Text
 
 from flagprof.analysis.diff.verdicts import Verdict
 from flagprof.config.selection import compact
 from flagprof.enums import StrEnum
 from flagprof.errors import printable
 from flagprof.model.verdicts import CheckResult, Completeness
+
+if TYPE_CHECKING:
+    from rich.console import Console
 
 NO_FIGURE = "-"
 """What is shown for a figure that was not recorded."""
@@ -47,7 +50,10 @@ _STYLE_OF_VERDICT: dict[str, Style] = {
 _NOISE_IN_NAMES = re.compile(r"^void |\(anonymous namespace\)::|\bat::native::|\bat::cuda::|\bc10::|\bstd::")
 _FIGURES = re.compile(r"[-+\d,./%<> ]*")
 _WIDTH_OF_A_LOG = 160
+_FORCING_A_TERMINAL = ("FORCE_COLOR", "TTY_COMPATIBLE")
+"""The variables that can make Rich take a log for a terminal."""
 _COLUMN_GAP = "  "
+_NEW_LINE = ("\n", Style.PLAIN.value)
 _LEAST_ROOM_FOR_NAMES = 40
 _ELLIPSIS = "..."
 _PLURALS = {"rank": "ranks", "process": "processes", "device": "devices"}
@@ -92,12 +98,12 @@ class Page:
     """Lines for a terminal, or for a log: there nothing is wrapped."""
 
     def __init__(self) -> None:
-        self._console = Console(highlight=False, soft_wrap=True)
-        self.width = self._console.width if self._console.is_terminal else _WIDTH_OF_A_LOG
+        self._terminal = _terminal()
+        self.width = self._terminal.width if self._terminal else _WIDTH_OF_A_LOG
 
     def line(self, text: str = "", style: str = Style.PLAIN) -> None:
         """`style` is a `Style`, or a verdict whose colour the line takes."""
-        self._console.print(Text(printable(text), style=str(_STYLE_OF_VERDICT.get(style, style))))
+        self._print([(printable(text), str(_STYLE_OF_VERDICT.get(style, style))), _NEW_LINE])
 
     def table(self, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
         """Figures go to the right, and verdicts get their colour. A last column of names is shortened to fit."""
@@ -107,15 +113,34 @@ class Page:
         taken = sum(column.width for column in others) + len(_COLUMN_GAP) * len(columns)
         last.room = max(self.width - taken, _LEAST_ROOM_FOR_NAMES)
 
-        text = Text()
+        pieces = []
         for column, heading in zip(columns, header, strict=True):
-            text.append(_COLUMN_GAP + column.lay_out(heading), Style.DIM.value)
-        text.append("\n")
+            pieces.append((_COLUMN_GAP + column.lay_out(heading), Style.DIM.value))
+        pieces.append(_NEW_LINE)
         for row in body:
             for column, cell in zip(columns, row, strict=True):
-                text.append(_COLUMN_GAP + column.lay_out(cell), _STYLE_OF_VERDICT.get(cell, Style.PLAIN).value)
-            text.append("\n")
-        self._console.print(text, end="")
+                pieces.append((_COLUMN_GAP + column.lay_out(cell), _STYLE_OF_VERDICT.get(cell, Style.PLAIN).value))
+            pieces.append(_NEW_LINE)
+        self._print(pieces)
+
+    def _print(self, pieces: list[tuple[str, str]]) -> None:
+        """Each is a text and its style."""
+        if self._terminal:
+            from rich.text import Text
+
+            self._terminal.print(Text.assemble(*pieces), end="")
+        else:
+            sys.stdout.write("".join(text for text, _style in pieces))
+
+
+def _terminal() -> Console | None:
+    """None where the output is a log. That has no styles, and so does without Rich, which is slow to import."""
+    if not sys.stdout.isatty() and not any(name in os.environ for name in _FORCING_A_TERMINAL):
+        return None
+    from rich.console import Console
+
+    console = Console(highlight=False, soft_wrap=True)
+    return console if console.is_terminal else None
 
 
 def holds_figures(cells: Iterable[str]) -> bool:

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import numpy as np
-
-from flagprof.model.categories import COMMUNICATION, categorise
+from flagprof.model.categories import COMMUNICATION
 from flagprof.model.devices import devices_of
 from flagprof.model.events import Trace, distinct
 from flagprof.model.summary import Source
 from flagprof.model.timeline import Mark
+from flagprof.summarise.collectives.work import in_categories
 
 
 def sources_in(trace: Trace, path: str, marks: list[Mark]) -> list[Source]:
@@ -46,9 +45,8 @@ def _separate_processes(trace: Trace, marks: list[Mark]) -> list[int]:
 
 
 def _communicating(trace: Trace) -> set[int]:
-    kernels = trace.kernels
-    names = [index for index in trace.name_indexes(kernels) if categorise(trace.strings[index]) == COMMUNICATION]
-    return set(distinct(kernels["process"][np.isin(kernels["name"], names)]).tolist())
+    is_collective = in_categories(trace, trace.kernels, (), COMMUNICATION)
+    return set(distinct(trace.kernels["process"][is_collective]).tolist())
 
 
 def _by_device(source: Source, devices: list[int], trace: Trace) -> list[Source]:

@@ -15,13 +15,13 @@ import pytest
 import typer
 
 import flagprof
-from flagprof.cli import app
+from flagprof.cli import VERBS, app_of
 from flagprof.cli.reading import PRESENTATION
 from flagprof.output.progress import progress_bar
 from support import DATA, run
 from synthetic import steady
 
-COMMANDS = typer.main.get_command(app).commands
+COMMANDS = typer.main.get_command(app_of(VERBS)).commands
 QUESTIONS = sorted(COMMANDS.keys() - {"demo", "doctor", "run", "trigger"})
 """The others start or steer a job."""
 
