@@ -14,16 +14,16 @@ from flagprof.model.events import Trace
 from flagprof.model.exported import ExportInfo
 from flagprof.model.summary import Rank
 from flagprof.model.timeline import Timeline
-from flagprof.summarise import exported
 from flagprof.summarise.marks import find_marks
-from flagprof.summarise.sources import of_process
-from flagprof.summarise.steps import summarise
 from flagprof.traces import readers
 from flagprof.traces.readers import Recording
 
 
 def read_ranks(recording: Recording, options: LoadOptions) -> list[Rank]:
     """Read and summarise a recording, and cache the result."""
+    from flagprof.summarise import exported  # An answer from the cache needs neither.
+    from flagprof.summarise.steps import summarise
+
     key = _cache_key(recording, options)  # Taken first, so that a file that changes meanwhile is read again.
     path, trace = recording.read()
     if isinstance(trace.info, ExportInfo):
@@ -57,6 +57,9 @@ class RecordingEvents:
     options: LoadOptions
 
     def timelines(self, rank: Rank) -> Iterator[Timeline]:
+        from flagprof.summarise import exported
+        from flagprof.summarise.sources import of_process
+
         trace = self.options.shelf.fetch(self.recording.path, self._read)
         step_pattern = self.options.summary.step_pattern
         process = rank.source.process

@@ -8,7 +8,7 @@ from pathlib import Path
 from flagprof.errors import FlagprofError
 from flagprof.traces.problems import OtherOutputError
 from flagprof.traces.readers.declaration import Format, LazyReader, Tool
-from flagprof.traces.readers.rocm.refusals import WHY_COUNTERS_ARE_NO_TRACE
+from flagprof.traces.readers.rocm.refusals import LEGACY_TIMELINE, WHY_COUNTERS_ARE_NO_TRACE
 from flagprof.traces.readers.vendor import Groups, Outline, Vendor
 
 HIPPROF = "hipprof"
@@ -16,7 +16,13 @@ HIPPROF = "hipprof"
 
 _ENDING = re.compile(r"(?:_stream)?\.json$|(?:\.\w+)?\.csv$|\.db$")
 _DEFAULT_PREFIX = re.compile(r"^hip-prof-(?=\d+$)")
+_TIMELINE_SIGN = re.compile(rb'"BeginNs"\s*:|"\[\d+\] [^"]* IP:[^" ]* pid:\d+"')
 _COUNTER_COLUMNS = ({"Index", "KernelName"}, {"kernel-name", "dispatch"})
+
+
+def is_timeline(path: Path, head: bytes) -> bool:
+    """Every file is asked this first, so it is not in the reader's module."""
+    return b'"traceEvents"' in head and _TIMELINE_SIGN.search(head) is not None and not LEGACY_TIMELINE.search(head)
 
 
 def _stem(file_name: str) -> str:
@@ -49,4 +55,4 @@ _DATABASE = LazyReader(f"{__name__}.database")
 DATABASE = Format("hipprof_db", 2, _DATABASE.recognises, _DATABASE.read, _DATABASE.members, tool=TOOL, choice=0)
 
 _TIMELINE = LazyReader(f"{__name__}.timeline")
-TIMELINE = Format("hipprof_json", 2, _TIMELINE.recognises, _TIMELINE.read, _TIMELINE.members, tool=TOOL, choice=1)
+TIMELINE = Format("hipprof_json", 2, is_timeline, _TIMELINE.read, _TIMELINE.members, tool=TOOL, choice=1)

@@ -10,9 +10,8 @@ from typing import NamedTuple
 
 from flagprof.traces.io.compression import ANY_ENDING
 from flagprof.traces.io.stream import Stream
-from flagprof.traces.readers.rocm.refusals import LEGACY_TIMELINE
+from flagprof.traces.readers.hipprof import is_timeline
 
-_SIGN = re.compile(rb'"BeginNs"\s*:|"\[\d+\] [^"]* IP:[^" ]* pid:\d+"')
 _SEGMENT = re.compile(r"(?P<stem>.*)_(?P<number>\d{1,6})\.json" + ANY_ENDING)
 _TIMED_EVENT = re.compile(
     rb'"ts"\s*:\s*(?P<ts>-?\d{1,18}(?:\.\d{1,9})?)[^{}]*\{[^{}]*?'
@@ -28,10 +27,6 @@ class _FirstEvent(NamedTuple):
     origin_ns: int
     pid: list[bytes]
     link: list[bytes]
-
-
-def is_timeline(head: bytes) -> bool:
-    return b'"traceEvents"' in head and _SIGN.search(head) is not None and not LEGACY_TIMELINE.search(head)
 
 
 def origin_ns(path: Path) -> int | None:
@@ -92,7 +87,7 @@ def _are_of_one_timeline(one: _FirstEvent, other: _FirstEvent) -> bool:
 
 def _may_be_a_segment(path: Path) -> bool:
     head = Stream(path).head()
-    return not head.strip() or b'"DataFlow"' in head or is_timeline(head)
+    return not head.strip() or b'"DataFlow"' in head or is_timeline(path, head)
 
 
 def _first_event(path: Path) -> _FirstEvent | None:

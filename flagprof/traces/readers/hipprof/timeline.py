@@ -47,10 +47,6 @@ class _Event(msgspec.Struct, gc=False):
 _DECODER = msgspec.json.Decoder(list[_Event], strict=False)  # The times are strings.
 
 
-def recognises(path: Path, head: bytes) -> bool:
-    return segments.is_timeline(head)
-
-
 def members(path: Path) -> list[Path]:
     return segments.segments_of(path)
 
