@@ -46,8 +46,10 @@ class KernelKinds:
 
     def _refine(self, timeline: Timeline, kernel_rows: Integers, telling: dict[int, str]) -> None:
         """`telling` has the category that each operator's name gives to these kernels."""
-        operators = timeline.trace.operators
-        operators = operators.compress(np.isin(operators["name"], list(telling)))
+        trace = timeline.trace
+        is_telling = np.zeros(len(trace.strings), bool)
+        is_telling[list(telling)] = True
+        operators = trace.operators.compress(is_telling[trace.operators["name"]])
         operator_rows = innermost_operators(timeline, kernel_rows, operators)
         is_inside = operator_rows != NONE
         kernel_rows = kernel_rows[is_inside]

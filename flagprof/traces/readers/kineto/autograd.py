@@ -30,7 +30,7 @@ _MAX_NUMBER = 2**62
 def numbered(operators: list[Event[Any]], rows: Events) -> Events:
     """The rows of those operators that have a sequence number."""
     chosen = [index for index, event in enumerate(operators) if event.args.sequence_number is not None]
-    table: Events = rows[chosen]
+    table: Events = rows.take(chosen)
     table[_NUMBER] = [_number(operators[index].args.sequence_number) for index in chosen]
     table[_FORWARD_THREAD] = [_number(operators[index].args.forward_thread) for index in chosen]
     return table
@@ -38,9 +38,9 @@ def numbered(operators: list[Event[Any]], rows: Events) -> Events:
 
 def backwards(table: Events, trace: Trace) -> Backwards:
     """From all of the trace's numbered operators."""
-    table = table[table[_NUMBER] != NONE]
-    forward = table[table[_FORWARD_THREAD] == 0]
-    backward = table[table[_FORWARD_THREAD] > 0]
+    table = table.compress(table[_NUMBER] != NONE)
+    forward = table.compress(table[_FORWARD_THREAD] == 0)
+    backward = table.compress(table[_FORWARD_THREAD] > 0)
     if len(backward) and not trace.named(backward, _EVALUATION).any():
         _widen_to_evaluations(backward, trace)
     stems = _stems(table, trace.strings)
@@ -48,11 +48,11 @@ def backwards(table: Events, trace: Trace) -> Backwards:
     for column in ("start_ns", "duration_ns", "process", "lane"):
         result[column] = backward[column]
     for process in distinct(backward["process"]).tolist():
-        own_forward = forward[forward["process"] == process]
+        own_forward = forward.compress(forward["process"] == process)
         is_own = backward["process"] == process
         for thread in distinct(backward[_FORWARD_THREAD][is_own]).tolist():
             rows = np.flatnonzero(is_own & (backward[_FORWARD_THREAD] == thread))
-            if found := _on_the_fitting_thread(backward[rows], own_forward, stems):
+            if found := _on_the_fitting_thread(backward.take(rows), own_forward, stems):
                 is_matched, makers = found
                 result["forward_lane"][rows[is_matched]] = makers["lane"]
                 result["forward_ns"][rows[is_matched]] = makers["start_ns"]
@@ -86,7 +86,7 @@ def _on_the_fitting_thread(backward: Events, forward: Events, stems: Integers) -
     matches = {}
     named_alike: Counter[int] = Counter()
     for lane in distinct(forward["lane"]).tolist():
-        is_matched, makers = matches[lane] = _makers(backward, forward[forward["lane"] == lane])
+        is_matched, makers = matches[lane] = _makers(backward, forward.compress(forward["lane"] == lane))
         count = int((stems[makers["name"]] == stems[backward["name"][is_matched]]).sum())
         if 2 * count > len(makers):
             named_alike[lane] = count
@@ -102,6 +102,6 @@ def _makers(backward: Events, forward: Events) -> tuple[Mask, Events]:
     """
     order = np.lexsort((forward["start_ns"], forward[_NUMBER]))
     position = np.searchsorted(forward[_NUMBER][order], backward[_NUMBER], side="right") - 1
-    makers = forward[order[position]]
+    makers = forward.take(order[position])
     is_matched = (makers[_NUMBER] == backward[_NUMBER]) & (makers["start_ns"] <= backward["start_ns"])
-    return is_matched, makers[is_matched]
+    return is_matched, makers.compress(is_matched)

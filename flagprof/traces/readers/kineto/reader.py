@@ -110,7 +110,7 @@ def _read_events(path: Path, info: Info, builder: TableBuilder) -> tuple[Trace, 
     base_ns = _base_time_ns(stream.metadata)
     _settle_times(trace, base_ns)
     numbered["start_ns"] += base_ns
-    trace.backwards = autograd.backwards(numbered[numbered["duration_ns"] >= 0], trace)
+    trace.backwards = autograd.backwards(numbered.compress(numbered["duration_ns"] >= 0), trace)
     return trace, stream.metadata
 
 
