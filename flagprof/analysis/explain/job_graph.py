@@ -11,15 +11,13 @@ import numpy as np
 
 from flagprof.analysis.explain.graph import Graph, GraphBuilder, Role
 from flagprof.analysis.explain.meetings import Meetings
-from flagprof.analysis.explain.rank_graph import Joint
-from flagprof.analysis.explain.rank_part import Member, RankPart, part_of
+from flagprof.analysis.explain.rank_part import JOINT, MatchedStep, Member, RankPart, part_of
 from flagprof.analysis.explain.records import Basis
 from flagprof.analysis.explain.sample import Sample
-from flagprof.analysis.explain.window import Exchanged
+from flagprof.analysis.job.catalogue import KINDS
 from flagprof.analysis.job.job import Job
-from flagprof.analysis.job.matching import Call
 from flagprof.model.categories import Rules
-from flagprof.model.events import Events
+from flagprof.model.events import NONE, Events
 from flagprof.model.workers import Workers
 
 
@@ -39,8 +37,9 @@ def build(job: Job, sample: Sample, steps: Collection[int], rules: Rules, worker
     """A rank that marks no steps is taken as one step. Raises FlagprofError where a rank's events are gone."""
     assembly = _Assembly(job, sample, steps)
     members = [assembly.member(number) for number in sample.ranks]
-    for part in workers.map(partial(part_of, set(steps), rules), members, "Modelling"):
-        assembly.add(part)
+    parts = workers.map(partial(part_of, set(steps), rules), members, "Modelling")
+    for number, part in zip(sample.ranks, parts, strict=True):
+        assembly.add(number, part)
     return assembly.finish()
 
 
@@ -50,29 +49,31 @@ class _Assembly:
         self._sample = sample
         self._builder = GraphBuilder()
         self._bases: Counter[Basis] = Counter()
-        self._calls: list[Call] = []  # By `Exchanged.number`.
-        self._joints: dict[Call, Joint] = {}
         self._bounds: list[Events] = []
         self._sees_launches = True
         has_steps = all(rank.steps for rank in job.ranks.values())
         matched = [step for step in steps if has_steps and step in job.matchings]
-        self._meetings = {step: Meetings.of(job.matchings[step], set(sample.ranks)) for step in matched}
+        self._meetings = {step: Meetings(job.matchings[step], sample.ranks) for step in matched}
+        self._joints = {step: np.full(len(each.table), NONE, JOINT) for step, each in self._meetings.items()}
 
     def member(self, number: int) -> Member:
-        member = Member(number, self._job.ranks[number], exchanged={}, late_ns={})
+        member = Member(number, self._job.ranks[number], matched={})
         for step, meetings in self._meetings.items():
-            member.late_ns[step] = meetings.starts_ns.get(number, 0) - meetings.first_start_ns
-            member.exchanged[step] = []
-            for call in self._job.matchings[step].calls.get(number, []):
-                if call.timing:
-                    member.exchanged[step].append(Exchanged.of(len(self._calls), call, meetings.complete_ns.get(call)))
-                    self._calls.append(call)
+            if own := meetings.table.slices.get(number):
+                member.matched[step] = MatchedStep(
+                    late_ns=meetings.starts_ns[number] - min(meetings.starts_ns.values()),
+                    exchanges=meetings.table.exchanges[number],
+                    is_bound=meetings.table.is_bound[own],
+                    complete_ns=meetings.complete_ns[own],
+                )
         return member
 
-    def add(self, part: RankPart) -> None:
+    def add(self, number: int, part: RankPart) -> None:
         shift = self._builder.absorb(part.graph)
-        for number, joint in part.joints.items():
-            self._joints[self._calls[number]] = Joint(joint.start + shift, joint.complete + shift)
+        for step, joints in part.joints.items():
+            own = self._joints[step][self._meetings[step].table.slices[number]]
+            for column in ("start", "complete"):
+                own[column] = np.where(joints[column] == NONE, NONE, joints[column] + shift)
         part.steps["start"] += shift
         part.steps["end"] += shift
         self._bounds.append(part.steps)
@@ -88,22 +89,13 @@ class _Assembly:
     def _join(self, step: int, meetings: Meetings) -> None:
         """Each collective gets an instant, at which the last member that it needs has come."""
         builder = self._builder
-        whole = [each for each in meetings.meetings if all(call in self._joints for call in each.members)]
-        instants = builder.instants(np.zeros(len(whole))).tolist()
-        arrivals = [(call, instant) for each, instant in zip(whole, instants, strict=True) for call in each.awaited]
-        members = [(call, instant) for each, instant in zip(whole, instants, strict=True) for call in each.members]
-        builder.connect(
-            [self._joints[call].start for call, _ in arrivals],
-            [instant for _, instant in arrivals],
-            role=Role.ORDER,
-            rank=[call.rank for call, _ in arrivals],
-            step=step,
-        )
-        builder.connect(
-            [instant for _, instant in members],
-            [self._joints[call].complete for call, _ in members],
-            role=Role.PARTNER,
-            rank=[call.rank for call, _ in members],
-            step=step,
-            group=[builder.texts[call.kind] for call, _ in members],
-        )
+        table = meetings.table
+        joints = self._joints[step][meetings.call]
+        ranks = np.array(table.ranks)[table.row[meetings.call]]
+        whole = np.setdiff1d(meetings.collective[meetings.is_awaited], meetings.collective[joints["start"] == NONE])
+        members = np.isin(meetings.collective, whole)
+        instants = builder.instants(np.zeros(len(whole)))[np.searchsorted(whole, meetings.collective[members])]
+        joints, ranks, awaited = joints[members], ranks[members], meetings.is_awaited[members]
+        groups = builder.indexes(list(KINDS), table.kind[meetings.call[members]].astype(np.int64))
+        builder.connect(joints["start"][awaited], instants[awaited], role=Role.ORDER, rank=ranks[awaited], step=step)
+        builder.connect(instants, joints["complete"], role=Role.PARTNER, rank=ranks, step=step, group=groups)

@@ -8,6 +8,7 @@ from collections.abc import Collection, Hashable, Mapping
 import numpy as np
 from numpy.typing import NDArray
 
+from flagprof.analysis.job.catalogue import KINDS
 from flagprof.analysis.job.job import Job
 from flagprof.analysis.job.peers import peer_groups
 from flagprof.model.categories import IDLE, computing_ns
@@ -72,10 +73,14 @@ def pipelines(job: Job, step: int) -> Units:
 
 def _tied(job: Job, step: int, kinds: set[Kind]) -> Units:
     units = {rank: [rank] for rank in job.ranks}
-    matches = job.matchings[step].matches.values() if step in job.matchings else []
-    for collectives in matches:
-        if collectives and collectives[0][0].call.kind in kinds:
-            first, *others = (side.call.rank for side in collectives[0])
+    if step not in job.matchings:
+        return units
+    table, sides = job.matchings[step].table, job.matchings[step].sides
+    _, first_of_each_channel = np.unique(sides.channel, return_index=True)
+    for match in first_of_each_channel.tolist():
+        calls = sides.call[sides.matches.slice_of(match)]
+        if KINDS[table.kind[calls[0]]] in kinds:
+            first, *others = (table.ranks[row] for row in table.row[calls].tolist())
             for other in others:
                 _unite(units, first, other)
     return units

@@ -16,7 +16,7 @@ from flagprof.analysis.explain.records import Basis
 from flagprof.analysis.explain.sites import sites_of
 from flagprof.analysis.explain.streams import connect_starts
 from flagprof.analysis.explain.waits import find_waits
-from flagprof.analysis.explain.window import Exchanged, Wait, Window
+from flagprof.analysis.explain.window import Exchanged, Key, Wait, Window
 from flagprof.model.categories import Rules
 from flagprof.model.events import NONE, Integers
 from flagprof.model.host_time import SYNCHRONISES
@@ -52,7 +52,7 @@ class RankGraph:
         self._host_stops_ns = np.array([each.transfer_end_ns for each in on_host], np.int64)
         self._host_stops = builder.instants(self._host_stops_ns)
 
-        self.joints: dict[int, Joint] = {}
+        self.joints: dict[Key, Joint] = {}
         connect_starts(window, work, self._host.at(work.handed_ns), self._starts, self._stops, bases)
         self._add_work(on_device, waits, rules)
         self._add_collectives(on_host, self._host.at(called_ns), self._host_stops, called_ns)
@@ -73,7 +73,7 @@ class RankGraph:
         hung, hung_ns = self._host.hanging
         transfers = sorted(self._on_host, key=lambda each: each.transfer_start_ns)
         transfers_ns = np.array([each.transfer_start_ns for each in transfers], np.int64)
-        completes = np.array([self.joints[each.number].complete for each in transfers], np.int64)
+        completes = np.array([self.joints[each.key].complete for each in transfers], np.int64)
         earlier = np.concatenate([self._host.instants, self._stops, self._host_stops, completes])
         earlier_ns = np.concatenate([self._host.times_ns, self._work.ends, self._host_stops_ns, transfers_ns])
         order = np.argsort(earlier_ns, kind="stable")
@@ -126,7 +126,7 @@ class RankGraph:
             group=[window.builder.texts[each.kind] for each in exchanged],
         )
         for each, start, complete in zip(exchanged, starts.tolist(), completes.tolist(), strict=True):
-            self.joints[each.number] = Joint(start, complete)
+            self.joints[each.key] = Joint(start, complete)
 
     def _add_waits(self, waits: list[Wait]) -> None:
         """A wait is over once it has begun and its work is done. It then takes a time of its own to return."""

@@ -4,25 +4,27 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from flagprof.analysis.explain.graph import GraphBuilder, Role
-from flagprof.analysis.job.matching import Call
 from flagprof.model.events import FAR_FUTURE_NS, NONE, Events, Integers, Mask, ends
-from flagprof.model.groups import Kind
+from flagprof.model.exchanges import Exchange
+from flagprof.model.groups import Kind, kind_of
 from flagprof.model.host_time import HostTime
 from flagprof.model.summary import Rank, Unit
 from flagprof.model.timeline import Timeline
 
+Key = tuple[int, int]
+"""A step, and a position among its exchanges."""
 
-class Exchanged(NamedTuple):
+
+@dataclass(slots=True)
+class Exchanged:
     """One call of a collective, with its times on its rank's clock."""
 
-    number: int
-    """Tells it from all others of the job."""
+    key: Key
     kind: Kind
     role: Role
     ends_when_awaited: bool
@@ -32,35 +34,29 @@ class Exchanged(NamedTuple):
     transfer_ns: int
 
     @classmethod
-    def of(cls, number: int, call: Call, complete_ns: int | None) -> Exchanged:
-        """Its times count from the start of its step. `complete_ns` is as in `Meetings`, or None with no match."""
-        assert call.timing
-        start_ns = call.timing.offset_ns
-        transfer_ns = max(call.timing.duration_ns - (complete_ns or 0), 0)
-        ends_when_awaited = call.messages[0].ends_when_awaited
-        if ends_when_awaited:  # It is recorded as lasting until it is asked for, which may be long after it has come.
-            transfer_ns = min(transfer_ns, call.blocked_ns)
+    def of(cls, key: Key, exchange: Exchange, wall_start_ns: int, is_bound: bool, complete_ns: int) -> Exchanged:
+        """`complete_ns` is as in `Meetings`."""
+        assert exchange.timing
+        message = exchange.messages[0]
+        start_ns = wall_start_ns + exchange.timing.offset_ns
+        wait_ns = 0 if complete_ns == NONE else complete_ns
+        transfer_ns = max(exchange.timing.duration_ns - wait_ns, 0)
+        if message.ends_when_awaited:  # It is recorded as lasting until it is asked for, which may be long after.
+            transfer_ns = min(transfer_ns, exchange.timing.blocked_ns)
         return cls(
-            number=number,
-            kind=call.kind,
-            role=Role.UNMATCHED if complete_ns is None or call.is_bound else Role.TRANSFER,
-            ends_when_awaited=ends_when_awaited,
+            key=key,
+            kind=kind_of(message),
+            role=Role.UNMATCHED if complete_ns == NONE or is_bound else Role.TRANSFER,
+            ends_when_awaited=message.ends_when_awaited,
             start_ns=start_ns,
-            end_ns=start_ns + call.timing.duration_ns,
-            transfer_start_ns=start_ns + (complete_ns or 0),
+            end_ns=start_ns + exchange.timing.duration_ns,
+            transfer_start_ns=start_ns + wait_ns,
             transfer_ns=transfer_ns,
         )
 
     @property
     def transfer_end_ns(self) -> int:
         return self.transfer_start_ns + self.transfer_ns
-
-    def later_by(self, time_ns: int) -> Exchanged:
-        return self._replace(
-            start_ns=self.start_ns + time_ns,
-            end_ns=self.end_ns + time_ns,
-            transfer_start_ns=self.transfer_start_ns + time_ns,
-        )
 
 
 @dataclass

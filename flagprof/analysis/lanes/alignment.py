@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from flagprof.analysis.explain.meetings import Meetings
+from flagprof.analysis.explain.attendance import Attendance
+from flagprof.analysis.explain.step_starts import starts_of
 from flagprof.analysis.job.clocks import Aligner, Landmarks
 from flagprof.analysis.job.job import Job
 from flagprof.config.selection import abridged
@@ -12,15 +13,13 @@ from flagprof.model.summary import Rank
 class CommonClock:
     """By the collectives that were matched. In a job that has none, the ranks are aligned as an export's are."""
 
-    def __init__(self, job: Job, ranks: set[int]) -> None:
-        """`ranks` are those that are drawn."""
-        self._ranks = ranks
+    def __init__(self, job: Job) -> None:
         self._job = job
         self._aligner = Aligner()
         self._shifts_ns: dict[int, int] = {}
         self._unplaced: set[int] = set()
-        calls = (call for matching in job.matchings.values() for own in matching.calls.values() for call in own)
-        self.needs_landmarks = len(job.ranks) > 1 and not any(call.has_partner for call in calls)
+        has_partners = any(matching.table.has_partner.any() for matching in job.matchings.values())
+        self.needs_landmarks = len(job.ranks) > 1 and not has_partners
 
     def add(self, number: int, rank: Rank, landmarks: Landmarks) -> None:
         self._shifts_ns[number] = self._aligner.add(rank, landmarks, rank.source.path).shift_ns
@@ -31,8 +30,9 @@ class CommonClock:
             return _from_first({rank: start_ns + self._shifts_ns[rank] for rank, start_ns in own_starts_ns.items()})
         placed = {}
         if matching := self._job.matchings.get(step):
-            starts_ns = Meetings.of(matching, self._ranks).starts_ns
-            partnered = [rank for rank, calls in matching.calls.items() if any(call.has_partner for call in calls)]
+            ranks = matching.table.ranks
+            starts_ns = dict(zip(ranks, starts_of(Attendance.of(matching), len(ranks)).tolist(), strict=True))
+            partnered = [rank for rank, waits in matching.waits.items() if waits.calls_with_partners]
             placed = _from_first({rank: starts_ns[rank] for rank in partnered if rank in own_starts_ns})
         self._unplaced |= own_starts_ns.keys() - placed.keys()
         return {rank: placed.get(rank, 0) for rank in own_starts_ns}

@@ -14,7 +14,7 @@ from flagprof.analysis.lanes.alignment import CommonClock
 from flagprof.analysis.lanes.choice import Choice
 from flagprof.analysis.lanes.rank_lanes import RankLanes, WantedLane, WantedRank, lanes_of
 from flagprof.analysis.lanes.scene import Lane, Scene, Scenes
-from flagprof.analysis.lanes.waits import stretches_of
+from flagprof.analysis.lanes.waits import splits_of
 from flagprof.config.selection import abridged
 from flagprof.errors import FlagprofError
 from flagprof.model.categories import Rules
@@ -63,7 +63,9 @@ class _Builder:
         self._job = job
         self._choice = choice
         self._rules = rules
-        self._clock = CommonClock(job, set(choice.ranks))
+        self._clock = CommonClock(job)
+        tables = {step: job.matchings[step].table for step in choice.steps if step in job.matchings}
+        self._splits = {step: splits_of(table, choice.ranks, job.stages) for step, table in tables.items()}
         self._lanes: dict[int, list[Lane]] = {step: [] for step in choice.steps}
         self._has_dropped_passes = False
         self._has_dropped_slivers = False
@@ -102,12 +104,11 @@ class _Builder:
             if number not in by_rank:
                 continue
             # The calls of a trace without steps count from another instant than its wall time does.
-            matching = self._job.matchings.get(step) if rank.steps else None
-            calls = matching.calls.get(number, []) if matching else []
+            split = self._splits.get(step, {}).get(number) if rank.steps else None
             most_events = choice.events.get((number, step))
             lanes[step] = WantedLane(
                 step=by_rank[number],
-                collectives=stretches_of(calls, self._job.stages),
+                split=split,
                 most_entries=choice.entries_in_a_detailed_lane if most_events else choice.entries_in_a_lane,
                 most_events=most_events,
                 is_tall=bool(most_events) or len(choice.ranks) <= _MOST_LANES_WITH_PASSES,

@@ -107,8 +107,9 @@ def _innermost(operators: Events, times: Integers) -> Integers:
 
 def _name_communication(pieces: Pieces, stretches: list[tuple[Span, Label]]) -> None:
     is_communication = np.array([label.part == _COMMUNICATION for label in pieces.labels])[pieces.codes]
-    for span, label in stretches:
-        inside = pieces.inside(span)
+    bounds = np.searchsorted(pieces.cuts[:-1], [span for span, _ in stretches]).tolist()
+    for (_, label), bound in zip(stretches, bounds, strict=True):
+        inside = slice(*bound)
         pieces.codes[inside][is_communication[inside]] = pieces.code_of(label)
 
 

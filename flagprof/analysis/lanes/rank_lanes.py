@@ -13,6 +13,7 @@ from flagprof.analysis.lanes.detail import Details
 from flagprof.analysis.lanes.division import Division
 from flagprof.analysis.lanes.passes import passes_of
 from flagprof.analysis.lanes.scene import Label, Lane, Part, Span, State
+from flagprof.analysis.lanes.waits import Split, stretches_of
 from flagprof.model.categories import Rules
 from flagprof.model.kernel_kinds import KernelKinds
 from flagprof.model.parts import OTHER
@@ -26,8 +27,8 @@ _ENTRIES_FOR_A_PASS = 4
 @dataclass
 class WantedLane:
     step: Step
-    collectives: list[tuple[Span, Label]]
-    """Their waiting and their transfers."""
+    split: Split | None
+    """None where its collectives were not matched."""
     most_entries: int
     most_events: int | None
     """None where it gets no single kernels."""
@@ -79,7 +80,7 @@ def _add_capture(result: RankLanes, wanted: WantedRank, timeline: Timeline, rule
         wall_ns = step.wall_ns or 0
         end_ns = int(division.wall_ends[mark])
         origin_ns = result.origins_ns[number] = end_ns - wall_ns
-        pieces = division.pieces(Span(origin_ns, end_ns), lane.collectives, step.gaps)
+        pieces = division.pieces(Span(origin_ns, end_ns), stretches_of(lane.split) if lane.split else [], step.gaps)
 
         passes = passes_of(timeline, mark, rank.unit, origin_ns)
         if passes and not (lane.is_tall and _ENTRIES_FOR_A_PASS * len(passes) <= lane.most_entries):

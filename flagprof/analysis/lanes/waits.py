@@ -2,34 +2,74 @@
 
 from __future__ import annotations
 
-from flagprof.analysis.job.matching import Call
+from dataclasses import dataclass
+
+import numpy as np
+
+from flagprof.analysis.job.arrays import Column
+from flagprof.analysis.job.calls import CallTable
 from flagprof.analysis.lanes.scene import Label, Part, Span, State
-from flagprof.model.groups import Kind
+from flagprof.model.events import NONE, Integers, Mask
+from flagprof.model.exchanges import Exchange, Exchanges
+from flagprof.model.groups import Kind, kind_of
 
 
-def stretches_of(calls: list[Call], stages: dict[int, int]) -> list[tuple[Span, Label]]:
+@dataclass
+class Split:
+    """Of one rank's exchanges in one step. Each array has a value for each."""
+
+    exchanges: Exchanges
+    wait_ns: Integers
+    transfer_ns: Integers
+    is_transfer: Mask
+    """False where a member's times are not known, so that `transfer_ns` may be waiting too."""
+    is_bubble: Mask
+    awaited: Integers
+    """The rank that came last, or NONE."""
+
+
+def splits_of(table: CallTable, ranks: list[int], stages: dict[int, int]) -> dict[int, Split]:
+    """For those of the ranks that are in the table."""
+    awaited_row = np.append(table.row, NONE)[table.awaited]  # NONE takes the last entry, here and below.
+    awaited = np.append(table.ranks, NONE)[awaited_row]
+    stage = np.array([*(stages.get(rank, NONE) for rank in table.ranks), NONE])
+    own_stage, awaited_stage = stage[table.row], stage[awaited_row]
+    is_other_stage = (own_stage != NONE) & (awaited_stage != NONE) & (own_stage != awaited_stage)
+    is_bubble = table.is_of(Kind.PIPELINE) | is_other_stage
+    is_transfer = table.is_matched & ~table.is_bound
+    columns: list[Column] = [table.wait_ns(), table.own_transfer_ns(), is_transfer, is_bubble, awaited]
+    return {
+        rank: Split(table.exchanges[rank], *(column[table.slices[rank]].copy() for column in columns))
+        for rank in ranks
+        if rank in table.exchanges
+    }
+
+
+def stretches_of(split: Split) -> list[tuple[Span, Label]]:
     """Where two overlap, the one that ends first has the time. So that one is listed later."""
-    timed = [(call.timing.offset_ns, call.timing.duration_ns, call) for call in calls if call.timing]
+    timed = [
+        (each.timing.offset_ns + each.timing.duration_ns, index, each)
+        for index, each in enumerate(split.exchanges)
+        if each.timing
+    ]
     stretches = []
-    for offset_ns, duration_ns, call in sorted(timed, key=lambda each: -(each[0] + each[1])):
-        end_ns = offset_ns + duration_ns
-        arrived_ns = end_ns - call.own_transfer_ns
-        what = _described(call)
-        if call.wait_ns:
-            stretches.append((Span(arrived_ns - call.wait_ns, arrived_ns), _waiting(call, what, stages)))
-        is_transfer = call.transfer_ns is not None and not call.is_bound
-        part = Part(State.TRANSFER if is_transfer else State.COMMUNICATION)
+    for end_ns, index, exchange in sorted(timed, key=lambda each: -each[0]):
+        arrived_ns = end_ns - int(split.transfer_ns[index])
+        what = _described(exchange)
+        if wait_ns := int(split.wait_ns[index]):
+            stretches.append((Span(arrived_ns - wait_ns, arrived_ns), _waiting(split, index, what)))
+        part = Part(State.TRANSFER if split.is_transfer[index] else State.COMMUNICATION)
         stretches.append((Span(arrived_ns, end_ns), Label(part, what)))
     return stretches
 
 
-def _described(call: Call) -> str:
-    operations = " and ".join(dict.fromkeys(message.operation.value for message in call.messages))
-    return operations if call.kind is Kind.OTHER else f"{call.kind} {operations}"
+def _described(exchange: Exchange) -> str:
+    operations = " and ".join(dict.fromkeys(message.operation.value for message in exchange.messages))
+    kind = kind_of(exchange.messages[0])
+    return operations if kind is Kind.OTHER else f"{kind} {operations}"
 
 
-def _waiting(call: Call, what: str, stages: dict[int, int]) -> Label:
-    awaited = call.awaited.rank if call.awaited else None
-    is_other_stage = awaited in stages and stages.get(call.rank) not in (None, stages[awaited])
-    part = Part(State.BUBBLE if call.kind is Kind.PIPELINE or is_other_stage else State.WAITING)
-    return Label(part, what if awaited is None else f"for rank {awaited}, in {what}")
+def _waiting(split: Split, index: int, what: str) -> Label:
+    part = Part(State.BUBBLE if split.is_bubble[index] else State.WAITING)
+    awaited = split.awaited[index]
+    return Label(part, what if awaited == NONE else f"for rank {awaited}, in {what}")
