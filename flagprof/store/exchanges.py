@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from array import array
-from itertools import islice
+from itertools import chain, islice
 
 from msgspec import Struct
 
@@ -46,17 +46,21 @@ def upgrade(stored: list[ExchangeV1] | None, labels: list[str]) -> Exchanges | N
     """Raises ValueError for an exchange that has no message, one that the labels lack, or an impossible time."""
     if stored is None:
         return None
-    sizes = array("i", [len(own) for own, _ in stored])
-    if 0 in sizes:
+    batches = [indexes for indexes, _ in stored]
+    if not all(batches):
         raise ValueError("one of its exchanges has no message")
-    used = [index for own, _ in stored for index in own]
+    used = list(chain.from_iterable(batches))
     place_of = {index: place for place, index in enumerate(dict.fromkeys(used))}
     try:
-        times_ns = array("q", [time_ns for _, times in stored for time_ns in times or _NO_TIMES])
+        times_ns = array("q", list(chain.from_iterable([times or _NO_TIMES for _, times in stored])))
     except OverflowError:
         raise ValueError("one of its exchanges has an impossible time") from None
-    messages = tuple([_message(index, labels) for index in place_of])
-    return Exchanges(messages, sizes, array("i", [place_of[index] for index in used]), times_ns)
+    return Exchanges(
+        messages=tuple([_message(index, labels) for index in place_of]),
+        sizes=array("i", list(map(len, batches))),
+        indexes=array("i", list(map(place_of.__getitem__, used))),
+        times_ns=times_ns,
+    )
 
 
 def stored_traffic(traffic: dict[str, Traffic] | None) -> dict[str, TrafficV1] | None:

@@ -79,6 +79,7 @@ def test_steps_that_slow_down_with_nobody_named_are_no_clean_bill():
     for rank in ranks:
         for step in rank.steps[60:]:
             step.host_ns *= 2
+            step.record = step.record._replace(host_ns=step.host_ns)
     result = compare_watched(ranks)
     assert (result.conclusive, result.remarks) == (False, ["Steps went from 201.00 to 401.00 ms at about step 60."])
 

@@ -71,9 +71,13 @@ class Runs:
 def numbered(*columns: Indexes) -> tuple[Indexes, Indexes]:
     """Number the distinct rows in the order in which they first come. Gives each row's number, and each one's first."""
     keys = np.ravel_multi_index(columns, [int(column.max(initial=0)) + 1 for column in columns])
-    _, firsts, places = np.unique(keys, return_index=True, return_inverse=True)
-    order = np.argsort(firsts)
-    return np.argsort(order)[places], firsts[order]
+    order = np.argsort(keys, kind="stable")
+    equal = Runs.of(keys[order])
+    firsts = order[equal.starts]
+    by_first = np.argsort(firsts)
+    numbers = np.empty(len(keys), np.int64)
+    numbers[order] = equal.spread(np.argsort(by_first))
+    return numbers, firsts[by_first]
 
 
 def lowest_by(owners: Indexes, values: Column, count: int) -> Column:

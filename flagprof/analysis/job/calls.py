@@ -12,8 +12,10 @@ from flagprof.analysis.job.arrays import Column, Indexes, Runs
 from flagprof.analysis.job.catalogue import KINDS, Catalogue
 from flagprof.model.collectives import Message
 from flagprof.model.events import NONE, Integers, Mask
-from flagprof.model.exchanges import TIMES_OF_AN_EXCHANGE, UNTIMED, Exchanges, Timing
+from flagprof.model.exchanges import UNTIMED, Exchanges, Timing
 from flagprof.model.groups import Kind, kind_of
+
+_TIMING = np.dtype([(name, np.int64) for name in ("offset", "duration", "exposed", "blocked")])
 
 
 @dataclass(eq=False, slots=True)
@@ -40,7 +42,10 @@ class Call:
 
 
 class CallTable:
-    """The calls of one rank after another. An array has a value for each call, unless it says otherwise."""
+    """The calls of one rank after another. An array has a value for each call, unless it says otherwise.
+
+    A large job has millions of calls, so what is seldom needed is worked out by a method and not kept.
+    """
 
     def __init__(self, exchanges: dict[int, Exchanges], catalogue: Catalogue, first_entries: list[int]) -> None:
         self.exchanges = exchanges
@@ -62,12 +67,11 @@ class CallTable:
         self.kind: Indexes = catalogue.kind[first_entry]
         self._ends_when_awaited = catalogue.ends_when_awaited[first_entry]
 
-        times_ns = np.frombuffer(b"".join(each.times_ns for each in own), np.int64).reshape(-1, TIMES_OF_AN_EXCHANGE)
-        self.is_timed: Mask = times_ns[:, 1] != UNTIMED
+        times_ns = self._times_ns()
+        self.is_timed: Mask = times_ns["duration"] != UNTIMED
         """The times of the other calls are 0."""
-        self.offset_ns, self.duration_ns, self.exposed_ns, self.blocked_ns = (
-            np.where(self.is_timed, column, 0) for column in times_ns.T
-        )
+        self.duration_ns: Integers = times_ns["duration"] * self.is_timed
+        self.blocked_ns: Integers = times_ns["blocked"] * self.is_timed
 
         self.is_matched: Mask = np.zeros(len(self), bool)
         self.transfer_ns: Integers = np.zeros(len(self), np.int64)
@@ -95,6 +99,12 @@ class CallTable:
     def is_of(self, kind: Kind) -> Mask:
         result: Mask = self.kind == KINDS.index(kind)
         return result
+
+    def offset_ns(self) -> Integers:
+        return np.where(self.is_timed, self._times_ns()["offset"], 0)
+
+    def exposed_ns(self) -> Integers:
+        return np.where(self.is_timed, self._times_ns()["exposed"], 0)
 
     def wait_ns(self) -> Integers:
         on_host_ns = np.maximum(self.blocked_ns - self.transfer_ns, 0)
@@ -137,3 +147,6 @@ class CallTable:
             if awaited != NONE:
                 call.awaited = calls[awaited]
         return calls
+
+    def _times_ns(self) -> Column:
+        return np.frombuffer(b"".join([each.times_ns for each in self.exchanges.values()]), _TIMING)

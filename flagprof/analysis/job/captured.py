@@ -176,7 +176,7 @@ def _comparable_steps(peers: Ranks, job: Job, result: Comparison) -> list[Shared
     warnings = result.warnings
     names = f"{result.noun}(s) {compact(peers)}"
     whole = whole_on_all(peers)
-    captured = {step.step for rank in peers.values() for step in rank.steps if not step.only_watched}
+    captured = {step.step for rank in peers.values() for step in rank.captured_steps}
     left_out = captured.difference(whole)
     if left_out:
         warnings.append(f"Step(s) {compact(left_out)} are not whole on all of {names}, and are left out.")

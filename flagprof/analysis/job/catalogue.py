@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Hashable, Iterable
 from functools import cached_property
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -9,7 +10,8 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import DTypeLike
 
-from flagprof.analysis.job.arrays import Column, Indexes
+from flagprof.analysis.job.arrays import Column, Floats, Indexes
+from flagprof.analysis.job.bandwidth import bus_bytes
 from flagprof.config.selection import MAX_RANKS, abridged
 from flagprof.model.collectives import HCCL, Group, Message, Operation
 from flagprof.model.events import NONE, Mask
@@ -113,7 +115,7 @@ class Catalogue:
         """For a figure that is the same for all messages of one form."""
         return np.array([figure(message) for message in self._examples], dtype)[self.form]
 
-    def numbers(self, key: Callable[[Message], Hashable]) -> Indexes:
+    def _numbers(self, key: Callable[[Message], Hashable]) -> Indexes:
         """As `column`, with equal numbers for equal keys, and NONE for None."""
         numbers: Numbers[Hashable] = Numbers()
         return self.column(lambda message: NONE if key(message) is None else numbers[key(message)], np.int32)
@@ -123,8 +125,18 @@ class Catalogue:
         return np.array([self._partners.get(rank, NONE) for rank in ranks])
 
     @cached_property
+    def members(self) -> Indexes:
+        """The size of its channel, where it has one."""
+        sizes: Indexes = np.array([*(min(channel.size, sys.maxsize) for channel in self.channels), 0])[self.channel]
+        return sizes
+
+    @cached_property
     def kind(self) -> Indexes:
         return self.column(lambda message: KINDS.index(kind_of(message)), np.int8)
+
+    @cached_property
+    def bus_bytes(self) -> Floats:
+        return self.column(lambda message: bus_bytes(message) or 0, np.float64)
 
     @cached_property
     def needs_the_others(self) -> Mask:
@@ -142,8 +154,8 @@ class Catalogue:
     def must_agree(self) -> dict[str, Indexes]:
         """What is equal on all members of one collective that have recorded it, by its name."""
         return {
-            "operations": self.numbers(lambda each: None if each.operation.is_point_to_point else each.operation),
-            "sizes": self.numbers(lambda each: each.bytes if each.operation in _SIZED_ALIKE else None),
+            "operations": self._numbers(lambda each: None if each.operation.is_point_to_point else each.operation),
+            "sizes": self._numbers(lambda each: each.bytes if each.operation in _SIZED_ALIKE else None),
             "sequence numbers": self.sequence,
         }
 

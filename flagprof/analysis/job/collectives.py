@@ -9,15 +9,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from flagprof.analysis.job.arrays import Floats, Indexes, added, numbered, ratio
-from flagprof.analysis.job.bandwidth import bus_bytes
+from flagprof.analysis.job.arrays import Indexes, added, numbered
 from flagprof.analysis.job.calls import CallTable
+from flagprof.analysis.job.catalogue import Numbers
 from flagprof.analysis.job.job import Job, steps_to_match
 from flagprof.analysis.job.layout import layout_of
+from flagprof.analysis.job.shares import Shares
 from flagprof.analysis.job.slow_links import SlowLink, find_slow_links
 from flagprof.config.selection import compact
 from flagprof.model.collectives import Message, Operation
-from flagprof.model.events import NONE, Mask
+from flagprof.model.events import Mask
 from flagprof.model.groups import Kind, kind_of
 
 _NS_PER_S = 1e9
@@ -69,29 +70,6 @@ class _Key(NamedTuple):
     group_size: int | None
 
 
-class _Shares:
-    """The figures of each message of a step.
-
-    The messages of a batch move at the same time. They share its transfer, and one of them has its waiting.
-    """
-
-    def __init__(self, table: CallTable, bus_bytes_of_entries: Floats) -> None:
-        self.table = table
-        self.call = call = table.call_of_messages()
-        batches = table.batches()
-        wait_ns = table.wait_ns()
-        transfer_ns = table.own_transfer_ns()
-        self.wait_ns = np.zeros(len(call), np.int64)
-        self.wait_ns[_waiting_messages(table)] = wait_ns
-        self.time_ns = self.wait_ns + (transfer_ns / batches.lengths)[call]
-        whole_ns = (wait_ns + transfer_ns)[call]
-        self.exposed_ns = ratio(np.minimum(table.exposed_ns[call], whole_ns) * self.time_ns, whole_ns)
-        self.bus_bytes = bus_bytes_of_entries[table.entry] * table.is_timed[call]
-        self.bus_time_ns = np.where(table.is_matched, table.transfer_ns, table.duration_ns)[call] * (
-            self.bus_bytes != 0
-        )
-
-
 @dataclass
 class _Totals:
     ranks: set[int] = field(default_factory=set)
@@ -117,7 +95,7 @@ class _Totals:
         self.timed_calls += timed_calls
         self.has_group |= timed_calls > 0 and message.group.size is not None
 
-    def add_times(self, shares: _Shares, own: Indexes) -> None:
+    def add_times(self, shares: Shares, own: Indexes) -> None:
         """`own` are the indexes of this row's messages."""
         table = shares.table
         calls = shares.call[own]
@@ -173,29 +151,12 @@ def tabulate(job: Job, shown_ranks: Collection[int]) -> Collectives:
     totals: defaultdict[_Key, _Totals] = defaultdict(_Totals)
     steps_of: Counter[int] = Counter()
     lack = _Lack()
-    tables = [matching.table for matching in job.matchings.values()]
-    if tables:
-        catalogue = tables[0].catalogue
-        keys = catalogue.numbers(_key_of)
-        moved = catalogue.column(lambda message: bus_bytes(message) or 0, np.float64)
-    for table in tables:
+    for matching in job.matchings.values():
+        table = matching.table
         steps_of.update(rank for rank in table.ranks if rank in shown_ranks)
         is_shown = np.array([rank in shown_ranks for rank in table.ranks])[table.row]
         lack.add_calls(table, is_shown)
-        shares = _Shares(table, moved)
-        shown = np.flatnonzero(is_shown[shares.call])
-        entry = table.entry[shown]
-        forms, firsts = numbered(catalogue.form[entry])
-        timed = np.bincount(forms[table.is_timed[shares.call[shown]]], minlength=len(firsts))
-        in_step: dict[int, _Totals] = {}
-        for first, calls, timed_calls in zip(entry[firsts], np.bincount(forms).tolist(), timed.tolist(), strict=True):
-            message = catalogue.messages[first]
-            in_step[keys[first]] = totals[_key_of(message)]
-            in_step[keys[first]].add_counts(message, calls, timed_calls)
-            lack.add_messages(message, calls)
-        key_of_shown = keys[entry]
-        for key, each in in_step.items():
-            each.add_times(shares, shown[key_of_shown == key])
+        _add_step(totals, lack, Shares(table), is_shown)
 
     rows = [each.row(key, sum(steps_of[rank] for rank in each.ranks)) for key, each in totals.items()]
     has_steps = any(rank.whole is None for rank in job.ranks.values())
@@ -210,20 +171,23 @@ def tabulate(job: Job, shown_ranks: Collection[int]) -> Collectives:
     )
 
 
-def _key_of(message: Message) -> _Key:
-    return _Key(kind_of(message), message.operation, message.group.size)
-
-
-def _waiting_messages(table: CallTable) -> Indexes:
-    """For each call: the receive from the rank that came last, or else the send to it."""
-    batches = table.batches()
-    chosen = batches.spread((batches.lengths > 1) & (table.awaited != NONE))
-    entry = table.entry[chosen]
-    awaited_rows = table.row[table.awaited[table.call_of_messages()[chosen]]]
-    is_to_awaited = table.catalogue.partners[entry] == table.catalogue.as_peers(table.ranks)[awaited_rows]
-    fitness = np.zeros(len(chosen), np.int8)
-    fitness[chosen] = 2 * is_to_awaited + table.catalogue.is_receive[entry]
-    return batches.first_lowest(-fitness)
+def _add_step(totals: defaultdict[_Key, _Totals], lack: _Lack, shares: Shares, is_shown: Mask) -> None:
+    table = shares.table
+    shown = np.flatnonzero(is_shown[shares.call])
+    forms, firsts = numbered(table.catalogue.form[table.entry[shown]])
+    counts = np.bincount(forms).tolist()
+    timed_counts = np.bincount(forms[table.is_timed[shares.call[shown]]], minlength=len(firsts)).tolist()
+    keys: Numbers[_Key] = Numbers()
+    key_of_forms = []
+    for entry, count, timed_count in zip(table.entry[shown[firsts]], counts, timed_counts, strict=True):
+        message = table.catalogue.messages[entry]
+        key = _Key(kind_of(message), message.operation, message.group.size)
+        totals[key].add_counts(message, count, timed_count)
+        lack.add_messages(message, count)
+        key_of_forms.append(keys[key])
+    key_of_shown = np.array(key_of_forms, np.int32)[forms]
+    for key, number in keys.items():
+        totals[key].add_times(shares, shown[key_of_shown == number])
 
 
 def _what_is_lacking(job: Job, lack: _Lack) -> list[str]:

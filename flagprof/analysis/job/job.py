@@ -54,7 +54,10 @@ class Job:
 
     def how_to_record(self) -> str:
         """What to do about collectives that name no group."""
-        if all(step.exchanges is None for rank in self.ranks.values() for step in rank.steps) and not self.matchings:
+        if (
+            all(step.exchanges is None for rank in self.ranks.values() for step in rank.captured_steps)
+            and not self.matchings
+        ):
             return "A baseline keeps no single collectives, so give the traces themselves."
         if any(rank.format == "ascend" for rank in self.ranks.values()):
             return "Give the *_ascend_pt folders, with trace_view.json and the groups in profiler_metadata.json."

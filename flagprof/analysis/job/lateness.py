@@ -7,7 +7,7 @@ from typing import Any
 
 from flagprof.analysis.statistics import CONFIDENCE, Estimate, student
 
-_LATE_SHARE = 0.05
+LATE_SHARE = 0.05
 """A rank is late in a step from this share of the step's wall time."""
 _VERY_LATE_SHARE = 0.25
 _EXPLAINED_SHARE = 0.5
@@ -17,7 +17,7 @@ _VERY_LATE_STEPS_FOR_EACH_OF_A_PEER = 4
 
 
 def least_late_ns(wall_ns: float) -> float:
-    return _LATE_SHARE * wall_ns
+    return LATE_SHARE * wall_ns
 
 
 def is_late(late_ns: float, wall_ns: float) -> bool:

@@ -119,7 +119,7 @@ def _split(table: CallTable, sides: Sides) -> None:
 
 def _note_absent_members(table: CallTable, sides: Sides) -> None:
     matches = sides.matches
-    lacks_some = matches.lengths < sides.group_sizes()
+    lacks_some = ~sides.is_whole
     table.is_bound[sides.call[matches.spread(lacks_some)]] = True
 
     absences: Numbers[tuple[int, ...]] = Numbers({(): 0})

@@ -26,8 +26,7 @@ def latest_ranks(run: Run, warnings: list[str], without_steps: bool = False) -> 
     ]
     for number, rank in _numbered(usable, warnings):
         earlier = [cycle for cycle in cycles.get(number, []) if cycle.attempt == rank.attempt]
-        earlier_steps = {step.step for cycle in earlier for step in cycle.steps}
-        if earlier_steps.isdisjoint(step.step for step in rank.steps) and not (earlier and rank.whole):
+        if not earlier or not (rank.whole or _repeats_a_step(rank, earlier)):
             cycles[number] = [*earlier, rank]
         else:
             cycles[number] = [rank]
@@ -35,6 +34,11 @@ def latest_ranks(run: Run, warnings: list[str], without_steps: bool = False) -> 
     if has_repeats:
         warnings.append("Some ranks have several traces. The last of each is used; give the folder of one job.")
     return {number: _joined(parts) for number, parts in cycles.items()}
+
+
+def _repeats_a_step(rank: Rank, earlier: list[Rank]) -> bool:
+    earlier_steps = {step.step for cycle in earlier for step in cycle.steps}
+    return any(step.step in earlier_steps for step in rank.steps)
 
 
 def cycles_of(rank: Rank) -> list[Rank]:

@@ -129,6 +129,11 @@ def _blame_whole_stage(stage: int, late_ns: list[float], cause: Cause, result: C
 
 
 def _why_too_few_ranks(run: Run, captured: Ranks) -> str:
+    if run.ranks and all(rank.summary_only for rank in run.ranks):
+        return (
+            f"{run.path} holds totals with no steps, which cannot show who waits for whom. Give the traces themselves, "
+            "such as nsys's reports or their SQLite exports. `flagprof kernels` reads totals."
+        )
     unnumbered = [rank for rank in run.ranks if rank.rank is None and rank.counted_steps]
     if len(unnumbered) > 1:
         return (
@@ -145,11 +150,13 @@ def _add_watched(result: Comparison, watched: Comparison) -> None:
     """A rank may be late in the many steps that were only watched, and on time in the few that were captured."""
     result.watched = watched.watched
     named = {standing.rank: standing for standing in result.stragglers}
+    teams = {standing.among for standing in watched.stragglers if standing.among}
+    told_apart = {among for among in teams if not named.keys().isdisjoint(expand(among))}
     for standing in watched.stragglers:
         if standing.rank in named:
             named[standing.rank].since_step = standing.since_step
             named[standing.rank].until_step = standing.until_step
-        elif not (standing.among and named.keys() & expand(standing.among)):  # Or the capture has told them apart.
+        elif standing.among not in told_apart:
             result.stragglers.append(standing)
     if watched.stragglers:
         result.conclusive = True

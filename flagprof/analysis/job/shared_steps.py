@@ -135,7 +135,7 @@ def whole_on_all(peers: dict[int, Rank]) -> dict[int, dict[int, Step]]:
 
 
 def whole_steps(rank: Rank) -> dict[int, Step]:
-    return {step.step: step for step in rank.counted_steps if not shows_loss(step.caveats)}
+    return {step.step: step for step in rank.counted_steps if not (step.caveats and shows_loss(step.caveats))}
 
 
 def shows_loss(caveats: list[Caveat]) -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 from flagprof.analysis.job.arrays import Indexes, Runs, numbered
 from flagprof.analysis.job.calls import CallTable
 from flagprof.analysis.job.catalogue import Channel
-from flagprof.model.events import NONE
+from flagprof.model.events import NONE, Mask
 
 
 @dataclass
@@ -28,10 +28,8 @@ class Sides:
     """In the order of their first use."""
     mismatches: dict[int, str]
     """By index: the channels that were left out, and why."""
-
-    def group_sizes(self) -> Indexes:
-        """For each match, how many sides it has if all were recorded."""
-        return _sizes(self.channels)[self.channel]
+    is_whole: Mask
+    """For each match, whether it has a side for every member."""
 
 
 def line_up(table: CallTable) -> Sides:
@@ -55,12 +53,16 @@ def line_up(table: CallTable) -> Sides:
 
     is_kept = table.is_timed[call] & ~np.isin(channel, list(mismatches))
     matches = Runs.of(channel[is_kept], position[is_kept])
-    of_matches = channel[is_kept][matches.starts].astype(np.int32)
-    return Sides(call[is_kept], entry[is_kept], matches, of_matches, channels, dict(sorted(mismatches.items())))
-
-
-def _sizes(channels: list[Channel]) -> Indexes:
-    return np.array([min(channel.size, np.iinfo(np.int64).max) for channel in channels], np.int64)
+    call, entry = call[is_kept], entry[is_kept]
+    return Sides(
+        call=call,
+        entry=entry,
+        matches=matches,
+        channel=channel[is_kept][matches.starts].astype(np.int32),
+        channels=channels,
+        mismatches=dict(sorted(mismatches.items())),
+        is_whole=matches.lengths == catalogue.members[entry[matches.starts]],
+    )
 
 
 def _in_members(
@@ -70,12 +72,12 @@ def _in_members(
     members = Runs.of(channel[of_one_rank.starts])
     rows = table.row[call[of_one_rank.starts]]
     counts = of_one_rank.lengths
-    sizes = _sizes(channels)
+    sizes = table.catalogue.members[entry[of_one_rank.starts[members.starts]]]
     is_outsider = of_one_rank.highest(table.catalogue.is_outsider[entry])
     has_outsider = (members.lengths > sizes) | members.highest(is_outsider)
     mismatches = dict.fromkeys(np.flatnonzero(has_outsider).tolist(), "a rank that is no member made some")
 
-    has_groups = {table.ranks[row] for row in np.unique(rows).tolist()}
+    has_groups = {table.ranks[row] for row in np.flatnonzero(np.bincount(rows)).tolist()}
     for index in np.flatnonzero(~has_outsider & ((members.lengths < sizes) | members.differ(counts))).tolist():
         own = members.slice_of(index)
         by_rank = {table.ranks[row]: count for row, count in zip(rows[own].tolist(), counts[own].tolist(), strict=True)}

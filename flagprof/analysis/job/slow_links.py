@@ -126,7 +126,7 @@ def _transfers(job: Job, links: Numbers[_Link]) -> Column:
         table, sides, matches = matching.table, matching.sides, matching.sides.matches
         size = matches.highest(sizes[sides.entry])
         time_ns = matches.lowest(table.transfer_ns[sides.call])
-        whole = np.flatnonzero((matches.lengths == sides.group_sizes()) & (size != 0) & (time_ns != 0))
+        whole = np.flatnonzero(sides.is_whole & (size != 0) & (time_ns != 0))
         entry = sides.entry[matches.starts[whole]]
         # These settle a transfer's link and its likeness.
         traits = (

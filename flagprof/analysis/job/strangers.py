@@ -8,6 +8,7 @@ from itertools import compress
 import numpy as np
 
 from flagprof.analysis.job.arrays import Indexes, Runs
+from flagprof.analysis.job.joining import joined_sets
 from flagprof.analysis.job.matching import Matching
 from flagprof.analysis.job.members import Ranks
 from flagprof.model.events import Mask
@@ -61,7 +62,8 @@ def by_timing(steps: list[Matching]) -> set[int]:
     if not conflicts:
         return set()
     everyone = {rank for pair in compared for rank in pair}
-    largest = max(_connected(everyone, compared.keys() - conflicts), key=len)
+    fitting = joined_sets(compared.keys() - conflicts)
+    largest = max((fitting.get(rank, {rank}) for rank in sorted(everyone)), key=len)
     # A stranger may fit one neighbour by chance. It is then in more conflicts than any of those that it does not fit.
     inner = Counter(rank for pair in conflicts if largest.issuperset(pair) for rank in pair)
     most = max(inner.values(), default=0)
@@ -75,7 +77,7 @@ def _pairs_that_fit(step: Matching) -> tuple[Indexes, Mask]:
     """
     table, sides = step.table, step.sides
     row = table.row[sides.call].astype(np.int64)
-    start_ns = table.offset_ns[sides.call]
+    start_ns = table.offset_ns()[sides.call]
     end_ns = start_ns + table.duration_ns[sides.call]
     needs_the_others = table.catalogue.needs_the_others[sides.entry]
     length_ns = end_ns[sides.matches.spread(sides.matches.lengths > 1)].max(initial=0)
@@ -101,14 +103,3 @@ def _neighbours(matches: Runs) -> tuple[Indexes, Indexes]:
     position = matches.positions()
     seconds, thirds = (np.flatnonzero(position >= distance).astype(np.int32) for distance in (1, 2))
     return np.append(seconds - 1, thirds - 2), np.append(seconds, thirds)
-
-
-def _connected(ranks: set[int], pairs: set[Pair]) -> list[set[int]]:
-    """The sets of ranks that the pairs join, the one with the lowest rank first."""
-    set_of = {rank: {rank} for rank in sorted(ranks)}
-    for one, other in pairs:
-        smaller, larger = sorted((set_of[one], set_of[other]), key=len)
-        if smaller is not larger:
-            larger |= smaller
-            set_of.update(dict.fromkeys(smaller, larger))
-    return list({id(each): each for each in set_of.values()}.values())

@@ -15,7 +15,7 @@ import numpy as np
 
 from flagprof.analysis.job.arrays import Floats, Indexes, Runs, ratio
 from flagprof.analysis.job.calls import CallTable
-from flagprof.model.events import NONE
+from flagprof.model.events import NONE, Integers
 
 _MOST_ROUNDS = 500
 _NEGLIGIBLE_SHARE = 1e-4
@@ -60,30 +60,40 @@ def _add_to(totals: defaultdict[_Key, float], keys: list[_Key], indexes: Indexes
 
 def _follow(calls: CallTable, wait_ns: Floats, undecided_ns: Floats, weights: Floats) -> tuple[Floats, Floats]:
     """For each call, the blame that stays with the rank it waited for, and the blame that ends at an absent member."""
-    own = np.arange(len(calls))
-    awaited = np.where(calls.awaited == NONE, own, calls.awaited)
+    count = len(calls)
+    awaited = np.where(calls.awaited == NONE, np.arange(count), calls.awaited)
     since = _first_since_last_meeting(calls)
-    held_ns = wait_ns + undecided_ns
-    held_before_ns = _sums(held_ns, since, own)
-    full_wait_ns = calls.wait_ns().astype(np.float64)
-    passed_share = np.clip(ratio(held_before_ns[awaited] - held_before_ns, full_wait_ns), 0, 1)
-    weight_before = _sums(weights, since, own)
-    undecided_share = ratio(undecided_ns, held_ns)
+    undecided_share = ratio(undecided_ns, wait_ns + undecided_ns)
+    passed_share = _passed_share(_sums_since(wait_ns + undecided_ns, since), awaited, calls.wait_ns())
+    # Only the calls that pass some blame on take part in the rounds. Each spreads it over a run of the awaited rank's.
+    weight_before = _sums_since(weights, since)[awaited]
+    passing = np.flatnonzero((passed_share > 0) & (weight_before > 0))
+    starts, stops = since[awaited[passing]], awaited[passing]
+    weight_before = weight_before[passing]
+    kept_share = 1 - passed_share
+    passed_share = passed_share[passing]
 
-    kept_ns = np.zeros(len(calls))
-    lost_ns = np.zeros(len(calls))
+    kept_ns = np.zeros(count)
+    lost_ns = np.zeros(count)
     blame_ns = wait_ns
+    negligible_ns = _NEGLIGIBLE_SHARE * wait_ns.sum()
+    has_undecided = undecided_share.any()
     for _ in range(_MOST_ROUNDS):
-        if blame_ns.sum() <= _NEGLIGIBLE_SHARE * wait_ns.sum():
+        if blame_ns.sum() <= negligible_ns:
             break
-        kept_ns += blame_ns * (1 - passed_share)
-        # Each call spreads what it passes on over a run of the awaited rank's calls: a step up, and a step down.
-        per_weight = ratio(blame_ns * passed_share, weight_before[awaited])
-        steps = np.bincount(since[awaited], per_weight, len(calls)) - np.bincount(awaited, per_weight, len(calls))
-        arrived_ns = np.maximum(np.cumsum(steps), 0) * weights
-        lost_ns += arrived_ns * undecided_share
-        blame_ns = arrived_ns * (1 - undecided_share)
+        kept_ns += blame_ns * kept_share
+        per_weight = blame_ns[passing] * passed_share / weight_before
+        ups_and_downs = np.bincount(starts, per_weight, count) - np.bincount(stops, per_weight, count)
+        blame_ns = np.maximum(np.cumsum(ups_and_downs), 0) * weights
+        if has_undecided:
+            lost_ns += blame_ns * undecided_share
+            blame_ns *= 1 - undecided_share
     return kept_ns + blame_ns, lost_ns
+
+
+def _passed_share(held_before_ns: Floats, awaited: Indexes, wait_ns: Integers) -> Floats:
+    """The share of each call's wait by which the awaited rank had been held longer."""
+    return np.clip(ratio(held_before_ns[awaited] - held_before_ns, wait_ns), 0, 1)
 
 
 def _first_since_last_meeting(calls: CallTable) -> Indexes:
@@ -111,7 +121,8 @@ def _weights(calls: CallTable, held_ns: Floats, stages: dict[int, int]) -> Float
     return held_ns - usual_ns + _WEIGHT_OF_A_USUAL_WAIT * usual_ns
 
 
-def _sums(values: Floats, starts: Indexes, stops: Indexes) -> Floats:
+def _sums_since(values: Floats, since: Indexes) -> Floats:
+    """For each call, the sum from the call that `since` gives up to the one before itself."""
     before = np.append(0, np.cumsum(values))
-    result: Floats = before[stops] - before[starts]
+    result: Floats = before[:-1] - before[since]
     return result

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 import numpy as np
 
 from flagprof.analysis.job import lateness
 from flagprof.analysis.job.standings import Cause
 from flagprof.analysis.job.watched.delays import Delay
+from flagprof.analysis.job.watched.peers import Figure
 from flagprof.analysis.job.watched.times import Series, Times
 from flagprof.model.parts import BACKWARD, DATA, FORWARD, OPTIMIZER
 
@@ -18,7 +17,8 @@ _BACKLOG_SHARE = 0.1
 
 def find_causes(delay: Delay) -> dict[Times, Cause]:
     """The members that may be at fault. One that is held up on the host clears the others, which wait for it."""
-    causes = {times: _cause(times, delay) for times in delay.team.watched}
+    excess = _Excess(delay)
+    causes = {times: _cause(times, delay, excess) for times in delay.team.watched}
     on_host: dict[Times, Cause] = {times: cause for times, cause in causes.items() if cause is Cause.HOST}
     if on_host and all(times.has_device for times in causes):
         return on_host
@@ -27,32 +27,47 @@ def find_causes(delay: Delay) -> dict[Times, Cause]:
     return causes
 
 
-def _cause(times: Times, delay: Delay) -> Cause:
+def _cause(times: Times, delay: Delay, excess: _Excess) -> Cause:
     if delay.part == DATA:
         return Cause.INPUT
     if delay.part not in (FORWARD, BACKWARD, OPTIMIZER):
         return Cause.HOST
-    on_host_ns = _excess_ns(times, delay, lambda each: each.on_host(delay.part))
+    on_host_ns = excess.of(times, Times.on_host)
     if times.has_device:
-        backlog_ns = _excess_ns(times, delay, lambda each: each.backlog_ns)
+        backlog_ns = excess.of(times, _backlog_ns)
         if not lateness.explains(on_host_ns, delay.per_step_ns) or backlog_ns >= _BACKLOG_SHARE * delay.per_step_ns:
             return Cause.COMPUTE
     if delay.part != FORWARD:
         return Cause.UNKNOWN
-    if not lateness.explains(_excess_ns(times, delay, lambda each: each.forward_cpu_ns), on_host_ns):
+    if not lateness.explains(excess.of(times, _forward_cpu_ns), on_host_ns):
         return Cause.HOST
     # A thread that waits for its GPU spins, and so looks like one that is busy.
     return Cause.UNKNOWN if times.has_device else Cause.COMPUTE
 
 
-def _excess_ns(times: Times, delay: Delay, series_of: Callable[[Times], Series]) -> float:
+class _Excess:
     """By how much a figure is higher in the late steps than on the peers, or than it was before."""
-    own = series_of(times)
-    if delay.peers:
-        usual = np.array([series_of(each)[delay.positions] for team in delay.peers for each in team.watched])
-    else:
-        usual = own[: delay.positions[0]]
-    return _median(own[delay.positions]) - _median(usual)
+
+    def __init__(self, delay: Delay) -> None:
+        self._delay = delay
+        self._of_peers_ns: dict[Figure, float] = {}
+
+    def of(self, times: Times, figure: Figure) -> float:
+        delay = self._delay
+        own = figure(times, delay.part)
+        if delay.peers is None:
+            return _median(own[delay.positions]) - _median(own[: delay.positions[0]])
+        if figure not in self._of_peers_ns:
+            self._of_peers_ns[figure] = delay.peers.median_without(delay.team, figure, delay.part, delay.positions)
+        return _median(own[delay.positions]) - self._of_peers_ns[figure]
+
+
+def _backlog_ns(times: Times, _part: str) -> Series:
+    return times.backlog_ns
+
+
+def _forward_cpu_ns(times: Times, _part: str) -> Series:
+    return times.forward_cpu_ns
 
 
 def _median(values: Series) -> float:

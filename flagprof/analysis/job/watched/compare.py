@@ -14,9 +14,11 @@ from flagprof.analysis.job.watched.delays import Delay, against_own_past, agains
 from flagprof.analysis.job.watched.teams import Team, lone_members, peer_teams
 from flagprof.analysis.job.watched.times import GC, Times
 from flagprof.config.selection import compact
+from flagprof.model.events import Integers, Mask
 from flagprof.model.parts import BACKWARD, BETWEEN, CHECKPOINT, DATA, EVALUATION, FORWARD, OPTIMIZER, OTHER
-from flagprof.model.step import Step
+from flagprof.model.record_columns import ABSENT
 from flagprof.model.summary import Rank, Run
+from flagprof.model.watched import TimedSteps
 
 _PARTS = (DATA, GC, FORWARD, BACKWARD, OPTIMIZER, BETWEEN, OTHER)
 """The later in this order, the likelier that a part holds some wait for another rank that nothing shows."""
@@ -29,15 +31,14 @@ _FEWEST_STEPS = 8
 
 def watched_ranks(run: Run) -> list[Rank]:
     """For each rank, the last attempt that has steps which were only watched."""
-    last_of_each = {rank.rank: rank for rank in run.ranks if any(step.only_watched for step in rank.steps)}
+    last_of_each = {rank.rank: rank for rank in run.ranks if rank.watched_steps}
     return list(last_of_each.values())
 
 
 def compare_watched(ranks: list[Rank]) -> Comparison:
     result = Comparison()
-    with_gaps = [{step.step for step in rank.steps if step.before_ns is not None} for rank in ranks]
-    numbers = sorted(set.intersection(*with_gaps) - _disturbed_steps(ranks))
-    if not numbers:
+    numbers = _comparable_steps(ranks)
+    if not len(numbers):
         return result
     all_times = [Times(rank, numbers) for rank in ranks]
     wall_ns = float(np.median([times.period_ns for times in all_times]))
@@ -50,17 +51,18 @@ def compare_watched(ranks: list[Rank]) -> Comparison:
     for delay in delays:
         for times in delay.team.watched:
             if not delay.is_late and delay.per_step_ns > standings[times].late_ns:
-                _fill_in(standings[times], delay, wall_ns)
-    for delay, causes in _own_delays(delays):
-        among = delay.team.members if len(causes) > 1 or Cause.HOST not in causes.values() else []
+                _fill_in(standings[times], delay)
+    for delay, causes in _own_delays(delays).items():
+        is_one_of_several = len(delay.team.members) > 1 and (len(causes) > 1 or Cause.HOST not in causes.values())
+        among = compact(delay.team.members) if is_one_of_several else None
         for times, cause in causes.items():
             standing = standings[times]
-            _fill_in(standing, delay, wall_ns)
+            _fill_in(standing, delay)
             standing.cause = cause
             standing.part = delay.part
-            standing.among = compact(among) if len(among) > 1 else None
-            standing.since_step = numbers[delay.positions[0]]
-            standing.until_step = numbers[delay.positions[-1]] if delay.has_ended else None
+            standing.among = among
+            standing.since_step = int(numbers[delay.positions[0]])
+            standing.until_step = int(numbers[delay.positions[-1]]) if delay.has_ended else None
     for standing in standings.values():
         result.add(standing)
     result.stragglers.sort(key=lambda standing: -standing.late_ns)
@@ -84,22 +86,29 @@ def _count_timed_steps(ranks: list[Times]) -> int:
     return int(is_timed.all(axis=0).sum())
 
 
-def _disturbed_steps(ranks: list[Rank]) -> set[int]:
-    """Starting and stopping the profiler holds a rank up too, before each captured step and before the next.
+def _comparable_steps(ranks: list[Rank]) -> Integers:
+    """The numbers of those that all have watched after another, and that nothing disturbed.
 
-    A checkpoint or an evaluation may fall to one rank, which is no fault of that rank's.
+    Starting and stopping the profiler holds a rank up too, before each captured step and before the next.
     """
-    captured = {step.step for rank in ranks for step in rank.steps if not step.only_watched}
-    with_chores = {step.step for rank in ranks for step in rank.steps if _has_chores(step)}
-    return captured | {number + 1 for number in captured} | with_chores
+    all_watched = [watched for rank in ranks if (watched := rank.watched_steps)]
+    usable = [watched.numbers[(watched.before_ns != ABSENT) & ~_has_chores(watched)] for watched in all_watched]
+    numbers, counts = np.unique(np.concatenate(usable), return_counts=True)
+    captured = np.array([step.step for rank in ranks for step in rank.captured_steps], np.int64)
+    return np.setdiff1d(numbers[counts >= len(ranks)], np.append(captured, captured + 1))
 
 
-def _has_chores(step: Step) -> bool:
-    """Some trainers pass through those functions at every step, to find nothing to do."""
-    inside_ns = step.record.inside_ns if step.record else None
-    timed = (inside_ns or {}, step.gap_parts or {})
-    chores_ns = sum(parts_ns.get(name, 0) for parts_ns in timed for name in (CHECKPOINT, EVALUATION))
-    return lateness.is_late(chores_ns, step.host_ns)
+def _has_chores(steps: TimedSteps) -> Mask:
+    """A checkpoint or an evaluation may fall to one rank, which is no fault of that rank's.
+
+    Some trainers pass through those functions at every step, to find nothing to do.
+    """
+    chores_ns = np.zeros(len(steps), np.int64)
+    for parts in (steps.host.inside_ns, steps.host.before_ns):
+        for name in {CHECKPOINT, EVALUATION}.intersection(parts.names):
+            chores_ns += parts.column(name)[steps.rows]
+    has_chores: Mask = chores_ns > lateness.LATE_SHARE * steps.host_ns
+    return has_chores
 
 
 def _delays_in(part: str, by_work: list[list[Team]], wall_ns: float, tests: int) -> list[Delay]:
@@ -113,28 +122,33 @@ def _delays_in(part: str, by_work: list[list[Team]], wall_ns: float, tests: int)
     return delays
 
 
-def _own_delays(delays: list[Delay]) -> list[tuple[Delay, dict[Times, Cause]]]:
+def _own_delays(delays: list[Delay]) -> dict[Delay, dict[Times, Cause]]:
     """Without those that may only be the effect of one in an earlier part."""
-    found: list[tuple[Delay, dict[Times, Cause]]] = []
+    found: dict[Delay, dict[Times, Cause]] = {}
+    named_for: dict[Times, Delay] = {}
+    largest_ns: dict[str, float] = {}
     for delay in delays:
-        if delay.is_late and not any(_may_follow_from(delay, earlier, named) for earlier, named in found):
-            causes = find_causes(delay)
-            for other, named in found:  # A rank is named once, for its largest delay.
-                for times in named.keys() & causes.keys():
-                    del (named if other.per_step_ns < delay.per_step_ns else causes)[times]
-            found.append((delay, causes))
+        if not delay.is_late or _may_be_an_effect(delay, named_for, largest_ns):
+            continue
+        causes = find_causes(delay)
+        for times in named_for.keys() & causes.keys():  # A rank is named once, for its largest delay.
+            other = named_for[times]
+            del (found[other] if other.per_step_ns < delay.per_step_ns else causes)[times]
+        found[delay] = causes
+        named_for.update(dict.fromkeys(causes, delay))
+        largest_ns[delay.part] = max(delay.per_step_ns, largest_ns.get(delay.part, delay.per_step_ns))
     return found
 
 
-def _may_follow_from(delay: Delay, earlier: Delay, named: dict[Times, Cause]) -> bool:
-    if earlier.part == delay.part:
-        return False
-    if not lateness.explains(earlier.per_step_ns, delay.per_step_ns) and earlier.part in (DATA, GC):
-        return False
-    if any(times in named for times in delay.team.watched):
-        return True
+def _may_be_an_effect(delay: Delay, named_for: dict[Times, Delay], largest_ns: dict[str, float]) -> bool:
+    """Of the delays that were found so far: `named_for` has them by rank, and `largest_ns` the largest by part."""
+    for earlier in (named_for[times] for times in delay.team.watched if times in named_for):
+        is_too_small = earlier.part in (DATA, GC) and not lateness.explains(earlier.per_step_ns, delay.per_step_ns)
+        if earlier.part != delay.part and not is_too_small:
+            return True
     # Among three or more, the usual time is that of the ranks that wait.
-    return len(delay.peers) < 2 and bool(lateness.explains(earlier.per_step_ns, delay.per_step_ns))
+    elsewhere_ns = (time_ns for part, time_ns in largest_ns.items() if part != delay.part)
+    return delay.peer_count < 2 and any(lateness.explains(time_ns, delay.per_step_ns) for time_ns in elsewhere_ns)
 
 
 def _standing(times: Times, group: str) -> Standing:
@@ -152,19 +166,19 @@ def _standing(times: Times, group: str) -> Standing:
     )
 
 
-def _fill_in(standing: Standing, delay: Delay, wall_ns: float) -> None:
-    standing.steps = len(delay.late_ns)
-    standing.late_steps = int((delay.late_ns > lateness.least_late_ns(wall_ns)).sum())
+def _fill_in(standing: Standing, delay: Delay) -> None:
+    standing.steps = len(delay.positions)
+    standing.late_steps = delay.late_steps
     standing.late_ns = delay.per_step_ns
 
 
 def _is_compared(ranks: list[Times], part: str, by_work: list[list[Team]]) -> bool:
     """Whether every rank has a peer that does the same part without it."""
-    are_timed = all(np.nansum(times.of(part)) for times in ranks)
-    return are_timed and bool(by_work) and all(len(teams) > 1 for teams in by_work)
+    have_peers = bool(by_work) and all(len(teams) > 1 for teams in by_work)
+    return have_peers and bool(np.nansum([times.of(part) for times in ranks], axis=1).all())
 
 
-def _slowing(times: Times, numbers: list[int]) -> str | None:
+def _slowing(times: Times, numbers: Integers) -> str | None:
     """A remark if the last quarter of the steps is slower than the first."""
     quarter = len(numbers) // 4
     if quarter < _FEWEST_STEPS // 2:

@@ -8,37 +8,40 @@ import numpy as np
 
 from flagprof.analysis.job import lateness
 from flagprof.analysis.job.watched.onset import find_stretch
+from flagprof.analysis.job.watched.peers import Peers
 from flagprof.analysis.job.watched.teams import Team
 from flagprof.analysis.job.watched.times import Series
+from flagprof.model.events import Integers
 
 _STEPS_OF_THE_PAST = 8
 _FEWEST_EARLIER_STEPS = 3
 
 
-@dataclass
+@dataclass(eq=False, slots=True)
 class Delay:
     """One team against its peers in one part."""
 
     part: str
     team: Team
-    peers: list[Team]
-    """The others. Empty where it is compared with its own past."""
-    positions: list[int]
+    peers: Peers | None
+    """None where it is compared with its own past."""
+    positions: Integers
     """The places, among the compared steps, of those in which it is late. All of them if it is not."""
-    late_ns: Series
-    """For each of those steps."""
+    per_step_ns: float
+    """For a team that is not late it is the median, so that one long pause does not read as a habit."""
+    late_steps: int
+    """In how many of those steps it is late by enough to count."""
     is_late: bool
     has_ended: bool = False
 
     @property
-    def per_step_ns(self) -> float:
-        """For a team that is not late it is the median, so that one long pause does not read as a habit."""
-        return float(self.late_ns.mean() if self.is_late else np.median(self.late_ns))
+    def peer_count(self) -> int:
+        return len(self.peers.teams) - 1 if self.peers else 0
 
 
 def against_peers(teams: list[Team], part: str, wall_ns: float, tests: int) -> list[Delay]:
     times_ns, positions = _recorded(teams, part)
-    if not positions:
+    if not len(positions):
         return []
     late_ns = times_ns - _median_low(times_ns)
     return _judge(teams, part, late_ns, positions, wall_ns, tests, have_peers=True)
@@ -69,14 +72,15 @@ def against_partners(members: list[Team], part: str, wall_ns: float, tests: int)
     return delays
 
 
-def _recorded(teams: list[Team], part: str) -> tuple[Series, list[int]]:
+def _recorded(teams: list[Team], part: str) -> tuple[Series, Integers]:
     """A row for each team over the steps that all have recorded, and those steps' places.
 
     A team counts with its shortest time, since the other members may also have waited for that one to arrive.
     """
-    times_ns = np.array([np.min([times.of(part) for times in team.watched], axis=0) for team in teams])
+    firsts = np.cumsum([0, *(len(team.watched) for team in teams[:-1])])
+    times_ns = np.minimum.reduceat([times.of(part) for team in teams for times in team.watched], firsts)
     is_recorded = ~np.isnan(times_ns).any(axis=0)
-    return times_ns[:, is_recorded], np.flatnonzero(is_recorded).tolist()
+    return times_ns[:, is_recorded], np.flatnonzero(is_recorded)
 
 
 def _median_low(rows: Series) -> Series:
@@ -85,26 +89,32 @@ def _median_low(rows: Series) -> Series:
 
 
 def _judge(
-    teams: list[Team], part: str, late_ns: Series, positions: list[int], wall_ns: float, tests: int, have_peers: bool
+    teams: list[Team], part: str, late_ns: Series, positions: Integers, wall_ns: float, tests: int, have_peers: bool
 ) -> list[Delay]:
-    late_shares = (late_ns > lateness.least_late_ns(wall_ns)).mean(axis=1)
+    is_late = late_ns > lateness.least_late_ns(wall_ns)
+    late_shares = is_late.mean(axis=1)
+    by_chance = (late_shares.sum() - late_shares) / (len(teams) - 1)
+    sum_of_means_ns = late_ns.mean(axis=1).sum()
+    peers = Peers(teams) if have_peers else None
+    medians_ns = np.median(late_ns, axis=1).tolist()
     delays = []
-    for team, own_ns, own_share in zip(teams, late_ns, late_shares, strict=True):
-        by_chance = (late_shares.sum() - own_share) / (len(teams) - 1)
-        stretch = find_stretch(own_ns, wall_ns, by_chance, tests) if own_share else None
-        if stretch is None and own_share and have_peers and _is_late_throughout(own_ns, late_ns, wall_ns):
-            stretch = slice(int(np.argmax(own_ns > lateness.least_late_ns(wall_ns))), len(positions))
-        peers = [other for other in teams if other is not team] if stretch and have_peers else []
-        if stretch:
-            has_ended = stretch.stop < len(positions)
-            delays.append(Delay(part, team, peers, positions[stretch], own_ns[stretch], True, has_ended))
-        else:
-            delays.append(Delay(part, team, peers, positions, own_ns, is_late=False))
+    for row, (team, late_steps) in enumerate(zip(teams, is_late.sum(axis=1).tolist(), strict=True)):
+        stretch = find_stretch(late_ns[row], wall_ns, by_chance[row], tests) if late_steps else None
+        if stretch is None and late_steps and peers:
+            of_peers_ns = (sum_of_means_ns - late_ns[row].mean()) / (len(teams) - 1)
+            if _is_late_throughout(late_ns[row], of_peers_ns, wall_ns):
+                stretch = slice(int(np.argmax(is_late[row])), len(positions))
+        if stretch is None:
+            delays.append(Delay(part, team, peers, positions, medians_ns[row], late_steps, is_late=False))
+            continue
+        mean_ns = float(late_ns[row, stretch].mean())
+        late_steps = int(is_late[row, stretch].sum())
+        has_ended = stretch.stop < len(positions)
+        delays.append(Delay(part, team, peers, positions[stretch], mean_ns, late_steps, True, has_ended))
     return delays
 
 
-def _is_late_throughout(own_ns: Series, all_ns: Series, wall_ns: float) -> bool:
+def _is_late_throughout(own_ns: Series, of_peers_ns: float, wall_ns: float) -> bool:
     """On average, if not in most steps. Noise makes every rank late now and then, so the peers' mean is taken off."""
-    of_peers_ns = (all_ns.mean(axis=1).sum() - own_ns.mean()) / (len(all_ns) - 1)
     is_large = lateness.is_late(float(own_ns.mean()), wall_ns)
     return is_large and lateness.is_steadily_late((own_ns - max(of_peers_ns, 0)).tolist(), wall_ns)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable
 from dataclasses import dataclass
 
+from flagprof.analysis.job.joining import joined_sets
 from flagprof.analysis.job.watched.times import GC, Times
 from flagprof.config.selection import expand
 from flagprof.model.groups import Kind
@@ -53,16 +54,11 @@ def _by_work(teams: list[Team], part: str) -> list[list[Team]]:
 
 
 def _teams(ranks: list[Times], part: str, with_started: bool) -> list[Team]:
-    members_of: dict[int, set[int]] = {}
     recorded = [partners for times in ranks if (partners := _partners(times))]
     used = {group for partners in recorded for group in partners.groups.get(part, ())}
     if with_started:
         used |= {group for partners in recorded for group in partners.started.get(part, ())}
-    for group in sorted(used):
-        members = set(expand(group))
-        for others in {id(members_of[rank]): members_of[rank] for rank in members if rank in members_of}.values():
-            members |= others
-        members_of.update(dict.fromkeys(members, members))
+    members_of = joined_sets(map(expand, used))
     teams: dict[int, Team] = {}
     for times in ranks:
         number = times.rank.rank or 0

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
+from flagprof.model.events import NONE, Integers
 from flagprof.model.parts import BETWEEN, DATA, OTHER
-from flagprof.model.step import Step
+from flagprof.model.record_columns import ABSENT
 from flagprof.model.summary import Rank
 
 GC = "gc"
@@ -18,12 +18,15 @@ Series = NDArray[np.float64]
 
 
 class Times:
-    def __init__(self, rank: Rank, numbers: list[int]) -> None:
+    def __init__(self, rank: Rank, numbers: Sequence[int] | Integers) -> None:
+        """`numbers` are those of steps that the rank only watched, and that follow another."""
         self.rank = rank
-        by_number = {step.step: step for step in rank.steps}
-        self._steps = [by_number[number] for number in numbers]
-        self.has_device = any(step.device for step in self._steps)
-        self.period_ns = self._each(lambda step: step.host_ns + (step.before_ns or 0))
+        watched = rank.watched_steps
+        assert watched is not None
+        self._steps = watched.only(np.searchsorted(watched.numbers, numbers))
+        self._device_rows = self._steps.device_rows
+        self.has_device = bool((self._device_rows != NONE).any())
+        self.period_ns: Series = (self._steps.host_ns + self._steps.before_ns).astype(np.float64)
         self._parts: dict[str, Series] = {}
 
     def of(self, part: str) -> Series:
@@ -33,42 +36,41 @@ class Times:
         return self._parts[part]
 
     def on_host(self, part: str) -> Series:
-        return self._each(lambda step: _inside(step).get(part, 0) if _is_timed(step) else None)
+        return self._where_timed(self._steps.host.inside_ns.column(part))
 
     @property
     def forward_cpu_ns(self) -> Series:
-        return self._each(lambda step: step.record.forward_cpu_ns if step.record else None)
+        return _series(self._steps.host.forward_cpu_ns[self._steps.rows])
 
     @property
     def backlog_ns(self) -> Series:
-        return self._each(lambda step: step.device.backlog_ns if step.device else None)
+        return self._on_device(self._steps.device.backlog_ns)
 
     def _measure(self, part: str) -> Series:
+        steps = self._steps
         if part == BETWEEN:
-            return self._each(lambda step: (step.before_ns or 0) - _data_before(step))
+            return _series(steps.before_ns - self._data_before_ns())
         if part == GC:
-            return self._each(lambda step: step.record.gc_ns if step.record else None)
+            return _series(steps.gc_ns)
         if part == OTHER and self.has_device:  # There the GPU waits for collectives that began in another part.
-            return self._each(lambda _: None)
+            return np.full(len(steps), np.nan)
         if part == OTHER:
-            return self._each(lambda step: step.host_ns - sum(_inside(step).values()) if _is_timed(step) else None)
-        inside_ns = self.on_host(part)
-        if self.has_device:
-            inside_ns = self._each(lambda step: step.device.inside_ns.get(part, 0) if step.device else None)
-        return inside_ns + self._each(_data_before) if part == DATA else inside_ns
+            return self._where_timed(steps.host.host_ns - steps.host.inside_ns.totals())
+        inside_ns = self._on_device(steps.device.inside_ns.column(part)) if self.has_device else self.on_host(part)
+        return inside_ns + self._data_before_ns() if part == DATA else inside_ns
 
-    def _each(self, figure_of: Callable[[Step], int | None]) -> Series:
-        return np.array([math.nan if (figure := figure_of(step)) is None else figure for step in self._steps], float)
+    def _where_timed(self, of_host_rows: Integers) -> Series:
+        """Only a rank that times its phases times its collections."""
+        return np.where(self._steps.gc_ns == ABSENT, np.nan, of_host_rows[self._steps.rows])
 
+    def _on_device(self, of_device_rows: Integers) -> Series:
+        if not self.has_device:
+            return np.full(len(self._steps), np.nan)
+        return np.where(self._device_rows == NONE, np.nan, of_device_rows[self._device_rows])
 
-def _is_timed(step: Step) -> bool:
-    """Only a rank that times its phases times its collections."""
-    return step.record is not None and step.record.gc_ns is not None
-
-
-def _inside(step: Step) -> dict[str, int]:
-    return (step.record.inside_ns if step.record else None) or {}
+    def _data_before_ns(self) -> Integers:
+        return self._steps.host.before_ns.column(DATA)[self._steps.rows]
 
 
-def _data_before(step: Step) -> int:
-    return (step.gap_parts or {}).get(DATA, 0)
+def _series(figures: Integers) -> Series:
+    return np.where(figures == ABSENT, np.nan, figures)
