@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from flagprof.analysis.owned import Owned, by_owner
+from flagprof.analysis.usage import summed_rows
 from flagprof.errors import FlagprofError
-from flagprof.model.categories import COPIES, OTHER, Rules
+from flagprof.model.categories import COPIES, OTHER, Rules, categorise
 from flagprof.model.choices import Grouping
 from flagprof.model.step import Copies
 from flagprof.model.summary import NO_OPERATOR, Rank, Unit
@@ -146,18 +147,16 @@ def times_by_category(ranks: list[Rank], rules: Rules) -> dict[str, dict[str, in
 
 def _sum_by_name(ranks: list[Rank], rules: Rules) -> _Sums:
     sums: _Sums = defaultdict(_Sum)
-    for rank in ranks:
-        for index, total in _sum_by_index(rank).items():
-            sums[_Key(rank.names[index])].add(total, rank.category(index, rules))
+    for (name, by_operator), total in _sum_by_kernel(ranks).items():
+        sums[_Key(name)].add(total, categorise(name, rules, by_operator))
     return sums
 
 
 def _sum_by_category(ranks: list[Rank], rules: Rules) -> _Sums:
     sums: _Sums = defaultdict(_Sum)
-    for rank in ranks:
-        for index, total in _sum_by_index(rank).items():
-            category = rank.category(index, rules)
-            sums[_Key(category)].add(total, category)
+    for (name, by_operator), total in _sum_by_kernel(ranks).items():
+        category = categorise(name, rules, by_operator)
+        sums[_Key(category)].add(total, category)
     return sums
 
 
@@ -169,13 +168,15 @@ def _sum_by_owner(owned: dict[str, Owned]) -> _Sums:
     return sums
 
 
-def _sum_by_index(rank: Rank) -> dict[int, _Sum]:
-    sums: defaultdict[int, _Sum] = defaultdict(_Sum)
-    for index, calls, time_ns in rank.unassigned.rows():
-        sums[index].unassigned.add(calls, time_ns)
-    for step in rank.steps:
-        for index, calls, time_ns in step.usage.rows():
-            sums[index].in_steps.add(calls, time_ns)
+def _sum_by_kernel(ranks: list[Rank]) -> dict[tuple[str, str | None], _Sum]:
+    """By name, and by the category that the launching operator gives it."""
+    sums: defaultdict[tuple[str, str | None], _Sum] = defaultdict(_Sum)
+    for rank in ranks:
+        names, categories = rank.names, rank.operator_categories
+        for index, calls, time_ns in rank.unassigned.rows():
+            sums[names[index], categories.get(index)].unassigned.add(calls, time_ns)
+        for index, calls, time_ns in summed_rows(step.usage for step in rank.captured_steps):
+            sums[names[index], categories.get(index)].in_steps.add(calls, time_ns)
     return sums
 
 
@@ -192,12 +193,13 @@ def _sum_by_operator(ranks: list[Rank], rules: Rules) -> _Sums:
             key = _Key(rank.names[launched.operator], rank.names[launched.shapes], rank.names[launched.kernel])
             category = rank.category(launched.kernel, rules)
             for step, (calls, time_ns) in launched.steps.items():
-                sums[key].categories[category] += time_ns
+                total = sums[key]
+                total.categories[category] += time_ns
                 if step >= 0:  # What was launched in no step is kept under -1.
-                    sums[key].in_steps.add(calls, time_ns)
+                    total.in_steps.add(calls, time_ns)
                     remainder.in_steps.add(-calls, -time_ns)
                 else:
-                    sums[key].unassigned.add(calls, time_ns)
+                    total.unassigned.add(calls, time_ns)
                     remainder.unassigned.add(-calls, -time_ns)
         if remainder.in_steps.calls:
             sums[_Key(NO_OPERATOR)].in_steps.add(remainder.in_steps.calls, remainder.in_steps.time_ns)
@@ -209,7 +211,7 @@ def _sum_by_operator(ranks: list[Rank], rules: Rules) -> _Sums:
 def _all_kernels(rank: Rank) -> _Sum:
     total = _Sum()
     total.unassigned.add(sum(rank.unassigned.calls), sum(rank.unassigned.time_ns))
-    for step in rank.steps:
+    for step in rank.captured_steps:
         total.in_steps.add(sum(step.usage.calls), sum(step.usage.time_ns))
     return total
 
@@ -224,7 +226,7 @@ def _copy_rows(ranks: list[Rank], steps: int) -> list[Row] | None:
             return None
         for name, (calls, time_ns) in rank.unassigned_copies.items():
             sums[_Key(name)].unassigned.add(calls, time_ns)
-        for step in rank.steps:
+        for step in rank.captured_steps:
             copies: Copies = step.copies or {}
             for name, (calls, time_ns) in copies.items():
                 sums[_Key(name)].in_steps.add(calls, time_ns)

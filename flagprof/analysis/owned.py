@@ -43,7 +43,7 @@ class Owned:
 
 def by_owner(ranks: list[Rank], by: Grouping) -> dict[str, Owned]:
     """All of the ranks' work is in it, also that of a rank or a capture that was recorded without these owners."""
-    of_steps = [(_of_step(step, by), step.usage) for rank in ranks for step in rank.steps]
+    of_steps = [(_of_step(step, by), step.usage) for rank in ranks for step in rank.captured_steps]
     of_no_step = [(_of_no_step(rank, by), rank.unassigned) for rank in ranks]
     if all(charges is None for charges, _usage in of_steps + of_no_step):
         raise FlagprofError(_NOT_RECORDED[by])

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 CONFIDENCE = 0.95
 _ROUNDING_ERROR = 1e-9
@@ -15,8 +15,7 @@ _MOST_FREEDOM = 200
 _BISECTIONS = 50
 
 
-@dataclass(frozen=True)
-class Estimate:
+class Estimate(NamedTuple):
     """A mean, and how well it is known."""
 
     mean: float
@@ -31,12 +30,14 @@ class Estimate:
         mean = math.fsum(values) / count
         if count == 1:
             return cls(mean, variance=None, freedom=0)
-        squares = math.fsum((value - mean) ** 2 for value in values)
+        squares = math.fsum([(value - mean) ** 2 for value in values])
         return cls(mean, squares / (count - 1) / count, count - 1)
 
     @classmethod
     def over_ranks(cls, ranks: Sequence[Estimate]) -> Estimate:
         """Ranks wait for each other, so their noise is shared, and more ranks do not narrow the interval."""
+        if len(ranks) == 1:
+            return ranks[0]
         mean = math.fsum(rank.mean for rank in ranks) / len(ranks)
         variances = [rank.variance for rank in ranks if rank.variance is not None]
         if not variances:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 from statistics import median
 
 from flagprof.analysis.job.standings import Cause, Comparison, Evidence, Pauses, Standing, UnevenWork, UnrecordedSource
 from flagprof.analysis.job.watched.times import GC
-from flagprof.config.selection import compact
+from flagprof.config.selection import abridged, compact, expand
 from flagprof.model.parts import BACKWARD, BETWEEN, FORWARD, OPTIMIZER, OTHER
 from flagprof.output.text import milliseconds, named
 
@@ -60,6 +61,12 @@ def sentences(result: Comparison) -> list[str]:
     return [_no_straggler(result), *(lines or result.remarks), *_unseen_parts(result)]
 
 
+@functools.lru_cache(maxsize=64)
+def shortened(ranks: str) -> str:
+    """For a list that a standing holds whole, and that thousands of standings may share."""
+    return abridged(expand(ranks))
+
+
 def _unseen_parts(result: Comparison) -> list[str]:
     if not result.unseen_parts:
         return []
@@ -93,7 +100,7 @@ def _from_watching(standing: Standing) -> str:
         when = f"{_PARTS[standing.part]}, {when}"
     text = f" Watching shows that {when}."
     if standing.among:
-        text += f" Ranks {standing.among} wait for each other there, so any one of them may be the cause."
+        text += f" Ranks {shortened(standing.among)} wait for each other there, so any one of them may be the cause."
     return text
 
 
@@ -141,11 +148,13 @@ def _pauses(pauses: Pauses, noun: str) -> str:
 
 def _unrecorded_source(source: UnrecordedSource) -> str:
     verb = "was" if len(source.ranks) == 1 else "were"
+    listed = compact(source.ranks)
+    wanted = listed if listed == abridged(source.ranks) else "those ranks, which --json lists,"
     return (
         f"The waiting leads to {named(source.ranks, 'rank')}, which {verb} not recorded, or not whole: "
         f"collectives there take {milliseconds(source.wait_ns)} ms a step longer for "
         f"{named(source.seen_from, 'rank')} than for the peers. "
-        f"Capture again with {compact(source.ranks)} in profile_ranks."
+        f"Capture again with {wanted} in profile_ranks."
     )
 
 
@@ -154,13 +163,13 @@ def _no_straggler(result: Comparison) -> str:
         return "Cannot tell whether there is a straggler."
     missed = []
     if result.left_out_ranks:
-        missed.append(f"rank(s) {compact(result.left_out_ranks)} were left out")
+        missed.append(f"rank(s) {abridged(result.left_out_ranks)} were left out")
     if result.has_mismatches:
         missed.append("some collectives do not match up")
     if result.unseen_ranks:
         missed.append(f"{result.unseen_ranks} other(s) were not recorded")
     if result.uncompared_ranks:
-        missed.append(f"rank(s) {compact(result.uncompared_ranks)} could not be compared")
+        missed.append(f"rank(s) {abridged(result.uncompared_ranks)} could not be compared")
     if missed:
         return f"No straggler among the compared ranks: {'; '.join(missed)}. A wait for those looks like transfer."
     if result.unseen_parts:

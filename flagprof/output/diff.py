@@ -8,7 +8,8 @@ from flagprof.analysis.diff.cause import Holdup
 from flagprof.analysis.diff.changes import Change, Part, Status
 from flagprof.analysis.diff.compare import Diff
 from flagprof.analysis.diff.context import Difference
-from flagprof.analysis.diff.metrics import Metric, MetricName
+from flagprof.analysis.diff.means import Metric
+from flagprof.analysis.diff.metrics import MetricName
 from flagprof.analysis.diff.verdicts import SideName, Verdict
 from flagprof.model.parts import OTHER
 from flagprof.model.summary import Unit

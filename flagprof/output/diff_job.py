@@ -11,7 +11,7 @@ from flagprof.analysis.diff.metrics import MetricName
 from flagprof.analysis.diff.stages import StageChange
 from flagprof.analysis.diff.verdicts import SideName
 from flagprof.analysis.job.standings import Cause
-from flagprof.config.selection import compact
+from flagprof.config.selection import abridged
 from flagprof.model.categories import COMMUNICATION, IDLE
 from flagprof.model.summary import Unit
 from flagprof.output.text import NO_FIGURE, Table, milliseconds, number
@@ -47,7 +47,7 @@ def _who(cause: Holdup) -> str:
 
 
 def _ranks(ranks: list[int]) -> str:
-    return f"{'rank' if len(ranks) == 1 else 'ranks'} {compact(ranks)}"
+    return f"{'rank' if len(ranks) == 1 else 'ranks'} {abridged(ranks)}"
 
 
 def part_name(part: Part, cause: Holdup | None) -> str:
@@ -93,7 +93,7 @@ def stage_table(stages: list[StageChange], unit: Unit) -> Table:
     rows = []
     for stage in stages:
         count = stage.metrics[MetricName.count_of(unit)]
-        row = [str(stage.stage), compact(stage.ranks), f"{number(count.base)} -> {number(count.new)}"]
+        row = [str(stage.stage), abridged(stage.ranks), f"{number(count.base)} -> {number(count.new)}"]
         if compute_header:
             compute = stage.metrics[MetricName.COMPUTE_NS]
             both = f"{milliseconds(compute.base)} -> {milliseconds(compute.new)}"

@@ -2,19 +2,33 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+from statistics import median_low
+from typing import Any
+
 from flagprof.analysis.job.standings import Comparison, Stage, Standing
-from flagprof.config.selection import compact
-from flagprof.output.causes import sentences
-from flagprof.output.collectives import layout_sentence
+from flagprof.config.selection import abridged, compact, expand
+from flagprof.output.causes import sentences, shortened
+from flagprof.output.collectives import layout_sentence, show_findings
 from flagprof.output.text import NO_FIGURE, Sheet, Style, counted, first, milliseconds
 
 _HEADER = ["late ms", "late in", "wall ms", "compute ms", "input ms", "waiting ms", "transfer ms", "blame", "peers"]
+_FIGURES = (
+    "late_ns",
+    "late_steps",
+    "steps",
+    "wall_ns",
+    "compute_ns",
+    "input_ns",
+    "wait_ns",
+    "transfer_ns",
+    "blame_share",
+)
 _STAGE_HEADER = ["stage", "compute ms", "bubble ms", "bubble", "ideal", "ranks"]
 
 
 def show_ranks(page: Sheet, result: Comparison, top: int) -> None:
-    for line in first(sentences(result), top):
-        page.line(line, _style_of_answer(result))
+    show_findings(page, sentences(result), _style_of_answer(result), top)
     if result.layout:
         page.line(layout_sentence(result.layout) + _schedule(result))
     if result.stages:
@@ -73,16 +87,36 @@ def _stage_cells(stage: Stage, ideal: str) -> list[str]:
         at_most + milliseconds(stage.bubble_ns),
         at_most + _percent(stage.bubble_share),
         ideal,
-        compact(stage.ranks),
+        abridged(stage.ranks),
     ]
 
 
 def _show_standings(page: Sheet, standings: list[Standing], noun: str, top: int) -> None:
     stragglers_first = sorted(standings, key=lambda standing: (standing.cause is None, -standing.late_ns))
     shown = first(stragglers_first, top)
-    page.table([noun, *_HEADER], map(_cells, shown))
-    if len(shown) < len(standings):
-        page.line(f"  The latest {len(shown)} of {len(standings)} ranks. --top 0 shows all.", Style.DIM)
+    others = stragglers_first[len(shown) :]
+    if not others:
+        page.table([noun, *_HEADER], map(_cells, shown))
+        return
+    page.table([noun, *_HEADER], [*map(_cells, shown), ["others", *_cells(_folded(others))[1:]]])
+    page.line(
+        f"  The latest {len(shown)} of {len(standings)} ranks. The last row has the others' medians. "
+        "--top 0 shows all.",
+        Style.DIM,
+    )
+
+
+def _folded(standings: list[Standing]) -> Standing:
+    def middle(figure: str) -> Any:
+        values = [getattr(standing, figure) for standing in standings]
+        return None if None in values else median_low(values)
+
+    return replace(
+        standings[0],
+        group=compact(rank for group in {standing.group for standing in standings} for rank in expand(group)),
+        is_bound=any(standing.is_bound for standing in standings),
+        **{figure: middle(figure) for figure in _FIGURES},
+    )
 
 
 def _cells(standing: Standing) -> list[str]:
@@ -97,7 +131,7 @@ def _cells(standing: Standing) -> list[str]:
         at_least + milliseconds(standing.wait_ns),
         at_most + milliseconds(standing.transfer_ns),
         _percent(standing.blame_share, decimals=0),
-        standing.group,
+        shortened(standing.group),
     ]
 
 

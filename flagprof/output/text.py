@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeVar
 from rich.cells import cell_len
 
 from flagprof.analysis.diff.verdicts import Verdict
-from flagprof.config.selection import compact
+from flagprof.config.selection import abridged
 from flagprof.enums import StrEnum
 from flagprof.errors import printable
 from flagprof.model.verdicts import CheckResult, Completeness
@@ -187,7 +187,7 @@ def counted(count: int, noun: str) -> str:
 
 def named(numbers: list[int], noun: str = "rank") -> str:
     """As in "rank 2" and "ranks 0-3,8"."""
-    return f"{noun if len(numbers) == 1 else _PLURALS[noun]} {compact(numbers)}"
+    return f"{noun if len(numbers) == 1 else _PLURALS[noun]} {abridged(numbers)}"
 
 
 def capitalised(sentence: str) -> str:

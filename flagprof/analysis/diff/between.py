@@ -41,10 +41,7 @@ def _means_ns(side: Side) -> dict[str, float]:
 
 def outside_the_window(pairing: Pairing) -> list[str]:
     """A warning where watched jobs differ in their time between steps. A window seldom holds a checkpoint."""
-    base, new = (
-        between.of_steps(step for run in side.runs for rank in run.ranks for step in rank.steps if step.only_watched)
-        for side in pairing.sides
-    )
+    base, new = (between.of_watched(rank for run in side.runs for rank in run.ranks) for side in pairing.sides)
     if not base or not new or abs(new.step_share - base.step_share) < _LEAST_CHANGE_OF_SHARE:
         return []
     return [

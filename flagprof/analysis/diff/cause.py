@@ -6,7 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from statistics import fmean, median
 
-from flagprof.analysis.diff.metrics import Metric, confidence_among
+from flagprof.analysis.diff.means import Metric
+from flagprof.analysis.diff.metrics import confidence_among
 from flagprof.analysis.diff.own_time import OwnTimes, Spent
 from flagprof.analysis.diff.pairing import Pairing
 from flagprof.analysis.diff.verdicts import SideName

@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from itertools import groupby
 
 from flagprof.analysis.diff.names import CommonNames
 from flagprof.analysis.diff.pairing import Pairing, Sample, Side
+from flagprof.analysis.usage import launched_in, summed_rows
 from flagprof.enums import StrEnum
 from flagprof.model.step import Step
 from flagprof.model.summary import Rank, Unit
@@ -17,7 +19,7 @@ _DIGITS = 6
 
 _Entry = tuple[str, int, int]
 """A name, its calls and its time. It is a plain tuple, as a large job has millions."""
-_EntriesOfStep = Callable[[Rank, Step], Iterable[_Entry]]
+_EntriesOfSteps = Callable[[Rank, list[Step]], Iterable[_Entry]]
 
 
 @dataclass
@@ -79,8 +81,8 @@ def of_usage(pairing: Pairing, same_profiler: bool) -> list[Change]:
     """The kernels that changed, or the operators where there is no GPU."""
     common_names = CommonNames(same_profiler)
 
-    def entries(rank: Rank, step: Step) -> Iterator[_Entry]:
-        for index, calls, time_ns in step.usage.rows():
+    def entries(rank: Rank, steps: list[Step]) -> Iterator[_Entry]:
+        for index, calls, time_ns in summed_rows(step.usage for step in steps):
             yield common_names[rank.names[index]], calls, time_ns
 
     changes = _unequal(_compare(pairing, entries))
@@ -98,40 +100,33 @@ def of_phases(pairing: Pairing) -> list[Change]:
 
 def of_operators(pairing: Pairing) -> list[Change]:
     """The kernels that changed, by the operator that launched them, which is the same on every vendor's GPU."""
-    compared = pairing.base.steps + pairing.new.steps
-    if not all(rank.launched for rank, _ in compared):
+    if not all(rank.launched for side in pairing.sides for rank, _ in side.steps):
         return []
-    if not pairing.by_step:
-        return _unequal(_compare(pairing, _operator_entries_of_recording))
-
-    # Ranges that share a step number share one entry in `Rank.launched`, so only the first of them counts it.
-    first_with_number: dict[tuple[int, int], Step] = {}
-    for rank, step in compared:
-        first_with_number.setdefault((id(rank), step.step), step)
-
-    def entries(rank: Rank, step: Step) -> Iterator[_Entry]:
-        if step is not first_with_number[id(rank), step.step]:
-            return
-        for launched in rank.launched:
-            if step.step in launched.steps:
-                calls, time_ns = launched.steps[step.step]
-                yield rank.names[launched.operator], calls, time_ns
-
-    return _unequal(_compare(pairing, entries))
+    return _unequal(_compare(pairing, _operator_entries if pairing.by_step else _operator_entries_of_recording))
 
 
-def _part_entries(_rank: Rank, step: Step) -> Iterator[_Entry]:
-    for name, time_ns in step.parts.items():
-        yield name, 0, time_ns
+def _part_entries(_rank: Rank, steps: list[Step]) -> Iterator[_Entry]:
+    for step in steps:
+        for name, time_ns in step.parts.items():
+            yield name, 0, time_ns
 
 
-def _phase_entries(rank: Rank, step: Step) -> Iterator[_Entry]:
-    for name, phase in step.phases.items():
-        time_ns = phase.kernel_ns if rank.unit is Unit.KERNELS else phase.host_ns
-        yield name, phase.kernels, time_ns
+def _phase_entries(rank: Rank, steps: list[Step]) -> Iterator[_Entry]:
+    for step in steps:
+        for name, phase in step.phases.items():
+            time_ns = phase.kernel_ns if rank.unit is Unit.KERNELS else phase.host_ns
+            yield name, phase.kernels, time_ns
 
 
-def _operator_entries_of_recording(rank: Rank, _step: Step) -> Iterator[_Entry]:
+def _operator_entries(rank: Rank, steps: list[Step]) -> Iterator[_Entry]:
+    """Ranges that share a step number share one entry in `Rank.launched`, which is counted once."""
+    numbers = {step.step for step in steps}
+    for launched in rank.launched:
+        if amount := launched_in(launched, numbers):
+            yield rank.names[launched.operator], *amount
+
+
+def _operator_entries_of_recording(rank: Rank, _steps: list[Step]) -> Iterator[_Entry]:
     for launched in rank.launched:
         for calls, time_ns in launched.steps.values():
             yield rank.names[launched.operator], calls, time_ns
@@ -141,7 +136,7 @@ def _unequal(changes: list[Change]) -> list[Change]:
     return [change for change in changes if change.base_calls != change.new_calls or change.base_ns != change.new_ns]
 
 
-def _compare(pairing: Pairing, entries_of: _EntriesOfStep) -> list[Change]:
+def _compare(pairing: Pairing, entries_of: _EntriesOfSteps) -> list[Change]:
     """Every name of either side, changed or not, with the largest change in time first."""
     base = _means_per_step(pairing.base, entries_of)
     new = _means_per_step(pairing.new, entries_of)
@@ -167,7 +162,7 @@ def _change(name: str, base: _Amount | None, new: _Amount | None) -> Change:
     )
 
 
-def _means_per_step(side: Side, entries_of: _EntriesOfStep) -> dict[str, _Amount]:
+def _means_per_step(side: Side, entries_of: _EntriesOfSteps) -> dict[str, _Amount]:
     """Each name's mean for a step. All runs weigh the same, and so do all ranks of a run."""
     means: defaultdict[str, _Amount] = defaultdict(_Amount)
     for samples in side.samples:
@@ -180,10 +175,11 @@ def _means_per_step(side: Side, entries_of: _EntriesOfStep) -> dict[str, _Amount
     return means
 
 
-def _totals(sample: Sample, entries_of: _EntriesOfStep) -> dict[str, _Amount]:
+def _totals(sample: Sample, entries_of: _EntriesOfSteps) -> dict[str, _Amount]:
     totals: defaultdict[str, _Amount] = defaultdict(_Amount)
-    for rank, step in sample:
-        for name, calls, time_ns in entries_of(rank, step):
+    for _, group in groupby(sample, lambda each: id(each.rank)):
+        of_one_summary = list(group)
+        for name, calls, time_ns in entries_of(of_one_summary[0].rank, [step for _, step in of_one_summary]):
             total = totals[name]
             total.calls += calls
             total.time_ns += time_ns

@@ -13,7 +13,7 @@ from flagprof.analysis.job.calls import CallTable
 from flagprof.analysis.job.catalogue import KINDS
 from flagprof.analysis.job.job import Job
 from flagprof.analysis.job.members import latest_ranks
-from flagprof.config.selection import compact
+from flagprof.config.selection import abridged
 from flagprof.model.groups import Kind
 from flagprof.model.summary import Run
 
@@ -140,7 +140,7 @@ def _job_of(run: Run, result: Communication) -> Job:
     if job.strangers:
         result.has_strangers = True
         result.warnings.append(
-            f"{run.path}: rank(s) {compact(job.strangers)} seem to be of another job. Give the folder of one job."
+            f"{run.path}: rank(s) {abridged(job.strangers)} seem to be of another job. Give the folder of one job."
         )
     elif job.has_mismatches:
         result.warnings.append(f"{run.path}: some collectives do not match up. `flagprof collectives` says which.")

@@ -10,7 +10,8 @@ from flagprof.analysis.diff.cause import Holdup
 from flagprof.analysis.diff.changes import Change, Part
 from flagprof.analysis.diff.communication import Communication, KindChange
 from flagprof.analysis.diff.context import Difference, Fact
-from flagprof.analysis.diff.metrics import Measurement, Metric, MetricName, Metrics, Thresholds, measure
+from flagprof.analysis.diff.means import Metric
+from flagprof.analysis.diff.metrics import Measurement, MetricName, Metrics, Thresholds, measure
 from flagprof.analysis.diff.modules import ModuleChange, by_module
 from flagprof.analysis.diff.overall import verdict_of_job
 from flagprof.analysis.diff.pairing import Pairing, pair

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import cache, cached_property
+from itertools import compress
 
 from flagprof.model.categories import COMMUNICATION, Rules, categorise
 from flagprof.model.step import Step, Usage
@@ -23,16 +26,24 @@ class CollectiveKernels:
     def include(self, name: str) -> bool:
         return categorise(name, self.rules) == COMMUNICATION
 
-    def of(self, rank: Rank, usage: Usage) -> Usage:
-        """The collectives among a rank's kernels."""
-        found = Usage()
-        if rank.unit is Unit.KERNELS:
-            for index, calls, time_ns in usage.rows():
-                if self.include(rank.names[index]):
-                    found.add(index, calls, time_ns)
-        return found
+    def are_in(self, rank: Rank, usage: Usage) -> bool:
+        return any(self._rows(rank, usage))
+
+    def time_ns(self, rank: Rank, usage: Usage) -> int:
+        """That of the collectives among a rank's kernels."""
+        return sum(compress(usage.time_ns, self._rows(rank, usage)))
 
     def compute_ns(self, rank: Rank, step: Step) -> int | None:
         if step.kernel_ns is None:
             return None
-        return step.kernel_ns - sum(self.of(rank, step.usage).time_ns)
+        return step.kernel_ns - self.time_ns(rank, step.usage)
+
+    def _rows(self, rank: Rank, usage: Usage) -> Iterable[bool]:
+        """Whether each row is a collective."""
+        if rank.unit is not Unit.KERNELS:
+            return ()
+        return map(self._includes, map(rank.names.__getitem__, usage.name))
+
+    @cached_property
+    def _includes(self) -> Callable[[str], bool]:
+        return cache(self.include)

@@ -131,7 +131,7 @@ def _facts(rank: Rank) -> dict[str, str]:
         **rank.versions,
     }
     if rank.format == _TORCH_FORMAT and rank.kernels and rank.step_source != STEPS_FROM_TRACE:
-        facts[Fact.OPERATORS] = any(step.operators for step in rank.steps)
+        facts[Fact.OPERATORS] = any(step.operators for step in rank.captured_steps)
     return {name: str(value) for name, value in facts.items() if value is not None}
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from statistics import fmean
 
 from flagprof.analysis.diff.compute import CollectiveKernels
-from flagprof.analysis.diff.metrics import Metric
+from flagprof.analysis.diff.means import Metric
 from flagprof.analysis.diff.overall import has_grown
 from flagprof.analysis.diff.pairing import Pairing, Side
 from flagprof.analysis.diff.verdicts import SideName, Verdict
@@ -107,7 +107,7 @@ def _compute_ns_outside_steps(side: Side, collectives: CollectiveKernels) -> flo
     distinct_ranks = {id(rank): rank for rank, _ in side.steps}.values()
     means_ns = []
     for rank in distinct_ranks:
-        compute_ns = sum(rank.unassigned.time_ns) - sum(collectives.of(rank, rank.unassigned).time_ns)
+        compute_ns = sum(rank.unassigned.time_ns) - collectives.time_ns(rank, rank.unassigned)
         means_ns.append(compute_ns / len(rank.counted_steps))
     return fmean(means_ns)
 

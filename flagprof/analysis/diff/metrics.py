@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from flagprof.analysis.between import trainers_gap
+from flagprof.analysis.diff.means import ByRun, Figure, Metric, difference, estimate_ranks, over_ranks
 from flagprof.analysis.diff.pairing import Pairing, Side
 from flagprof.analysis.diff.verdicts import Verdict, judge
-from flagprof.analysis.statistics import CONFIDENCE, Estimate, margin
-from flagprof.config.selection import compact
+from flagprof.analysis.statistics import CONFIDENCE, Estimate
+from flagprof.config.selection import abridged
 from flagprof.enums import StrEnum
 from flagprof.errors import FlagprofError
-from flagprof.model.step import Step
-from flagprof.model.summary import Rank, Unit
+from flagprof.model.summary import Unit
 
 _LARGEST_THRESHOLD = 1e18
 """What a threshold of `inf` comes to, as JSON has no infinity."""
@@ -41,8 +41,7 @@ class MetricName(StrEnum):
 
 _WORK = (MetricName.KERNEL_NS, MetricName.COMPUTE_NS)
 """The two measures of the kernels' time. Only one of them counts in a verdict."""
-_Figure = Callable[[Rank, Step], int | None]
-_FIGURE_OF_STEP: dict[MetricName, _Figure] = {
+_FIGURE_OF_STEP: dict[MetricName, Figure] = {
     MetricName.KERNELS: lambda _, step: step.kernels,
     MetricName.KERNEL_NS: lambda _, step: step.kernel_ns,
     MetricName.WALL_NS: lambda _, step: step.wall_ns,
@@ -73,27 +72,6 @@ class Thresholds:
         return min(_LARGEST_THRESHOLD, effect)
 
 
-@dataclass
-class Metric:
-    """One figure's mean for a step on both sides. The figures are None where some step lacks it."""
-
-    base: float | None
-    new: float | None
-    delta: float | None
-    verdict: Verdict
-    interval: tuple[float, float] | None = None
-    """The 95% interval of `delta`, where the spread is known."""
-    smallest_effect: float | None = None
-
-    @property
-    def noise(self) -> float | None:
-        """Half the width of the interval."""
-        if self.interval is None:
-            return None
-        low, high = self.interval
-        return (high - low) / 2
-
-
 Metrics = dict[MetricName, Metric]
 
 
@@ -118,19 +96,20 @@ class Measurement:
 def measure(pairing: Pairing, unit: Unit, thresholds: Thresholds, warnings: list[str]) -> Measurement:
     """Judge each metric. A change that only some stages or ranks show is added to `warnings`."""
     work = MetricName.COMPUTE_NS if pairing.has_collective_kernels else MetricName.KERNEL_NS
-    stages = _measure_stages(pairing, unit, thresholds)
+    comparer = _Comparer(pairing, thresholds)
+    stages = _measure_stages(pairing, unit, comparer)
     names = [MetricName.KERNELS, *_WORK, MetricName.WALL_NS]
     if unit is Unit.OPERATORS:
         names.append(MetricName.OPERATORS)
     job = {}
     for name in names:
-        metric = job[name] = _compare(name, pairing, thresholds, CONFIDENCE)
+        metric = job[name] = comparer.compare(name, CONFIDENCE)
         found = warnings if name is work or name not in _WORK else []
         of_stages = MetricName.COMPUTE_NS if name is work else name
         is_own_work = of_stages in (MetricName.count_of(unit), MetricName.COMPUTE_NS)
         by_stage = {stage: metrics[of_stages] for stage, metrics in stages.items()} if is_own_work else {}
         if not _add_what_stages_show(name, metric, by_stage, found):
-            _add_what_ranks_show(name, metric, pairing, thresholds, found)
+            _add_what_ranks_show(name, metric, pairing, comparer, found)
     job[MetricName.BETWEEN_NS] = _compare_between(pairing, job[MetricName.WALL_NS])
     return Measurement(job, stages, work)
 
@@ -140,7 +119,7 @@ def _compare_between(pairing: Pairing, wall: Metric) -> Metric:
     base_runs, new_runs = (_estimate_between_ns(side) for side in pairing.sides)
     if not base_runs or not new_runs or wall.smallest_effect is None:
         return Metric(base=None, new=None, delta=None, verdict=Verdict.INCONCLUSIVE)
-    metric = _difference(base_runs, new_runs, CONFIDENCE)
+    metric = difference(base_runs, new_runs, CONFIDENCE)
     assert metric.delta is not None
     metric.smallest_effect = wall.smallest_effect
     if metric.interval is None and wall.noise is not None and abs(metric.delta) < wall.smallest_effect:
@@ -163,13 +142,13 @@ def _estimate_between_ns(side: Side) -> list[Estimate]:
     return runs
 
 
-def _measure_stages(pairing: Pairing, unit: Unit, thresholds: Thresholds) -> dict[int, Metrics]:
+def _measure_stages(pairing: Pairing, unit: Unit, comparer: _Comparer) -> dict[int, Metrics]:
     names = (MetricName.count_of(unit), MetricName.COMPUTE_NS, MetricName.WALL_NS)
     stages = {}
     for stage in pairing.stages:
-        own = pairing.only_stage(stage)
+        positions = pairing.positions_of_stage(stage)
         confidence = confidence_among(len(pairing.stages))
-        stages[stage] = {name: _compare(name, own, thresholds, confidence) for name in names}
+        stages[stage] = {name: comparer.compare(name, confidence, positions) for name in names}
     return stages
 
 
@@ -184,7 +163,7 @@ def _add_what_stages_show(name: MetricName, metric: Metric, stages: dict[int, Me
     if not changed or metric.verdict is Verdict.REGRESSION or list(changed) == [metric.verdict]:
         return False
     for verdict, numbers in changed.items():
-        warnings.append(f"{name}: {verdict} in stage(s) {compact(numbers)}.")
+        warnings.append(f"{name}: {verdict} in stage(s) {abridged(numbers)}.")
     # Where work has moved between stages, only the wall time can tell whether that helped.
     has_moved = len(changed) > 1 or metric.verdict.is_change
     if not has_moved and any(map(_is_clear_change, stages.values())):
@@ -202,19 +181,19 @@ def _is_clear_change(metric: Metric) -> bool:
 
 
 def _add_what_ranks_show(
-    name: MetricName, metric: Metric, pairing: Pairing, thresholds: Thresholds, warnings: list[str]
+    name: MetricName, metric: Metric, pairing: Pairing, comparer: _Comparer, warnings: list[str]
 ) -> None:
     """The mean over ranks dilutes a change in a few, so each is also compared with itself."""
     if metric.verdict.is_change or len(pairing.ranks) < 2:
         return
     confidence = confidence_among(len(pairing.ranks))
     verdicts = [
-        (rank or 0, _compare(name, pairing.only([position]), thresholds, confidence).verdict)
+        (rank or 0, comparer.compare(name, confidence, [position]).verdict)
         for position, rank in enumerate(pairing.ranks)
     ]
     changed = _changed(verdicts)
     for verdict, ranks in changed.items():
-        warnings.append(f"{name}: {verdict} on rank(s) {compact(ranks)} alone.")
+        warnings.append(f"{name}: {verdict} on rank(s) {abridged(ranks)} alone.")
     if name.is_count and len(changed) == 1:
         (metric.verdict,) = changed
     elif changed:
@@ -230,58 +209,26 @@ def _changed(verdicts: Collection[tuple[int, Verdict]]) -> dict[Verdict, list[in
     return {verdict: numbers for verdict, numbers in changed.items() if numbers}
 
 
-def _compare(name: MetricName, pairing: Pairing, thresholds: Thresholds, confidence: float) -> Metric:
-    figure_of = pairing.collectives.compute_ns if name is MetricName.COMPUTE_NS else _FIGURE_OF_STEP[name]
-    metric = compare_figure(figure_of, pairing, confidence)
-    if metric.base is None or metric.delta is None:
+class _Comparer:
+    """Judges a metric over all ranks or some. Each rank's steps are gone through only once for it."""
+
+    def __init__(self, pairing: Pairing, thresholds: Thresholds) -> None:
+        self._pairing = pairing
+        self._thresholds = thresholds
+        self._estimates: dict[MetricName, list[ByRun]] = {}
+
+    def compare(self, name: MetricName, confidence: float, positions: Sequence[int] | None = None) -> Metric:
+        """`positions` are in `Pairing.ranks`."""
+        if name not in self._estimates:
+            is_compute = name is MetricName.COMPUTE_NS
+            figure_of = self._pairing.collectives.compute_ns if is_compute else _FIGURE_OF_STEP[name]
+            self._estimates[name] = [estimate_ranks(figure_of, side) for side in self._pairing.sides]
+        base, new = self._estimates[name]
+        metric = difference(over_ranks(base, positions), over_ranks(new, positions), confidence)
+        if metric.base is None or metric.delta is None:
+            return metric
+        if metric.interval is None and (name.is_count or metric.base == metric.new == 0):
+            metric.interval = (metric.delta, metric.delta)  # With one step a side, a count is taken to repeat.
+        metric.smallest_effect = self._thresholds.smallest_effect(name, metric.base)
+        metric.verdict = judge(metric.delta, metric.noise, metric.smallest_effect)
         return metric
-    if metric.interval is None and (name.is_count or metric.base == metric.new == 0):
-        metric.interval = (metric.delta, metric.delta)  # With one step a side, a count is taken to repeat.
-    metric.smallest_effect = thresholds.smallest_effect(name, metric.base)
-    metric.verdict = judge(metric.delta, metric.noise, metric.smallest_effect)
-    return metric
-
-
-def compare_figure(figure_of: _Figure, pairing: Pairing, confidence: float) -> Metric:
-    """Its means and their interval, which are not yet judged."""
-    base_runs = _estimate_runs(figure_of, pairing.base)
-    new_runs = _estimate_runs(figure_of, pairing.new)
-    if base_runs is None or new_runs is None:
-        return Metric(base=None, new=None, delta=None, verdict=Verdict.INCONCLUSIVE)
-    return _difference(base_runs, new_runs, confidence)
-
-
-def _difference(base_runs: list[Estimate], new_runs: list[Estimate], confidence: float) -> Metric:
-    base_mean = _mean(base_runs)
-    new_mean = _mean(new_runs)
-    delta = new_mean - base_mean
-    half_width = margin(base_runs, new_runs, confidence)
-    metric = Metric(base_mean, new_mean, delta, Verdict.INCONCLUSIVE)
-    if half_width is not None:
-        metric.interval = (delta - half_width, delta + half_width)
-    return metric
-
-
-def mean_of(figure_of: _Figure, side: Side) -> float | None:
-    """The mean for a step, or None where any step lacks the figure."""
-    runs = _estimate_runs(figure_of, side)
-    return None if runs is None else _mean(runs)
-
-
-def _mean(runs: list[Estimate]) -> float:
-    return math.fsum(run.mean for run in runs) / len(runs)
-
-
-def _estimate_runs(figure_of: _Figure, side: Side) -> list[Estimate] | None:
-    """The metric's mean in each run, or None where any step lacks the figure."""
-    runs = []
-    for samples in side.samples:
-        ranks = []
-        for sample in samples:
-            figures = [figure_of(rank, step) for rank, step in sample]
-            known = [figure for figure in figures if figure is not None]
-            if len(known) < len(figures):
-                return None
-            ranks.append(Estimate.of(known))
-        runs.append(Estimate.over_ranks(ranks))
-    return runs

@@ -8,7 +8,8 @@ from functools import partial
 from statistics import median_high, median_low
 
 from flagprof.analysis.diff import doubts
-from flagprof.analysis.diff.metrics import Metric, MetricName, Thresholds, compare_figure, confidence_among, mean_of
+from flagprof.analysis.diff.means import Metric, compare_figure, mean_of
+from flagprof.analysis.diff.metrics import MetricName, Thresholds, confidence_among
 from flagprof.analysis.diff.pairing import Pairing, Side
 from flagprof.analysis.diff.verdicts import Verdict, judge
 from flagprof.model.charges import NO_MODULE, Charge

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from flagprof.analysis.diff.metrics import Measurement, Metric, MetricName, Metrics
+from flagprof.analysis.diff.means import Metric
+from flagprof.analysis.diff.metrics import Measurement, MetricName, Metrics
 from flagprof.analysis.diff.verdicts import Verdict
 
 _UNPROVEN_EFFECTS = 2

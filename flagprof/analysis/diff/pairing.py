@@ -12,13 +12,15 @@ from flagprof.analysis.diff import placement, runtime_copies
 from flagprof.analysis.diff.compute import CollectiveKernels
 from flagprof.analysis.diff.members import Member, members_of, members_of_all
 from flagprof.analysis.diff.verdicts import SideName
-from flagprof.config.selection import compact
+from flagprof.config.selection import abridged
 from flagprof.enums import StrEnum
 from flagprof.errors import FlagprofError
 from flagprof.model.categories import Rules
 from flagprof.model.charges import summed
 from flagprof.model.step import Step
 from flagprof.model.summary import Rank, Run, Source, Unit
+
+_MOST_NAMED_SINGLY = 4
 
 
 class RankStep(NamedTuple):
@@ -42,7 +44,7 @@ class Side:
     samples: list[list[Sample]]
     """For each run, one sample for each rank."""
 
-    @property
+    @cached_property
     def steps(self) -> list[RankStep]:
         """Every compared step, of all runs and ranks."""
         return [step for run in self.samples for sample in run for step in sample]
@@ -84,16 +86,17 @@ class Pairing:
 
     @cached_property
     def has_collective_kernels(self) -> bool:
-        return any(self.collectives.of(rank, step.usage).name for side in self.sides for rank, step in side.steps)
+        return any(self.collectives.are_in(rank, step.usage) for side in self.sides for rank, step in side.steps)
 
-    def only(self, positions: Sequence[int]) -> Pairing:
-        """With some ranks, given by their positions in `ranks`."""
-        base, new = (side.only(positions) for side in self.sides)
-        return replace(self, base=base, new=new, ranks=[self.ranks[position] for position in positions], stages={})
+    def positions_of_stage(self, stage: int) -> list[int]:
+        """Those of its ranks in `ranks`."""
+        members = set(self.stages[stage])
+        return [position for position, rank in enumerate(self.ranks) if rank in members]
 
     def only_stage(self, stage: int) -> Pairing:
-        members = set(self.stages[stage])
-        return self.only([position for position, rank in enumerate(self.ranks) if rank in members])
+        positions = self.positions_of_stage(stage)
+        base, new = (side.only(positions) for side in self.sides)
+        return replace(self, base=base, new=new, ranks=[self.ranks[position] for position in positions], stages={})
 
 
 class _Omission(StrEnum):
@@ -130,7 +133,7 @@ def pair(base: list[Run], new: list[Run], categories: Rules = ()) -> Pairing:
     if shared:
         chosen = [[samples[member] for member in shared] for samples in samples_of_runs]
         if unshared:
-            warnings.append(f"Rank(s) {compact(unshared)} are not on both sides, and are left out.")
+            warnings.append(f"Rank(s) {abridged(unshared)} are not on both sides, and are left out.")
     else:
         chosen = [list(samples.values()) for samples in samples_of_runs]
         if len(unshared) > 1 and base[0].path != new[0].path:
@@ -194,12 +197,10 @@ def _unknown_rank_first(member: Member) -> tuple[int, int]:
 
 def _samples_by_member(run: Run, members: list[Member], by_step: bool, warnings: list[str]) -> dict[Member, Sample]:
     """The steps to compare. What is left out is added to `warnings`."""
-    counted_ranks = []
-    for member, rank in zip(members, run.ranks, strict=True):
-        if rank.kernels is None:
-            warnings.append(f"{run.path}: {rank.label} has no counts, and is left out.")
-        else:
-            counted_ranks.append((member, rank))
+    counted_ranks = [
+        (member, rank) for member, rank in zip(members, run.ranks, strict=True) if rank.kernels is not None
+    ]
+    warnings += _of_uncounted(run)
 
     samples: defaultdict[Member, Sample] = defaultdict(list)
     if not by_step:
@@ -210,10 +211,9 @@ def _samples_by_member(run: Run, members: list[Member], by_step: bool, warnings:
     omitted: dict[_Omission, set[int]] = {omission: set() for omission in _Omission}
     last_attempt = {(rank.rank, step.step): rank.attempt for rank in run.ranks for step in rank.counted_steps}
     for member, rank in counted_ranks:
-        has_work = any(step.kernels or step.operators for step in rank.steps)
-        for step in rank.steps:
-            if step.only_watched:
-                continue
+        captured = rank.captured_steps
+        has_work = any(step.kernels or step.operators for step in captured)
+        for step in captured:
             if step.kernels is None:
                 omitted[_Omission.UNCOUNTED].add(step.step)
             elif last_attempt[rank.rank, step.step] != rank.attempt:
@@ -224,8 +224,17 @@ def _samples_by_member(run: Run, members: list[Member], by_step: bool, warnings:
                 samples[member].append(RankStep(rank, step))
     for omission, steps in omitted.items():
         if steps:
-            warnings.append(f"{run.path}: left out step(s) {compact(steps)} {omission}.")
+            warnings.append(f"{run.path}: left out step(s) {abridged(steps)} {omission}.")
     return samples
+
+
+def _of_uncounted(run: Run) -> list[str]:
+    uncounted = [rank for rank in run.ranks if rank.kernels is None]
+    if len(uncounted) <= _MOST_NAMED_SINGLY:
+        return [f"{run.path}: {rank.label} has no counts, and is left out." for rank in uncounted]
+    numbers = [rank.rank for rank in uncounted if rank.rank is not None]
+    of_ranks = f", of rank(s) {abridged(numbers)}," if numbers else ""
+    return [f"{run.path}: {len(uncounted):,} recordings{of_ranks} have no counts, and are left out."]
 
 
 def _is_empty(step: Step) -> bool:
@@ -235,10 +244,10 @@ def _is_empty(step: Step) -> bool:
 
 def _recording_as_one_step(rank: Rank) -> Step:
     whole = Step(step=0, host_ns=0, kernels=rank.kernels, kernel_ns=rank.kernel_ns, caveats=rank.all_caveats)
-    for usage in (rank.unassigned, *(step.usage for step in rank.steps)):
+    for usage in (rank.unassigned, *(step.usage for step in rank.captured_steps)):
         for index, calls, time_ns in usage.rows():
             whole.usage.add(index, calls, time_ns)
-    whole.modules = summed([rank.unassigned_modules, *(step.modules for step in rank.steps)])
+    whole.modules = summed([rank.unassigned_modules, *(step.modules for step in rank.captured_steps)])
     if rank.unit is Unit.OPERATORS:
         whole.operators = sum(whole.usage.calls)
         whole.wall_ns = rank.elapsed_ns

@@ -9,13 +9,14 @@ from statistics import fmean
 import numpy as np
 
 from flagprof.analysis.job import lateness
+from flagprof.analysis.job.group_warnings import RANKS, GroupWarnings
 from flagprof.analysis.job.job import Job
 from flagprof.analysis.job.matching import Waits
 from flagprof.analysis.job.members import Ranks
 from flagprof.analysis.job.shared_steps import SharedStep, whole_on_all
 from flagprof.analysis.job.standings import Cause, Comparison, Evidence, Standing, UnevenWork
 from flagprof.analysis.job.workload import sign_of_more_work
-from flagprof.config.selection import compact
+from flagprof.config.selection import abridged, compact
 from flagprof.model.step import Step
 
 
@@ -50,6 +51,7 @@ class _Group:
         self._peers = peers
         self._steps = steps
         self._name = compact(peers)
+        self._short_name = abridged(peers)
         self._wall_ns = fmean(step.wall_ns for step in steps)
         self.arrivals = [_Arrivals.of(rank, steps) for rank in peers]
         self._very_late_count = sum(arrivals.very_late_count for arrivals in self.arrivals)
@@ -134,26 +136,32 @@ class _Group:
         others_are_steadily_late = lateness.is_steadily_late(early_ns, self._wall_ns)
         if others_are_steadily_late:
             return [
-                f"{who} waits {fmean(early_ns) / 1e6:.2f} ms a step longer than most of {self._noun}(s) {self._name}: "
-                "they are late together, or it has less work."
+                f"{who} waits {fmean(early_ns) / 1e6:.2f} ms a step longer than most of "
+                f"{self._noun}(s) {self._short_name}: they are late together, or it has less work."
             ]
         return []
 
 
-def compare_peers(peers: Ranks, job: Job, result: Comparison) -> None:
-    """Add the standing of each peer to `result`, or a warning that says why they cannot be compared."""
-    steps = _comparable_steps(peers, job, result)
-    if not steps:
-        return
+def compare_peers(groups: list[Ranks], job: Job, result: Comparison) -> None:
+    """Add the standing of each rank to `result`, or a warning that says why its group cannot be compared."""
+    warnings = GroupWarnings()
+    has_other_stages = len(set(job.stages.values())) > 1
+    for peers in groups:
+        if steps := _comparable_steps(peers, job, has_other_stages, result.noun, warnings):
+            _compare(peers, steps, job, result, warnings)
+    result.warnings += warnings.lines()
+
+
+def _compare(peers: Ranks, steps: list[SharedStep], job: Job, result: Comparison, warnings: GroupWarnings) -> None:
     if len(steps) > 1:
         result.conclusive |= len(peers) > 1
     elif len(peers) > 1:
-        result.warnings.append(f"Rank(s) {compact(peers)} share one step, which cannot tell a straggler from chance.")
+        warnings.add(f"Rank(s) {RANKS} share one step, which cannot tell a straggler from chance.", peers)
     group = _Group(peers, steps, job, result.noun)
     for arrivals in group.arrivals:
         standing = group.standing(arrivals)
         if group.is_straggler(arrivals):
-            standing.cause = _cause(arrivals, result.warnings)
+            standing.cause = _cause(arrivals, warnings)
         else:
             result.remarks += group.remarks(arrivals)
         if standing.cause is Cause.COMPUTE and (evidence := group.sign_of_more_work(arrivals)):
@@ -171,24 +179,24 @@ def _add_uneven_work(result: Comparison, standing: Standing, evidence: Evidence)
     result.uneven_work.append(UnevenWork([standing.rank], standing.late_ns, evidence))
 
 
-def _comparable_steps(peers: Ranks, job: Job, result: Comparison) -> list[SharedStep]:
+def _comparable_steps(
+    peers: Ranks, job: Job, has_other_stages: bool, noun: str, warnings: GroupWarnings
+) -> list[SharedStep]:
     """The steps that are whole and have collectives on all peers. What is left out gets a warning."""
-    warnings = result.warnings
-    names = f"{result.noun}(s) {compact(peers)}"
+    names = f"{noun}(s) {RANKS}"
     whole = whole_on_all(peers)
     captured = {step.step for rank in peers.values() for step in rank.captured_steps}
     left_out = captured.difference(whole)
     if left_out:
-        warnings.append(f"Step(s) {compact(left_out)} are not whole on all of {names}, and are left out.")
-    has_other_stages = len(set(job.stages.values())) > 1
+        warnings.add(f"Step(s) {abridged(left_out)} are not whole on all of {names}, and are left out.", peers)
     if len(peers) < 2 and not has_other_stages:
-        warnings.append(f"{names.capitalize()} cannot be compared: no other rank does the same work.")
+        warnings.add(f"{names.capitalize()} cannot be compared: no other rank does the same work.", peers)
         return []
     candidates = [SharedStep.of(number, steps, bool(job.stages)) for number, steps in whole.items()]
     comparable = [step for step in candidates if step is not None]
     if not comparable:
         steps = [step for by_rank in whole.values() for step in by_rank.values()]
-        warnings.append(f"{names.capitalize()} cannot be compared: {_why_not_comparable(steps)}.")
+        warnings.add(f"{names.capitalize()} cannot be compared: {_why_not_comparable(steps)}.", peers)
     return comparable
 
 
@@ -198,7 +206,7 @@ def _why_not_comparable(steps: list[Step]) -> str:
     return "no shared step has collectives"
 
 
-def _cause(arrivals: _Arrivals, warnings: list[str]) -> Cause:
+def _cause(arrivals: _Arrivals, warnings: GroupWarnings) -> Cause:
     """Compute or input, where the rank's excess of it explains the steps in which it was late. Otherwise the host."""
     rank = arrivals.rank
     late_ns = 0
@@ -216,5 +224,7 @@ def _cause(arrivals: _Arrivals, warnings: list[str]) -> Cause:
     if lateness.explains(excess_ns[largest], late_ns):
         return largest
     if lacks_input:
-        warnings.append(f"The time spent loading data was not recorded, so rank {rank} may be waiting for its input.")
+        warnings.add(
+            f"The time spent loading data was not recorded, so rank {RANKS} may be waiting for its input.", [rank]
+        )
     return Cause.HOST

@@ -16,7 +16,7 @@ from flagprof.analysis.job.job import Job, steps_to_match
 from flagprof.analysis.job.layout import layout_of
 from flagprof.analysis.job.shares import Shares
 from flagprof.analysis.job.slow_links import SlowLink, find_slow_links
-from flagprof.config.selection import compact
+from flagprof.config.selection import abridged
 from flagprof.model.collectives import Message, Operation
 from flagprof.model.events import Mask
 from flagprof.model.groups import Kind, kind_of
@@ -207,7 +207,7 @@ def _what_is_lacking(job: Job, lack: _Lack) -> list[str]:
         if step.step not in job.matchings or not job.matchings[step.step].has(number)
     }
     if lossy:
-        warnings.append(f"Step(s) {compact(lossy)} are not whole on some ranks, and are left out for those.")
+        warnings.append(f"Step(s) {abridged(lossy)} are not whole on some ranks, and are left out for those.")
     if damaged := [number for number, rank in job.ranks.items() if rank.whole and not steps_to_match(rank)]:
-        warnings.append(f"The traces of rank(s) {compact(damaged)} have no steps and are not whole, and are left out.")
+        warnings.append(f"The traces of rank(s) {abridged(damaged)} have no steps and are not whole, and are left out.")
     return warnings

@@ -11,7 +11,7 @@ from flagprof.analysis.job.layout import stages_of, world_size_of
 from flagprof.analysis.job.matching import Channel, Matching, match
 from flagprof.analysis.job.members import Ranks
 from flagprof.analysis.job.shared_steps import shows_loss, whole_steps
-from flagprof.config.selection import compact
+from flagprof.config.selection import abridged
 from flagprof.model.exchanges import Exchanges
 from flagprof.model.step import Step
 from flagprof.model.summary import Rank
@@ -54,10 +54,8 @@ class Job:
 
     def how_to_record(self) -> str:
         """What to do about collectives that name no group."""
-        if (
-            all(step.exchanges is None for rank in self.ranks.values() for step in rank.captured_steps)
-            and not self.matchings
-        ):
+        steps = (step for rank in self.ranks.values() for step in rank.captured_steps)
+        if not self.matchings and all(step.exchanges is None for step in steps):
             return "A baseline keeps no single collectives, so give the traces themselves."
         if any(rank.format == "ascend" for rank in self.ranks.values()):
             return "Give the *_ascend_pt folders, with trace_view.json and the groups in profiler_metadata.json."
@@ -74,7 +72,7 @@ class Job:
         if numbers:
             self.ranks = {number: rank for number, rank in self.ranks.items() if number not in numbers}
             self.strangers = sorted([*self.strangers, *numbers])
-            self.warnings.append(f"Rank(s) {compact(numbers)} are left out: {why}. Give the folder of one job.")
+            self.warnings.append(f"Rank(s) {abridged(numbers)} are left out: {why}. Give the folder of one job.")
 
     def _match(self) -> None:
         by_step: defaultdict[int, dict[int, Exchanges]] = defaultdict(dict)
@@ -92,7 +90,7 @@ class Job:
                 steps_of[channel].append(number)
         for channel, steps in list(steps_of.items())[:_MOST_MISMATCHES_NAMED]:
             reason = self.matchings[steps[0]].mismatches[channel]
-            self.warnings.append(f"In step(s) {compact(steps)}, {channel} do not match up and are left out: {reason}.")
+            self.warnings.append(f"In step(s) {abridged(steps)}, {channel} do not match up and are left out: {reason}.")
         if len(steps_of) > _MOST_MISMATCHES_NAMED:
             self.warnings.append(f"{len(steps_of) - _MOST_MISMATCHES_NAMED} more group(s) do not match up either.")
 

@@ -19,7 +19,7 @@ from flagprof.analysis.job.standings import Cause, Comparison
 from flagprof.analysis.job.unrecorded import find_unrecorded_source
 from flagprof.analysis.job.waiting import Sources
 from flagprof.analysis.job.watched.compare import compare_watched, watched_ranks
-from flagprof.config.selection import compact, expand
+from flagprof.config.selection import abridged, expand
 from flagprof.errors import FlagprofError
 from flagprof.model.groups import Kind
 from flagprof.model.summary import Run
@@ -62,8 +62,7 @@ def _compare_captured(job: Job, result: Comparison) -> None:
     recorded = set(job.ranks)
     job = _without_damaged_ranks(job, result.warnings)
     groups = peer_groups(job.ranks, job.stages)
-    for peers in groups:
-        compare_peers(peers, job, result)
+    compare_peers(groups, job, result)
     result.uncompared_ranks = sorted(recorded - {standing.rank for standing in result.ranks})
     add_what_moves(groups, bool(job.stages), result)
 
@@ -86,7 +85,7 @@ def _without_damaged_ranks(job: Job, warnings: list[str]) -> Job:
     damaged = {number for number, count in counts.items() if count < needed}
     if not damaged:
         return job
-    warnings.append(f"Rank(s) {compact(damaged)} have too few steps that are whole, and are not compared.")
+    warnings.append(f"Rank(s) {abridged(damaged)} have too few steps that are whole, and are not compared.")
     return replace(
         job,
         ranks={number: rank for number, rank in job.ranks.items() if number not in damaged},
