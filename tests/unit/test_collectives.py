@@ -289,3 +289,14 @@ def test_what_has_no_collectives(cli):
     cli("baseline", Job().write(), "-o", "base.json")
     assert json.loads(Path("base.json").read_text())["runs"][0]["ranks"][0]["steps"][0]["exchanges"] is None
     assert_refused(cli("collectives", "base.json"), "Give the traces themselves")
+
+
+def test_a_batch_of_equal_messages_has_its_waiting_once(cli):
+    def call(trace, rank, start):
+        operation, peer = ("send", {"Dst Rank": 0}) if rank else ("recv", {"Src Rank": 1})
+        for offset in (0, 2):
+            record(trace, start + offset, operation, dur=1, **peer)
+        trace.kernel("ncclDevKernel_SendRecv", start + 4, dur=100 if rank else 1000)
+
+    row = rows(cli, job_of(call))["pipeline", "recv"]
+    assert (row["calls"], row["wait_ns"], row["time_ns"]) == (2, 900_000, 1_000_000)

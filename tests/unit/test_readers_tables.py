@@ -175,3 +175,10 @@ def test_the_public_tables(cli):
     found = rows(cli, SHARED / "rocm/omnitrace/wall_clock-0.txt", "inclusive_ns")
     assert (found["main"][::2], found["conj_grad"][::2]) == ((1, 13_360_265_000), (76, 10_641_165_000))
     assert rows(cli, SHARED / "reported/nsys_stats") == {"gemm": (3, 900_000), "add": (3, 300_000)}
+
+
+def test_ranks_says_that_a_table_holds_only_totals(cli):
+    for rank in range(2):
+        written(CSV, f"job/rank-{rank}.csv")
+    for path in ("job", "job/rank-0.csv"):
+        assert_refused(cli("ranks", path), "holds totals with no steps", "Give the traces themselves")
