@@ -39,7 +39,7 @@ def test_the_planted_rank_is_named_and_nobody_in_the_healthy_twin(cli, slow_job)
     write_job(Path("healthy"), replicas=3, slow_rank=None)
     answer = cli("ranks", "healthy", "--json").json
     assert (findings(answer), answer["conclusive"], answer["warnings"]) == (set(), True, [])
-    assert cli("diff", "healthy", directory, "--json").json["cause"]["ranks"] == [slow_rank]
+    assert f"compute_ns: regression on rank(s) {slow_rank} alone." in cli("diff", "healthy", directory).stderr
 
 
 def test_all_collectives_of_the_job_are_matched(cli, slow_job):
@@ -86,7 +86,7 @@ def test_findings_beyond_top_are_counted(cli):
 
 def test_a_watched_rank_is_named_among_many_and_nobody_in_the_healthy_twin():
     layout = (8, 4, 8)
-    assert named(simulate(layout, 30, Fault("host", 77, range(10, 30)))) == [(77, "host", 10)]
+    assert named(simulate(layout, 30, Fault("host", 130, range(10, 30)))) == [(130, "host", 10)]
     assert named(simulate(layout, 30)) == []
 
 

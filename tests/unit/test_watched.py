@@ -89,6 +89,7 @@ def test_a_checkpoint_that_falls_to_one_rank_makes_it_no_straggler(name, answer)
     ranks = simulate((1, 1, 4), 100)
     for step in ranks[0].steps[10::5]:
         step.before_ns, step.gap_parts = 10**9, {name: 10**9}
+        step.record = step.record._replace(before_ns=step.gap_parts)
     assert named(ranks) == answer
 
 

@@ -181,7 +181,7 @@ def _add_waiting(volumes: defaultdict[str, Volume], samples: list[Sample], job: 
 def _waits_in(calls: CallTable) -> Column:
     """A row for each call: its kind, whether it is a bound, whether it has a partner, and its exposed waiting."""
     # Other work hides an exchange's beginning, and the transfer is its end.
-    wait_ns = np.maximum(calls.exposed_ns() - calls.transfer_ns, 0)
+    wait_ns = np.maximum(calls.exposed_ns - calls.transfer_ns, 0)
     return np.column_stack([calls.kind, calls.is_bound | ~calls.is_matched, calls.has_partner, wait_ns])
 
 

@@ -44,7 +44,7 @@ class Call:
 class CallTable:
     """The calls of one rank after another. An array has a value for each call, unless it says otherwise.
 
-    A large job has millions of calls, so what is seldom needed is worked out by a method and not kept.
+    A large job has millions of calls, so what is seldom needed is worked out each time and not kept.
     """
 
     def __init__(self, exchanges: dict[int, Exchanges], catalogue: Catalogue, first_entries: list[int]) -> None:
@@ -100,9 +100,11 @@ class CallTable:
         result: Mask = self.kind == KINDS.index(kind)
         return result
 
+    @property
     def offset_ns(self) -> Integers:
         return np.where(self.is_timed, self._times_ns()["offset"], 0)
 
+    @property
     def exposed_ns(self) -> Integers:
         return np.where(self.is_timed, self._times_ns()["exposed"], 0)
 

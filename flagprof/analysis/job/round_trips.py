@@ -22,7 +22,7 @@ _Messages = list[tuple[int, int]]
 class _Trips:
     def __init__(self, table: CallTable) -> None:
         self.row: list[int] = table.row.tolist()
-        offset_ns = table.offset_ns()
+        offset_ns = table.offset_ns
         self.start_ns: list[int] = offset_ns.tolist()
         self.end_ns: list[int] = (offset_ns + table.duration_ns).tolist()
         self.quickest_ns: dict[tuple[int, int], int] = {}

@@ -25,7 +25,7 @@ class Shares:
         self.wait_ns[_waiting_messages(table)] = wait_ns
         self.time_ns = self.wait_ns + (transfer_ns / batches.lengths)[call]
         whole_ns = (wait_ns + transfer_ns)[call]
-        self.exposed_ns = ratio(np.minimum(table.exposed_ns()[call], whole_ns) * self.time_ns, whole_ns)
+        self.exposed_ns = ratio(np.minimum(table.exposed_ns[call], whole_ns) * self.time_ns, whole_ns)
         self.bus_bytes = table.catalogue.bus_bytes[table.entry] * table.is_timed[call]
         self.bus_time_ns = np.where(table.is_matched, table.transfer_ns, table.duration_ns)[call] * (
             self.bus_bytes != 0

@@ -77,7 +77,7 @@ def _pairs_that_fit(step: Matching) -> tuple[Indexes, Mask]:
     """
     table, sides = step.table, step.sides
     row = table.row[sides.call].astype(np.int64)
-    start_ns = table.offset_ns()[sides.call]
+    start_ns = table.offset_ns[sides.call]
     end_ns = start_ns + table.duration_ns[sides.call]
     needs_the_others = table.catalogue.needs_the_others[sides.entry]
     length_ns = end_ns[sides.matches.spread(sides.matches.lengths > 1)].max(initial=0)
