@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 
@@ -10,35 +9,11 @@ import numpy as np
 
 from flagprof.analysis.job.arrays import Column, Indexes, Runs
 from flagprof.analysis.job.catalogue import KINDS, Catalogue
-from flagprof.model.collectives import Message
 from flagprof.model.events import NONE, Integers, Mask
-from flagprof.model.exchanges import UNTIMED, Exchanges, Timing
-from flagprof.model.groups import Kind, kind_of
+from flagprof.model.exchanges import UNTIMED, Exchanges
+from flagprof.model.groups import Kind
 
 _TIMING = np.dtype([(name, np.int64) for name in ("offset", "duration", "exposed", "blocked")])
-
-
-@dataclass(eq=False, slots=True)
-class Call:
-    """One row of a `CallTable`, which says what the fields hold."""
-
-    rank: int
-    messages: tuple[Message, ...]
-    timing: Timing | None
-    transfer_ns: int | None
-    has_partner: bool
-    is_bound: bool
-    wait_ns: int
-    own_transfer_ns: int
-    awaited: Call | None = None
-
-    @property
-    def kind(self) -> Kind:
-        return kind_of(self.messages[0])
-
-    @property
-    def blocked_ns(self) -> int:
-        return self.timing.blocked_ns if self.timing else 0
 
 
 class CallTable:
@@ -137,18 +112,6 @@ class CallTable:
     def slices(self) -> dict[int, slice]:
         """By rank: its calls."""
         return {rank: slice(*ends) for rank, ends in zip(self.ranks, pairwise(self.bounds.tolist()), strict=True)}
-
-    def records(self) -> list[Call]:
-        """They take ten times the room of the table."""
-        exchanges = ((rank, exchange) for rank, own in self.exchanges.items() for exchange in own)
-        transfers_ns = np.where(self.is_matched, self.transfer_ns.astype(object), np.array(None))
-        columns = transfers_ns, self.has_partner, self.is_bound, self.wait_ns(), self.own_transfer_ns()
-        rows = zip(exchanges, *(column.tolist() for column in columns), strict=True)
-        calls = [Call(rank, exchange.messages, exchange.timing, *figures) for (rank, exchange), *figures in rows]
-        for call, awaited in zip(calls, self.awaited.tolist(), strict=True):
-            if awaited != NONE:
-                call.awaited = calls[awaited]
-        return calls
 
     def _times_ns(self) -> Column:
         return np.frombuffer(b"".join([each.times_ns for each in self.exchanges.values()]), _TIMING)

@@ -60,11 +60,6 @@ class Numbers(dict[_Key, int], Generic[_Key]):
         return number
 
 
-def needs_the_others(message: Message) -> bool:
-    """Whether it cannot end before the other members have begun."""
-    return message.operation in _NEEDS_THE_OTHERS
-
-
 class _GroupFacts(NamedTuple):
     members: tuple[int, ...] | None
     member_set: frozenset[int]
@@ -140,7 +135,8 @@ class Catalogue:
 
     @cached_property
     def needs_the_others(self) -> Mask:
-        return self.column(needs_the_others, bool)
+        """Whether it cannot end before the other members have begun."""
+        return self.column(lambda message: message.operation in _NEEDS_THE_OTHERS, bool)
 
     @cached_property
     def ends_when_awaited(self) -> Mask:

@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from flagprof.analysis.job import strangers
+from flagprof.analysis.job.catalogue import Channel
 from flagprof.analysis.job.layout import stages_of, world_size_of
-from flagprof.analysis.job.matching import Channel, Matching, match
+from flagprof.analysis.job.matching import Matching, match
 from flagprof.analysis.job.members import Ranks
 from flagprof.analysis.job.shared_steps import shows_loss, whole_steps
 from flagprof.config.selection import abridged

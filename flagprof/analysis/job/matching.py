@@ -8,33 +8,17 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from flagprof.analysis.job.arrays import Indexes, lowest_by
-from flagprof.analysis.job.calls import Call, CallTable
-from flagprof.analysis.job.catalogue import Catalogue, Channel, Numbers, needs_the_others
+from flagprof.analysis.job.calls import CallTable
+from flagprof.analysis.job.catalogue import Catalogue, Channel, Numbers
 from flagprof.analysis.job.round_trips import shorten_by_round_trips
 from flagprof.analysis.job.sides import Sides, line_up
-from flagprof.model.collectives import Message
 from flagprof.model.events import NONE, Mask
 from flagprof.model.exchanges import Exchanges
-
-__all__ = ["Call", "Channel", "Matching", "Side", "Waits", "match"]
-
-
-@dataclass(slots=True)
-class Side:
-    """One member's part in one collective."""
-
-    call: Call
-    message: Message
-
-    @property
-    def needs_the_others(self) -> bool:
-        return needs_the_others(self.message)
 
 
 class Waits(NamedTuple):
@@ -47,7 +31,7 @@ class Waits(NamedTuple):
 
 @dataclass
 class Matching:
-    """One step of a job. `calls` and `matches` give it as records, which suits a few ranks and not thousands."""
+    """One step of a job."""
 
     table: CallTable
     sides: Sides
@@ -66,27 +50,6 @@ class Matching:
 
     def has(self, rank: int) -> bool:
         return rank in self.table.exchanges
-
-    @cached_property
-    def calls(self) -> dict[int, list[Call]]:
-        """By rank, in the order of the calls."""
-        return {rank: self._records[own] for rank, own in self.table.slices.items()}
-
-    @cached_property
-    def matches(self) -> dict[Channel, list[list[Side]]]:
-        """Each channel's collectives, each with its timed sides."""
-        sides = self.sides
-        messages = self.table.catalogue.messages
-        pairs = zip(sides.call.tolist(), sides.entry.tolist(), strict=True)
-        records = [Side(self._records[call], messages[entry]) for call, entry in pairs]
-        by_index: list[list[list[Side]]] = [[] for _ in sides.channels]
-        for index, (start, stop) in zip(sides.channel.tolist(), pairwise(sides.matches.bounds.tolist()), strict=True):
-            by_index[index].append(records[start:stop])
-        return {sides.channels[index]: own for index, own in enumerate(by_index) if index not in sides.mismatches}
-
-    @cached_property
-    def _records(self) -> list[Call]:
-        return self.table.records()
 
 
 def match(steps: dict[int, dict[int, Exchanges]], world_size: int | None) -> dict[int, Matching]:
