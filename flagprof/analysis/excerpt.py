@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -16,6 +16,9 @@ from flagprof.model.summary import Rank, Run
 from flagprof.model.timeline import Timeline
 from flagprof.model.verdicts import Caveat, Level
 from flagprof.model.workers import Workers
+
+Progress = Callable[[int, int], None]
+"""Called with the ranks done and the ranks in all."""
 
 
 @dataclass
@@ -93,6 +96,13 @@ class Excerpt:
                 f"{run.path} has no events for these ranks and steps, only totals or step times. Choose captured "
                 "steps, or export --table steps or --table kernels to a .parquet or .csv file."
             )
+
+    def in_turn(self, progress: Progress | None) -> Iterator[RankExtent]:
+        """The extents, for a caller that writes each before it takes the next."""
+        for done, extent in enumerate(self.extents, start=1):
+            yield extent
+            if progress:
+                progress(done, len(self.extents))
 
     def timelines(self, rank: Rank) -> Iterator[Timeline]:
         """One for each of the rank's captures."""

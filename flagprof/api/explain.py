@@ -56,7 +56,8 @@ def ask_explain(
         workers=reader.pool,
     )
     with temporary_shelf(ranks, reader.pool) as shelf:
-        whole = reader.with_shelf(shelf).run(arguments.path("path", path), arguments.optional_text("run", run))
+        reader = reader.for_ranks(ranks).with_shelf(shelf)
+        whole = reader.run(arguments.path("path", path), arguments.optional_text("run", run))
         require_data(whole)
         explanation = analysis.explain(narrow(whole, ranks, steps), question)
     warn(explanation.warnings)

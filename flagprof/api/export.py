@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from flagprof.analysis.excerpt import Excerpt
+from flagprof.analysis.excerpt import Excerpt, Progress
 from flagprof.analysis.explain.marking import Marking, mark
 from flagprof.analysis.narrowing import narrow
 from flagprof.api import arguments
@@ -96,7 +96,7 @@ def ask_export(
     with temporary_shelf(ranks, reader.pool) as shelf, new_file(file, force) as partial:
         if needs_events:  # They are gone through to summarise, to align, to replay and to write.
             reader = reader.with_shelf(shelf)
-        whole = reader.run(source, run_id)
+        whole = reader.for_ranks(ranks).run(source, run_id)
         spare_inputs(file, [whole])
         chosen = narrow(whole, ranks, steps)
         _require_content(chosen, chosen_table)
@@ -104,11 +104,12 @@ def ask_export(
         alignment = excerpt.aligner.report() if excerpt else None
         marking = mark(chosen, reader.pool) if marks_path else None
         rows = None
-        with open(partial, "wb") as stream:
+        with open(partial, "wb") as stream, reader.pool.progress_bar("Writing") as progress:
             if chosen_table:
-                rows = _write_table(stream, file_format, chosen_table, chosen, excerpt)
+                rows = _write_table(stream, file_format, chosen_table, chosen, excerpt, progress)
             elif excerpt:
-                _write_timeline(stream, excerpt, marking or Marking(), compressed=file.suffix.lower() == ".gz")
+                text = perfetto.timeline(excerpt, marking or Marking(), progress)
+                _write_text(stream, text, compressed=file.suffix.lower() == ".gz")
     if chosen.completeness is not Completeness.COMPLETE:
         warn([f"The completeness of what was exported is {chosen.completeness}. `flagprof steps` says why."])
     return ExportAnswer(WrittenFile.at(file), chosen, file_format, chosen_table, rows, alignment, marking)
@@ -144,8 +145,8 @@ def _require_content(run: Run, table: ExportTable | None) -> None:
         raise FlagprofError(f"{run.path} has no steps. Name their ranges with --step-pattern, or use --table kernels.")
 
 
-def _write_timeline(stream: BinaryIO, excerpt: Excerpt, marking: Marking, compressed: bool) -> None:
-    pieces = (piece.encode() for piece in perfetto.timeline(excerpt, marking))
+def _write_text(stream: BinaryIO, text: Iterable[str], compressed: bool) -> None:
+    pieces = (piece.encode() for piece in text)
     if not compressed:
         stream.writelines(pieces)
         return
@@ -155,14 +156,21 @@ def _write_timeline(stream: BinaryIO, excerpt: Excerpt, marking: Marking, compre
         packed.writelines(pieces)
 
 
-def _write_table(stream: BinaryIO, file_format: Format, table: ExportTable, run: Run, excerpt: Excerpt | None) -> int:
+def _write_table(
+    stream: BinaryIO,
+    file_format: Format,
+    table: ExportTable,
+    run: Run,
+    excerpt: Excerpt | None,
+    progress: Progress | None,
+) -> int:
     """Returns the number of rows. Only the table of events has an excerpt."""
     from flagprof.output import tables  # Arrow is slow to import, and a timeline does not need it.
 
     parts: Iterable[Any]
     alignment = None
     if excerpt:
-        parts = tables.events(excerpt)
+        parts = tables.events(excerpt, progress)
         alignment = excerpt.aligner.report()
     elif table is ExportTable.STEPS:
         parts = map(tables.steps, run.ranks)

@@ -84,7 +84,9 @@ def ask_roofline(
         if files := find_counter_files(source, run_id, reader.find):
             everything = _from_counters(source, files, question)
         else:
-            everything = assemble.from_shapes(str(source), reader.load(source, run_id), question)
+            everything = assemble.from_shapes(
+                str(source), reader.for_ranks(question.ranks).load(source, run_id), question
+            )
     result = assemble.answer(everything, question, given_roofs)
     picture = _draw(result, picture_file, force) if picture_file else None
     return RooflineAnswer(result, picture)

@@ -154,7 +154,8 @@ def _sample_notes(result: Explanation) -> list[str]:
     replayed = [each.rank for each in result.sample]
     notes = [
         f"Of these {len(result.ranks):,} ranks, {len(replayed):,} are replayed: {abridged(replayed)}. "
-        "Each stands for those that do the same work and are nearest to it in their times, which --json lists."
+        "Each stands for the ranks that do the same work and are nearest to it in their times, as --json lists. "
+        "Those may limit a gain."
     ]
     if standouts := [each.rank for each in result.sample if each.stands_out]:
         notes.append(f"Rank(s) {abridged(standouts)} are among them because they stand out, or were asked about.")

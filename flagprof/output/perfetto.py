@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from flagprof.analysis.excerpt import Excerpt, RankExtent, main_process
+from flagprof.analysis.excerpt import Excerpt, Progress, RankExtent, main_process
 from flagprof.analysis.explain.marking import Marking, Stretch
 from flagprof.model.events import NONE, Events, Integers, ends, events, joined
 from flagprof.model.exported import STEP_NAME
@@ -44,7 +44,7 @@ class _Group(NamedTuple):
     on_gpu: bool = False
 
 
-def timeline(excerpt: Excerpt, marking: Marking) -> Iterator[str]:
+def timeline(excerpt: Excerpt, marking: Marking, progress: Progress | None) -> Iterator[str]:
     """The file's text, piece by piece."""
     extents = excerpt.extents
     alignment = excerpt.aligner.report()
@@ -61,7 +61,7 @@ def timeline(excerpt: Excerpt, marking: Marking) -> Iterator[str]:
     open_head = json.dumps(head).removesuffix("}")
     yield f'{open_head},\n"traceEvents": [\n{json.dumps(note)}'
     writer = _Writer(excerpt, origin_ns)
-    for extent, pids in zip(extents, pids_by_rank, strict=True):
+    for extent, pids in zip(excerpt.in_turn(progress), pids_by_rank, strict=True):
         for lines in writer.rank(extent, pids, marking.stretches.get(extent.rank.source, [])):
             if lines:
                 yield ",\n" + ",\n".join(lines)

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 import pyarrow.csv as csv
 import pyarrow.parquet as pq
 
-from flagprof.analysis.excerpt import Excerpt, RankExtent
+from flagprof.analysis.excerpt import Excerpt, Progress, RankExtent
 from flagprof.model.choices import ExportTable
 from flagprof.model.events import NONE, Events, Integers
 from flagprof.model.step import Usage
@@ -102,9 +102,9 @@ def kernels(rank: Rank) -> pa.Table:
     return _from_rows(ExportTable.KERNELS, rank, rows)
 
 
-def events(excerpt: Excerpt) -> Iterator[pa.Table]:
+def events(excerpt: Excerpt, progress: Progress | None) -> Iterator[pa.Table]:
     """In parts, since a job's events do not fit in memory."""
-    for extent in excerpt.extents:
+    for extent in excerpt.in_turn(progress):
         for timeline in excerpt.timelines(extent.rank):
             yield from _events_of(extent, timeline)
 

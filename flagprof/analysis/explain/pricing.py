@@ -36,6 +36,8 @@ class Pricer:
         return self._period_ns(self.times)
 
     def gain_ns(self, durations: Durations) -> float:
+        if np.array_equal(durations, self.graph.edges["duration_ns"]):
+            return 0
         return self.period_ns - self.period_with(durations)
 
     def period_with(self, durations: Durations) -> float:

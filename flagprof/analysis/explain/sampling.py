@@ -19,7 +19,7 @@ from flagprof.analysis.explain.sample import Sample
 from flagprof.analysis.job.job import Job
 from flagprof.model.step import Step
 
-MOST_RANKS = 256
+_MOST_RANKS = 256
 _AMPLE_SHARE = 0.4
 """Of the room. Ranks that do not stand out are added until this much is used."""
 _STANDS_OUT_BY = 0.1
@@ -50,16 +50,17 @@ def choose(job: Job, steps: Steps, named: Mapping[str, Collection[int]], most_ke
     largest = dict(zip(job.ranks, sizes.max(axis=0).tolist(), strict=True))
     room = most_kernels // min(_FEWEST_STEPS, len(steps))
 
-    for find_units in (likeness.replicas, likeness.pipelines):
-        picker = _Picker(alike, find_units(job, max(steps)), largest)
-        standouts = picker.add_standouts([rank for rank in marks if rank in job.ranks], room)
-        if picker.chosen.issuperset(standouts) and picker.fits([], room):
-            break
+    blamed = [rank for rank in marks if rank in job.ranks]
+    replicas = likeness.replicas(job, max(steps))
+    picker = _Picker(alike, replicas, largest, room)
+    if max(map(len, replicas.values())) > _MOST_RANKS or not picker.add_standouts(blamed):
+        picker = _Picker(alike, likeness.pipelines(job, max(steps)), largest, room)
+        picker.add_standouts(blamed)
 
     slow_steps = _slow_steps(steps)
     numbers = _steps_around(list(steps), max(most_kernels // max(picker.size, 1), 1), slow_steps)
     picker.add_others(int(_AMPLE_SHARE * most_kernels) // len(numbers))
-    return Choice(Sample(picker.stand_ins(), standouts), numbers, slow_steps)
+    return Choice(Sample(picker.stand_ins(), picker.standouts), numbers, slow_steps)
 
 
 def size_of(step: Step) -> int:
@@ -70,17 +71,20 @@ def size_of(step: Step) -> int:
 class _Picker:
     """It takes a rank with all of its unit. Sizes and room are in kernels of one step."""
 
-    def __init__(self, alike: Likeness, units: Units, sizes: dict[int, int]) -> None:
-        self.chosen: set[int] = set()
+    def __init__(self, alike: Likeness, units: Units, sizes: dict[int, int], room: int) -> None:
+        self.standouts: list[int] = []
+        self._chosen: set[int] = set()
         self.size = 0
         self._alike = alike
         self._units = units
         self._sizes = sizes
+        self._room = room
         self._distances = np.full(len(alike.ranks), np.inf)  # From each rank to the nearest chosen one.
         self._nearest = np.zeros(len(alike.ranks), np.int64)
 
-    def add_standouts(self, named: list[int], room: int) -> list[int]:
-        """Returns those that stand out. Each class gets a rank even where there is no room."""
+    def add_standouts(self, named: list[int]) -> bool:
+        """Tells whether all fit. Each class gets a rank even where there is no room."""
+        room = self._room
         rows = {rank: row for row, rank in enumerate(self._alike.ranks)}
         for rank in named:
             if np.isinf(self._distances[rows[rank]]):
@@ -88,24 +92,27 @@ class _Picker:
         while np.isinf(self._distances.max()):
             self._add(self._alike.most_usual_like(self._farthest()))
         for rank in named:
-            if self.fits(self._units[rank], room):
+            if self._fits(self._units[rank], room):
                 self._add(rank)
 
         unlike = []
-        while self._distances.max() > _STANDS_OUT_BY and self.fits(self._units[self._farthest()], room):
+        while self._distances.max() > _STANDS_OUT_BY and self._fits(self._units[self._farthest()], room):
             unlike.append(self._farthest())
             self._add(unlike[-1])
         unlike += [self._alike.ranks[row] for row in np.flatnonzero(self._distances > _STANDS_OUT_BY)]
-        return list(dict.fromkeys(named + unlike))
+        self.standouts = list(dict.fromkeys(named + unlike))
+        return self._chosen.issuperset(self.standouts) and self._fits([], room)
 
     def add_others(self, room: int) -> None:
         """Always the one that is least like any so far."""
-        while len(self.chosen) < len(self._units) and self.fits(self._units[self._farthest()], room):
+        while len(self._chosen) < len(self._units) and self._fits(self._units[self._farthest()], room):
             self._add(self._farthest())
 
-    def fits(self, ranks: Iterable[int], room: int) -> bool:
-        new = [rank for rank in ranks if rank not in self.chosen]
-        return len(self.chosen) + len(new) <= MOST_RANKS and self.size + sum(self._sizes[rank] for rank in new) <= room
+    def _fits(self, ranks: Iterable[int], room: int) -> bool:
+        new = [rank for rank in ranks if rank not in self._chosen]
+        return (
+            len(self._chosen) + len(new) <= _MOST_RANKS and self.size + sum(self._sizes[rank] for rank in new) <= room
+        )
 
     def stand_ins(self) -> dict[int, int]:
         return dict(zip(self._alike.ranks, self._nearest.tolist(), strict=True))
@@ -114,11 +121,11 @@ class _Picker:
         return self._alike.ranks[int(self._distances.argmax())]
 
     def _add(self, rank: int) -> None:
-        for each in sorted(set(self._units[rank]) - self.chosen):
+        for each in sorted(set(self._units[rank]) - self._chosen):
             distances = self._alike.distances_from(each)
             self._nearest[distances < self._distances] = each
             self._distances = np.minimum(distances, self._distances)
-            self.chosen.add(each)
+            self._chosen.add(each)
             self.size += self._sizes[each]
 
 

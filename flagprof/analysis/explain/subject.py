@@ -170,7 +170,8 @@ class Subject:
         self._keep_steps(choice.steps)
         if left_out := [rank for rank in self.sample.standouts if not self.sample.has(rank)]:
             self.warnings.append(
-                f"Too many ranks stand out to replay them all. Others like them stand for rank(s) {abridged(left_out)}."
+                f"Too many ranks stand out to replay them all. Others stand for rank(s) {abridged(left_out)}, "
+                "which may limit the gains."
             )
 
     def _blamed(self) -> dict[str, list[int]]:

@@ -41,6 +41,9 @@ def scenes_of(
     choice = Choice.of(job, named, replayed, [step for step in worst_steps if step is not None], page_share)
     builder = _Builder(job, choice, rules)
     scenes = builder.scenes(workers)
+    notes = builder.notes()
+    if replay and not replay.model.sample.is_whole:
+        notes.append(f"The critical path is that of the {len(replayed):,} ranks that were replayed.")
     if replay:
         for scene in scenes:
             places.add_critical_path(scene, replay, builder.origins)
@@ -53,7 +56,7 @@ def scenes_of(
         has_steps=all(rank.steps for rank in job.ranks.values()),
         has_room_for_all=len(choice.ranks) == len(job.ranks),
         places=[places.place_of(each, graph, eased, scenes, builder.origins) for each, eased in findings if graph],
-        notes=builder.notes(),
+        notes=notes,
     )
 
 
