@@ -15,20 +15,14 @@ import time
 from pathlib import Path
 from typing import Any
 
+from explain_size import LATE_RANK, simulate
+
 sys.path.append(str(Path(__file__).parent.parent / "tests"))
 
 import browsing
-import simulation
 
 OPENINGS = 5
 NEXT_FRAME = "new Promise(done => requestAnimationFrame(() => setTimeout(() => done(performance.now()))))"
-
-
-def simulate(folder: Path, sleeps: dict[int, int]) -> Path:
-    job = simulation.Job(tensor=8, pipeline=8, data=16, microbatches=8, steps=3, sleeps=sleeps)
-    job.layers = dict.fromkeys(range(job.pipeline), 8)
-    job.write(folder)
-    return folder
 
 
 def open_and_zoom(browser: Any, file: Path) -> tuple[float, float]:
@@ -62,9 +56,9 @@ def main() -> None:
         file = folder / "report.html"
         for path in sys.argv[1:]:
             measure(browser, path, [Path(path)], file)
-        late = simulate(folder / "late", sleeps={777: 30_000})
+        late = simulate(folder / "late", LATE_RANK)
         measure(browser, "1,024 ranks", [late], file)
-        measure(browser, "1,024 ranks, diff", [simulate(folder / "healthy", sleeps={}), late], file)
+        measure(browser, "1,024 ranks, diff", [simulate(folder / "healthy", {}), late], file)
 
 
 if __name__ == "__main__":
