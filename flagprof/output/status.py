@@ -10,7 +10,7 @@ from flagprof.config.selection import abridged, expand
 from flagprof.model.parts import CHECKPOINT, DATA, EVALUATION, LOGGING, PROFILER
 from flagprof.output.between import shares_sentence
 from flagprof.output.status_ranks import show_ranks
-from flagprof.output.text import Page, Style, capitalised, first, milliseconds
+from flagprof.output.text import Page, Style, capitalised, first, milliseconds, named
 
 _STYLES = {State.RUNNING: Style.GOOD, State.STALLED: Style.BAD, State.ENDED: Style.BOLD, State.UNKNOWN: Style.DOUBTFUL}
 _PLACES = {
@@ -68,9 +68,9 @@ def headline(status: Status) -> str:
     if status.is_alive is False:
         text += ", and then ended"
     if status.culprits:
-        return f"{text}: held by {_named(status.culprits)}."
+        return f"{text}: held by {named(status.culprits)}."
     if status.suspects:
-        return f"{text}: the waiting leads to {_named(status.suspects)}, and no culprit can be named."
+        return f"{text}: the waiting leads to {named(status.suspects)}, and no culprit can be named."
     if status.activity in _PLACES:
         return f"{text}: in {_PLACES[status.activity]}, with no culprit."
     return f"{text}: no rank stands out."
@@ -90,7 +90,7 @@ def _show_heads(page: Page, status: Status, top: int) -> None:
         ranks = [by_number[number] for number in numbers if number in by_number]
         page.line()
         reason = _REASONS[reasons[numbers[0]]]
-        page.line(f"{capitalised(_named(numbers))}{_hosts(ranks)}: {reason}.", Style.BOLD)
+        page.line(f"{capitalised(named(numbers))}{_hosts(ranks)}: {reason}.", Style.BOLD)
         if ranks:
             _show_place(page, ranks)
     _note_hidden(page, folds, top)
@@ -123,7 +123,7 @@ def _show_the_others(page: Page, status: Status, top: int) -> None:
         page.line("The others:" if heads else "Where the ranks are:")
     for numbers in first(folds, top):
         ranks = [others[number] for number in numbers]
-        page.line(f"  {capitalised(_named(numbers))}: {_doing(ranks)}")
+        page.line(f"  {capitalised(named(numbers))}: {_doing(ranks)}")
     _note_hidden(page, folds, top)
     page.line()
 
@@ -153,7 +153,7 @@ def _gaps(status: Status, top: int) -> list[str]:
     if hidden := len(status.unreadable) - len(lines):
         lines.append(f"And {hidden} more that cannot be read. --top 0 shows all.")
     if status.missing_ranks:
-        line = f"Nothing can be read of {_named(status.missing_ranks)}."
+        line = f"Nothing can be read of {named(status.missing_ranks)}."
         if status.state is State.STALLED and set(status.missing_ranks) - set(status.culprits):
             line += " A rank that is not here may be at fault, or may be waiting like the others."
         lines.append(line)
@@ -189,7 +189,3 @@ def _hosts(ranks: list[RankStatus]) -> str:
 def _duration(time_ns: int) -> str:
     seconds = time_ns / 1e9
     return f"{seconds:.0f} s" if seconds < 300 else f"{seconds / 60:,.0f} minutes"
-
-
-def _named(numbers: list[int]) -> str:
-    return f"{'rank' if len(numbers) == 1 else 'ranks'} {abridged(numbers)}"
