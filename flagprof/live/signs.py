@@ -14,7 +14,7 @@ from flagprof.config.selection import compact
 from flagprof.errors import FlagprofError
 from flagprof.live.glances import Glance, SnapshotOf, glance_at, read_saved
 from flagprof.live.tail import latest_attempts
-from flagprof.load.discover import discover
+from flagprof.load.discover import discover_folders
 from flagprof.load.dumps import read_dumps
 from flagprof.load.runs import StoredRank, StoredRun, is_alive, select_run
 from flagprof.load.stalls import present_stall
@@ -34,7 +34,7 @@ _LONG_GONE_NS = 3600 * 10**9
 
 def look_at(path: Path, run_id: str | None, attempt: int | None, workers: Workers) -> JobSigns:
     """By default, at each rank's latest attempt."""
-    found = discover(path)
+    found = discover_folders(path)
     if not found.rank_folders:
         files = [file for folder in found.folders for file in folder.files] if path.is_dir() else [path]
         if job := read_dumps(path, files, workers):

@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 
 from flagprof.errors import FlagprofError, say
-from flagprof.load.discover import discover
+from flagprof.load.discover import discover_folders
 from flagprof.load.runs import StoredRank, StoredRun, is_alive, select_run
 from flagprof.model.records import Record, StepRecord
 from flagprof.store.folder import RECORDS, RankFolder
@@ -80,7 +80,7 @@ def await_job(path: Path) -> None:
         if path.exists() and any(path.iterdir()):
             return
         say(f"Waiting for a job to write to {path}. Ctrl-C ends that.")
-        while not (path.exists() and discover(path).rank_folders):
+        while not (path.exists() and discover_folders(path).rank_folders):
             time.sleep(_AWAIT_S)
 
 
@@ -91,7 +91,7 @@ def open_tails(path: Path, run_id: str | None) -> list[Tail]:
 
 def live_ranks(path: Path, run_id: str | None) -> list[StoredRank]:
     """The latest attempt of each rank of `run_id`, else of the newest run that is alive, else of the newest."""
-    run = select_run(path, discover(path).rank_folders, run_id, prefer_alive=True).run
+    run = select_run(path, discover_folders(path).rank_folders, run_id, prefer_alive=True).run
     if run is None:
         raise FlagprofError(f"{path} holds no run of flagprof's. Give the profile_dir of a job that has started.")
     return latest_attempts(run)

@@ -28,6 +28,18 @@ class Found:
 
 
 def discover(path: Path) -> Found:
+    found = discover_folders(path)
+    if found.rank_folders:
+        return found
+    if path.is_dir():
+        found.recordings = readers.recordings([file for folder in found.folders for file in folder.files])
+    else:
+        found.recordings = [readers.recording_of(path)]
+    return found
+
+
+def discover_folders(path: Path) -> Found:
+    """Without the recordings, for which every file has to be opened."""
     try:
         is_folder = path.is_dir()
         if not is_folder and not path.is_file():
@@ -39,7 +51,7 @@ def discover(path: Path) -> Found:
         return _search(path)
     if path.name in (MANIFEST, RECORDS) and is_rank_folder(path.parent, os.listdir(path.parent)):
         return Found(rank_folders=[path.parent])
-    return Found(recordings=[readers.recording_of(path)])
+    return Found()
 
 
 def _search(top: Path) -> Found:
@@ -54,6 +66,4 @@ def _search(top: Path) -> Found:
             folder.skip_subfolders()
         else:
             found.folders.append(folder)
-    if not found.rank_folders:
-        found.recordings = readers.recordings([file for folder in found.folders for file in folder.files])
     return found
