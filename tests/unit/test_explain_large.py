@@ -1,5 +1,7 @@
 """`explain` and the report of a job that is too large to replay whole."""
 
+import os
+import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,6 +18,7 @@ from flagprof.output.explain import smaller_sentence
 from flagprof.output.report.inside import Inside
 from simulation import QUIET, Job
 from support import ask
+from support import run as run_program
 
 JOB = Job(tensor=2, pipeline=2, data=17, microbatches=2, steps=3)
 """A rank has about 20 kernels in a step."""
@@ -148,3 +151,34 @@ def test_a_report_with_too_many_events_to_read_draws_the_ranks_that_stand_out(mo
     scenes = Inside.of(read(replace(JOB, slower={67: 1.6}).write()), Question(), [67], sides=1).scenes
     assert "Only 64 of 68 ranks have a lane." in scenes.notes
     assert next(lane for lane in scenes.scenes[0].lanes if lane.rank == 67).critical
+
+
+@pytest.mark.parametrize(
+    ("action", "status"),
+    [("os.killpg(0, signal.SIGTERM)", 143), ("os.killpg(0, signal.SIGINT)", 130), ("os.kill(os.getpid(), 9)", 2)],
+)
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="with one core there are no workers")
+def test_a_signal_ends_workers_that_have_large_results_to_send(tmp_path, action, status):
+    program = f"""
+import os, signal, sys, time
+import flagprof.cli
+from flagprof.analysis.explain import job_graph
+
+def part_of(steps, rules, member):
+    if member.number == 0:
+        time.sleep(0.3)
+        {action}
+    time.sleep(0.5)
+    return bytes(10_000_000)
+
+job_graph.part_of = part_of
+os.setpgid(0, 0)
+signal.signal(signal.SIGINT, signal.default_int_handler)
+sys.exit(flagprof.cli.main(sys.argv[1:]))
+"""
+    Path("temporary").mkdir()
+    result = run_program(
+        sys.executable, "-c", program, "explain", Job(data=1).write(), env={"TMPDIR": tmp_path / "temporary"}
+    )
+    assert (result.returncode, "Traceback" in result.stderr) == (status, False)
+    assert list(Path("temporary").iterdir()) == []
