@@ -8,10 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from flagprof.cli.reading import (
-    Json,
-    RunId,
-)
+from flagprof.cli.reading import Json, RunId
 from flagprof.errors import FlagprofError, printable, say
 
 if TYPE_CHECKING:
@@ -23,7 +20,7 @@ def trigger(
     path: Annotated[Path, typer.Argument(metavar="RUN_DIR", help="The run directory of a job with profile_watch on.")],
     steps: Annotated[int, typer.Option(min=1, max=10_000, metavar="N", help="How many steps to capture.")] = 2,
     ranks: Annotated[
-        str | None, typer.Option(metavar="N", help="As in 0-7,56. [default: all that are watched]")
+        str | None, typer.Option(metavar="N", help="Which ranks to ask, as in 0-7,56. [default: all that are watched]")
     ] = None,
     lead: Annotated[
         float, typer.Option(min=0, max=1e6, metavar="SECONDS", help="How long the disk may take to show the request.")

@@ -13,8 +13,7 @@ from pathlib import Path
 from flagprof.config.selection import compact
 from flagprof.errors import FlagprofError
 from flagprof.live.glances import Glance, SnapshotOf, glance_at, read_saved
-from flagprof.live.tail import latest_attempts
-from flagprof.load.discover import discover_folders
+from flagprof.live.tail import find_job, latest_attempts
 from flagprof.load.dumps import read_dumps
 from flagprof.load.runs import StoredRank, StoredRun, is_alive, select_run
 from flagprof.load.stalls import present_stall
@@ -34,7 +33,7 @@ _LONG_GONE_NS = 3600 * 10**9
 
 def look_at(path: Path, run_id: str | None, attempt: int | None, workers: Workers) -> JobSigns:
     """By default, at each rank's latest attempt."""
-    found = discover_folders(path)
+    found = find_job(path)
     if not found.rank_folders:
         files = [file for folder in found.folders for file in folder.files] if path.is_dir() else [path]
         if job := read_dumps(path, files, workers):
@@ -165,7 +164,7 @@ class _Rank:
         manifest = self._manifest
         signs = Signs(rank=manifest.rank, life=self._life(), source=str(self._stored.folder), host=manifest.host)
         signs.pulse = pulse = self.seen.pulse
-        if self.seen.last_step:
+        if self.seen.last_step and manifest.plan.watch:  # Else it is only the last that was captured.
             signs.step = self.seen.last_step.step + 1
         if pulse is None or pulse.step is None:
             return signs

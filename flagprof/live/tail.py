@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 
 from flagprof.errors import FlagprofError, say
-from flagprof.load.discover import discover_folders
+from flagprof.load.discover import Found, discover_folders
 from flagprof.load.runs import StoredRank, StoredRun, is_alive, select_run
 from flagprof.model.records import Record, StepRecord
 from flagprof.store.folder import RECORDS, RankFolder
@@ -84,6 +84,15 @@ def await_job(path: Path) -> None:
             time.sleep(_AWAIT_S)
 
 
+def find_job(path: Path) -> Found:
+    if not os.path.lexists(path) and os.access(path.parent, os.X_OK):
+        raise FlagprofError(
+            f"{path} does not exist. Give the profile_dir of a job that has started. "
+            "`flagprof status --follow` waits for one."
+        )
+    return discover_folders(path)
+
+
 def open_tails(path: Path, run_id: str | None) -> list[Tail]:
     """Each begins with the rank's next record."""
     return [Tail(stored) for stored in live_ranks(path, run_id)]
@@ -91,7 +100,7 @@ def open_tails(path: Path, run_id: str | None) -> list[Tail]:
 
 def live_ranks(path: Path, run_id: str | None) -> list[StoredRank]:
     """The latest attempt of each rank of `run_id`, else of the newest run that is alive, else of the newest."""
-    run = select_run(path, discover_folders(path).rank_folders, run_id, prefer_alive=True).run
+    run = select_run(path, find_job(path).rank_folders, run_id, prefer_alive=True).run
     if run is None:
         raise FlagprofError(f"{path} holds no run of flagprof's. Give the profile_dir of a job that has started.")
     return latest_attempts(run)

@@ -131,3 +131,8 @@ def test_following_waits_for_a_directory_that_is_not_there_yet(verb, expected):
     Path("written").rename("job")
     result = finish(follower)
     assert (result.returncode, expected in result.stdout) == (0, True)
+
+
+@pytest.mark.parametrize("verb", ["status", "trigger"])
+def test_a_job_that_has_not_started_is_refused_with_the_way_to_wait(cli, verb):
+    assert_refused(cli(verb, "job"), "`flagprof status --follow` waits for one")

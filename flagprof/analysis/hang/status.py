@@ -229,6 +229,8 @@ def _judge_unstalled(job: JobSigns, status: Status) -> None:
     unwatched = [signs.rank for signs in job.ranks if signs.age_ns is None and signs.life is not Life.EXITED]
     if unwatched and not job.is_watched:
         doubts.append("The job is not watched, so a stall would not show. Start it with `profile_watch: true`.")
+    elif not job.is_watched:
+        status.remarks.append("The job was not watched, so its last step and its pace are not known.")
     elif unwatched:
         doubts.append(
             f"Rank(s) {abridged(unwatched)} have no pulse, so a stall there would not show. "
