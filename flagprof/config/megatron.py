@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
 
 from flagprof.config.plan import Plan
+from flagprof.config.selection import Window
 
 _NEEDING_PROFILE = {
     "--nvtx-ranges": "Each step and phase is marked all the same.",
@@ -24,7 +27,7 @@ def hand_back(arguments: Sequence[str], settings: Mapping[str, object], plan: Pl
 
 
 def without_effect(arguments: Sequence[str], settings: Mapping[str, object], plan: Plan | None) -> list[str]:
-    """A warning for each flag that the user may count on, and that does nothing. `arguments` are from `hand_back`."""
+    """A warning for each flag or window that the user may count on in vain. `arguments` are from `hand_back`."""
     flags = _flags(arguments)
     if plan is None:
         if settings.get("record_memory_history") and _HISTORY not in flags:
@@ -37,7 +40,28 @@ def without_effect(arguments: Sequence[str], settings: Mapping[str, object], pla
     ]
     if plan.memory_history and "--memory-snapshot-path" in flags:
         warnings.append("--memory-snapshot-path has no effect: flagprof saves the snapshots in each rank's folder.")
-    return warnings
+    return warnings + _past_the_end(plan.window, _train_iters(arguments))
+
+
+def _past_the_end(window: Window, train_iters: int | None) -> list[str]:
+    """Only a warning, since another trainer may count something else under that name."""
+    if not train_iters or not window.planned or window.end <= train_iters:
+        return []
+    captured = "would not be reached" if window.start >= train_iters else "would be cut short"
+    return [
+        f"--train-iters is {train_iters}, so the last step is {train_iters - 1}, and the window ({window}) {captured}. "
+        f"Move the window, or train for {window.end} steps or more."
+    ]
+
+
+def _train_iters(arguments: Sequence[str]) -> int | None:
+    """As with argparse, the last one counts."""
+    found = None
+    for word, following in pairwise([*arguments, ""]):
+        flag, _, value = word.partition("=")
+        if flag.replace("_", "-") == "--train-iters":
+            found = value or following
+    return int(found) if found and re.fullmatch("[0-9]{1,18}", found) else None
 
 
 def _flags(arguments: Sequence[str]) -> set[str]:

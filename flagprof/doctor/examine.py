@@ -113,7 +113,7 @@ class _Session:
         return self.facts.get("no_gpu")
 
     def run(self, profiler: str | None, workload: Workload) -> Phase:
-        self._announce(f"{profiler or 'no profiler'}: {workload}")
+        self._announce(f"{workload} under {profiler}" if profiler else f"{workload} without a profiler")
         phase, report = run_phase(self._probe, profiler, workload)
         self.facts.update(report)
         self.mapped_libraries.update(report.get("libraries", ()))

@@ -14,10 +14,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from queue import Empty, SimpleQueue
 
+from flagprof.config.selection import Ranks
 from flagprof.errors import FlagprofError, say
 from flagprof.runner import signals
 from flagprof.runner.collection import Collection
 from flagprof.runner.connection import Connection, Lost
+from flagprof.runner.description import note_on_watching
 from flagprof.runner.hosts import Transport
 from flagprof.runner.job import Job
 from flagprof.runner.messages import Message, MessageKind, Order, OrderKind, Outcome
@@ -72,7 +74,10 @@ def _run_through_agents(job: Job, output: int) -> int:
 
 def _announce(job: Job) -> None:
     if plan := job.plan:
-        say(f"Run {job.run_id or 'starts'}: capturing {plan.window} on rank(s) {plan.ranks} with {plan.profiler}.")
+        ranks = "all ranks" if plan.ranks == Ranks() else f"rank(s) {plan.ranks}"
+        say(f"Run {job.run_id or 'starts'}: capturing {plan.window} on {ranks} with {plan.profiler}.")
+    if note := note_on_watching(job):
+        say(note)
 
 
 def _point_to_result(job: Job) -> None:

@@ -41,6 +41,9 @@ def test_the_example_traces_the_chosen_rank():
     found = ask("steps", "outputs/demo_gpt")
     assert [(rank["rank"], counted_steps(rank)) for rank in found["ranks"]] == [(1, [4, 5, 6, 7])]
     assert (found["missing_ranks"], found["completeness"]) == ([], "complete")
+    status = ask("status", "outputs/demo_gpt")
+    assert (status["state"], status["step"]) == ("ended", None), "it trained on after the window, unwatched"
+    assert "was not watched" in status["remarks"][0]
 
 
 def test_values_reach_the_trainer_as_typed_and_unselected_ranks_are_plain():
@@ -99,6 +102,40 @@ def test_a_dry_run_shows_each_rank_and_writes_nothing(cli):
     assert "rank 1: steps 2-6 with torch" in result.stdout
     assert f"-u {LOOP} --steps 9\n" in result.stdout
     assert not Path("out").exists()
+
+
+@pytest.mark.parametrize(("train_iters", "phrase"), [(2, "would not be reached"), (3, "would be cut short"), (4, None)])
+def test_a_window_past_the_last_step_is_named_before_the_job(cli, train_iters, phrase):
+    result = cli("run", experiment(train_iters=train_iters), "--dry-run")
+    assert result.returncode == 0
+    if phrase:
+        assert f"the last step is {train_iters - 1}, and the window (steps 2-3) {phrase}" in result.stderr
+    else:
+        assert "--train-iters" not in result.stderr
+
+
+def test_a_dry_run_says_which_ranks_are_watched(cli):
+    assert "watched" not in cli("run", experiment(), "--dry-run").stdout
+    assert "Every step is watched" in cli("run", experiment(profile_watch=True), "--dry-run").stdout
+    some = cli("run", experiment(profile_watch=True, profile_ranks=0), "--dry-run").stdout
+    assert "Only the ranks in profile_ranks (0) are watched" in some
+
+
+def test_a_dry_run_of_a_large_job_shows_ranks_and_nodes_that_are_alike_once(cli):
+    Path("hosts").write_text("".join(f"node{index} slots=8\n" for index in range(128)))
+    words = [
+        experiment(profile_ranks=[0, 8, 57]),
+        "+experiment.runner.hostfile=hosts",
+        "experiment.runner.nproc_per_node=8",
+        "+node_specific={node100:{lr:3}}",
+        "--dry-run",
+    ]
+    lines = cli("run", *words).stdout.splitlines()
+    assert [line.split(",")[0] for line in lines if line.startswith("On ")] == [f"On node{n}" for n in (0, 2, 7, 100)]
+    assert {"  ranks 1-7: plain Python", "  rank 57: steps 2-3 with torch"} <= set(lines)
+    assert "  Likewise on 1 more node(s), with rank(s) 8-15. --json has each." in lines
+    assert len(lines) < 40
+    assert len(cli("run", *words, "--json").json["ranks"]) == 1024
 
 
 @pytest.mark.parametrize("config", sorted((ROOT / "configs").glob("*.yaml")), ids=lambda path: path.name)
