@@ -64,7 +64,8 @@ def notable_steps(steps: list[Step]) -> list[Step]:
     if len(steps) <= MOST_STEPS:
         return steps
     usual_ns = median(map(_time_ns, steps))
-    unusual = sorted(steps[:-_LAST_STEPS], key=lambda step: (not step.caveats, -abs(_time_ns(step) - usual_ns)))
+    others = [step for step in steps[:-_LAST_STEPS] if step.caveats or _time_ns(step) != usual_ns]
+    unusual = sorted(others, key=lambda step: (not step.caveats, -abs(_time_ns(step) - usual_ns)))
     return sorted(unusual[:_UNUSUAL_STEPS], key=lambda step: step.step) + steps[-_LAST_STEPS:]
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from flagprof.config.selection import Ranks, compact
+from flagprof.config.selection import Ranks, abridged, compact
 from flagprof.enums import StrEnum
 from flagprof.errors import FlagprofError
 from flagprof.model.deferred import Deferred
@@ -125,6 +125,6 @@ def _chosen(text: str, present: set[int], noun: _Noun, path: str) -> set[int]:
             absent = str(low) if low == high else f"{low}-{high}"
             if not present:
                 raise FlagprofError(f"{path} has no {noun} {absent}. It numbers none, so choose no {noun}.")
-            raise FlagprofError(f"{path} has no {noun} {absent}. It has: {compact(present)}.")
+            raise FlagprofError(f"{path} has no {noun} {absent}. It has: {abridged(present)}.")
         chosen |= within
     return chosen

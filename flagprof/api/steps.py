@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from flagprof.analysis.breakdown import JobBreakdown, of_job
@@ -17,6 +17,7 @@ from flagprof.config.selection import abridged
 from flagprof.model.categories import Rules
 from flagprof.model.groups import Kind, kind_of
 from flagprof.model.summary import Detail, Rank, Run
+from flagprof.model.verdicts import Caveat, Level
 from flagprof.output import json
 
 
@@ -38,6 +39,7 @@ def ask_steps(
     path: AnyPath,
     *,
     rank: Numbers = None,
+    step: Numbers = None,
     run: str | None = None,
     step_pattern: str | None = None,
     categories: AnyPath | None = None,
@@ -46,6 +48,7 @@ def ask_steps(
 ) -> StepsAnswer:
     """Kernels and time for each rank and step, and whether they can be trusted."""
     ranks = arguments.selection("rank", rank)
+    steps = arguments.selection("step", step)
     reader = Reader.of(
         step_pattern=step_pattern, no_cache=no_cache, categories=categories, scheduler=scheduler, detail=Detail.TIMES
     )
@@ -55,10 +58,23 @@ def ask_steps(
     chosen = narrow(whole, ranks, None)
     if not chosen.has_watched_steps:
         require_data(chosen)
+    if steps is not None:
+        chosen = narrow(chosen, None, steps)
+        chosen = replace(chosen, ranks=[_totalled(each) for each in chosen.ranks])
     warn(_of_other_jobs(chosen))
     if whole.unread_ranks and any(map(_stage_depends_on_others, whole.ranks)):
         whole = reader.load(source, whole.run_id)
     return StepsAnswer(chosen, reader.rules, stages_of(whole.ranks))
+
+
+def _totalled(rank: Rank) -> Rank:
+    """With the totals of the steps that were chosen."""
+    counted = rank.counted_steps
+    if not counted:
+        uncounted = Caveat(Level.BLIND, "it has counts for none of the chosen steps")
+        return replace(rank, kernels=None, kernel_ns=None, unassigned_kernels=None, caveats=[uncounted])
+    kernels = sum(step.kernels or 0 for step in counted)
+    return replace(rank, kernels=kernels, kernel_ns=sum(step.kernel_ns or 0 for step in counted), unassigned_kernels=0)
 
 
 def _stage_depends_on_others(rank: Rank) -> bool:

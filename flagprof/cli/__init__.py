@@ -58,7 +58,8 @@ def app_of(verbs: Iterable[str]) -> typer.Typer:
     app.callback()(_top)
     for verb in verbs:
         command = getattr(import_module(f"{__name__}.{verb}"), verb)
-        app.command(context_settings=_CONTEXT_SETTINGS.get(verb))(command)
+        summary = (command.__doc__ or "").partition("\n")[0]  # Given as the short help, it is wrapped and not cut off.
+        app.command(context_settings=_CONTEXT_SETTINGS.get(verb), short_help=summary)(command)
     return app
 
 
@@ -77,7 +78,7 @@ def _top(
     context: typer.Context,
     version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
 ) -> None:
-    """Capture chosen steps on chosen ranks of a training job, and compare them across runs."""
+    """Profile chosen steps of a training job. See what to fix first, what changed, who is late and who hung."""
     if context.invoked_subcommand not in _COMMANDS_THAT_START_TRAINERS and "numpy" not in sys.modules:
         second_core.allow()
         _prepare_for_numpy()

@@ -6,7 +6,6 @@ The help loads all the commands, so each imports its question only when it runs.
 from __future__ import annotations
 
 import contextlib
-import os
 import signal
 import sys
 from collections.abc import Iterator
@@ -17,8 +16,6 @@ import typer
 
 PRESENTATION = frozenset({"as_json", "breakdown", "check", "follow", "markdown", "prometheus", "top"})
 """The parameters that say how an answer is shown. All others go to the question, under the same names."""
-_WORKERS_GRACE_S = 2
-"""How long after a signal a worker is ended, if it has not been told to stop by then."""
 
 TracePath = Annotated[
     Path, typer.Argument(metavar="PATH", help="A run directory, a folder of anyone's traces, or one trace file.")
@@ -51,22 +48,8 @@ def question_options(context: typer.Context) -> dict[str, Any]:
 @contextlib.contextmanager
 def leaving_in_order_on_sigterm() -> Iterator[None]:
     """For a question that keeps events in the temporary folder, where a scheduler's SIGTERM would leave them."""
-    own_pid = os.getpid()
-
-    def leave(number: int, _frame: object) -> None:
-        if os.getpid() != own_pid:  # A worker that left amid sending a result would have us wait for the rest of it.
-            signal.alarm(_WORKERS_GRACE_S)
-        elif number == signal.SIGINT:
-            raise KeyboardInterrupt
-        else:
-            sys.exit(128 + number)
-
-    previous = {number: signal.getsignal(number) for number in (signal.SIGTERM, signal.SIGINT)}
-    signal.signal(signal.SIGTERM, leave)
-    if previous[signal.SIGINT] is not signal.SIG_IGN:  # A shell has its background jobs ignore it.
-        signal.signal(signal.SIGINT, leave)
+    previous = signal.signal(signal.SIGTERM, lambda number, _frame: sys.exit(128 + number))
     try:
         yield
     finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)
+        signal.signal(signal.SIGTERM, previous)

@@ -12,6 +12,7 @@ from flagprof.cli.reading import (
     Json,
     NoCache,
     OnlyRanks,
+    OnlySteps,
     RunId,
     Scheduler,
     StepPattern,
@@ -19,6 +20,7 @@ from flagprof.cli.reading import (
     question_options,
 )
 from flagprof.cli.writing import print_json
+from flagprof.errors import FlagprofError
 from flagprof.model.verdicts import Completeness
 
 if TYPE_CHECKING:
@@ -38,6 +40,7 @@ def steps(
         bool, typer.Option("--breakdown", help="Show where the time goes, for the job, its stages and each rank.")
     ] = False,
     rank: OnlyRanks = None,
+    step: OnlySteps = None,
     top: Annotated[
         int | None,
         typer.Option(min=0, metavar="N", help="Ranks to show in full; 0 for all, with every step. JSON has all."),
@@ -55,6 +58,8 @@ def steps(
 ) -> None:
     """Kernels and time for each rank and step, and whether they can be trusted."""
     if follow:
+        if step is not None:
+            raise FlagprofError("--follow prints every step as it comes. Leave out --step.")
         from flagprof.cli.follow import follow_job
 
         follow_job(path, run, rank, as_json)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from flagprof.config.selection import Window, compact
+from flagprof.config.selection import Window, abridged
 from flagprof.model.manifest import Manifest
 from flagprof.model.records import Record, SkippedRecord, TriggerRecord
 from flagprof.model.summary import Rank
@@ -29,5 +29,5 @@ def check_delivery(rank: Rank, manifest: Manifest, records: list[Record], may_be
         if len(settled) >= window.due(manifest.first_step or 0, manifest.last_step or 0):
             continue
         level = Level.LOSSY if delivered and not may_be_running else Level.BLIND
-        rank.caveats.append(Caveat(level, f"requested: {window}; delivered: {compact(delivered) or 'none'}"))
+        rank.caveats.append(Caveat(level, f"requested: {window}; delivered: {abridged(delivered) or 'none'}"))
         rank.note_check(DELIVERED, CheckResult.UNDECIDED if may_be_running else CheckResult.FAILED)

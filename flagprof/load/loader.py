@@ -48,7 +48,10 @@ def load(
     else:
         _add_found(run, find(path), options, pool)
     if not run.ranks and (run.unreadable or not run.unread_ranks):
-        nothing = f"{path} holds no run directory and no trace that flagprof reads. Check the path."
+        nothing = (
+            f"{path} holds no run directory and no trace that flagprof reads. Check the path. "
+            "For dumps of the Flight Recorder, use `flagprof status`."
+        )
         raise FlagprofError("\n".join(run.unreadable or run.ignored) or nothing)
     run.ranks.sort(key=_order)
     return run

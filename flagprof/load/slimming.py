@@ -10,7 +10,7 @@ from array import array
 from flagprof.load.options import LoadOptions
 from flagprof.model.groups import Kind
 from flagprof.model.manifest import Manifest
-from flagprof.model.step import Step, Usage
+from flagprof.model.step import Phase, Step, Usage
 from flagprof.model.summary import Detail, Rank
 
 
@@ -21,6 +21,8 @@ def unneeded_fields(options: LoadOptions, manifest: Manifest) -> frozenset[str]:
         fields |= {"launched", "copies", "modules", "ranges"}
     elif not options.summary.operators:
         fields.add("launched")
+    if options.detail is Detail.WORK:
+        fields |= {"phases", "idle"}
     if options.detail is Detail.TIMES:
         fields |= {"usage", "traffic"}
         if Kind.PIPELINE in manifest.coordinates:
@@ -37,9 +39,13 @@ def slim(rank: Rank, detail: Detail) -> None:
     if detail is Detail.TIMES and steps:
         _keep_only_times(rank, steps)
         return
+    no_phases: dict[str, Phase] = {}
     rank.names = [sys.intern(name) for name in rank.names]
     for step in steps:
         step.usage = _packed(step.usage)
+        if detail is Detail.WORK:
+            step.phases = no_phases
+            step.idle = None
 
 
 def _keep_only_times(rank: Rank, steps: list[Step]) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import signal
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -23,6 +24,8 @@ _MAX_PROCESSES = 8  # Login nodes are shared.
 _CHUNKS_PER_WORKER = 16
 """Items are sent in chunks, which saves messages. Many chunks keep the workers evenly busy."""
 _MAX_CHUNK = 64
+_GRACE_S = 2
+"""How long after a signal a worker is ended, if it has not been told to stop by then."""
 _CHUNKS_AHEAD_PER_WORKER = 4
 
 
@@ -80,6 +83,11 @@ _inherited: tuple[Callable[[Any], Any], Sequence[Any]]
 def _inherit(work: Callable[[Item], Result], items: Sequence[Item]) -> None:
     global _inherited
     _inherited = work, items
+    # A worker that left amid sending a result would have its parent wait for the rest of it.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        if signal.getsignal(number) is not signal.SIG_IGN:
+            signal.signal(number, lambda _number, _frame: signal.alarm(_GRACE_S))
+    signal.signal(signal.SIGALRM, signal.SIG_DFL)
 
 
 def _do_inherited(chunk: slice) -> list[Any]:

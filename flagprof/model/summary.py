@@ -36,9 +36,9 @@ class Detail(Enum):
     TIMES = auto()
     """Their counts, times and breakdown. Of the exchanges, only those that may tell the rank's stage."""
     WORK = auto()
-    """Also their kernels by name, and all exchanges."""
+    """Their counts, times and parts, their kernels by name, and all exchanges. No phases or causes of idling."""
     EVERYTHING = auto()
-    """Also their copies, modules and ranges, and the way back to the events."""
+    """With their copies, modules and ranges, and the way back to the events."""
 
 
 class Unit(StrEnum):

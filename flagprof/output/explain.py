@@ -127,7 +127,10 @@ def _show_what_if(page: Sheet, result: Explanation) -> None:
     for each in result.what_if:
         gain_ns = each.gain_ns or 0
         change = f"{'+' if gain_ns < 0 else '-'}{_milliseconds(abs(gain_ns))} ms"
-        page.line(f"What if {' and '.join(each.changes)}: {change}, to {_milliseconds(period_ns - gain_ns)} ms.")
+        outcome = f"{change}, to {_milliseconds(period_ns - gain_ns)} ms"
+        if each.gain_ns == 0:
+            outcome = "no gain"
+        page.line(f"What if {' and '.join(each.changes)}: {outcome}.")
 
 
 def _notes(result: Explanation) -> list[str]:

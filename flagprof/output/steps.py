@@ -30,7 +30,7 @@ _COLUMNS: dict[str, Callable[[Step], str]] = {
     "host ms": lambda step: milliseconds(step.host_ns),
     "wall ms": lambda step: milliseconds(step.wall_ns),
     "between ms": lambda step: milliseconds(step.gap_ns),
-    "completeness": lambda step: step.completeness,
+    "completeness": lambda step: "watched" if step.only_watched else step.completeness,
 }
 
 

@@ -96,7 +96,7 @@ def steps(rank: Rank) -> pa.Table:
 def kernels(rank: Rank) -> pa.Table:
     """A row for each name in each step, and with no step for what belongs to none."""
     rows = []
-    for step in rank.steps:
+    for step in rank.counted_steps:
         rows += _usage_rows(rank, step.usage, step.step, step.completeness)
     rows += _usage_rows(rank, rank.unassigned, None, rank.completeness)
     return _from_rows(ExportTable.KERNELS, rank, rows)

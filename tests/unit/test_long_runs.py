@@ -91,8 +91,8 @@ def test_many_windows_are_cut_to_the_last_and_the_most_unusual(cli):
     (folder / "step2500.parquet").unlink()
     rows = [line.split() for line in cli("steps", "run").stdout.splitlines()]
     shown = {int(row[0]): row[-1] for row in rows if row and row[0].isdigit() and row[1] in ("2", "-")}
-    assert len(shown) == 30
-    assert (shown[2500], shown[5900], shown[5999]) == ("lossy", "complete", "unknown")
+    assert len(shown) == 21
+    assert (shown[2500], shown[5900], shown[5999]) == ("lossy", "complete", "watched")
     assert len(cli("steps", "run", "--top", 0).stdout.splitlines()) > 6000
 
     printed = cli("steps", "run", "--json").stdout
@@ -105,3 +105,11 @@ def test_many_windows_are_cut_to_the_last_and_the_most_unusual(cli):
 def test_json_in_pieces_is_the_same_text(items):
     streamed = "".join(json_output.pieces({"total_ns": 2.6, "items": iter(items), "last": None}))
     assert streamed == json_output.dumps({"total_ns": 2.6, "items": items, "last": None})
+
+
+def test_chosen_steps_have_their_own_totals(cli):
+    write_windows(steady().write(), Path("run"), 300)
+    (rank,) = cli("steps", "run", "--step", "99-200", "--json").json["ranks"]
+    assert (len(rank["steps"]), rank["kernels"], rank["kernel_ns"]) == (102, 4, 240_000)
+    watched = cli("steps", "run", "--step", 5, "--json", "--check")
+    assert (watched.returncode, watched.json["ranks"][0]["kernels"], watched.json["breakdown"]) == (3, None, None)

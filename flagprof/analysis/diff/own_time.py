@@ -15,7 +15,7 @@ from statistics import fmean
 
 from flagprof.analysis.diff.pairing import Pairing, RankStep, Side
 from flagprof.analysis.statistics import Estimate
-from flagprof.model.categories import COMMUNICATION, computing_ns
+from flagprof.model.categories import COMMUNICATION
 from flagprof.model.summary import Unit
 from flagprof.model.verdicts import Level
 
@@ -112,6 +112,5 @@ def _job_step(by_rank: dict[int, RankStep], held_ns: Callable[[RankStep], int | 
     for rank, each in by_rank.items():
         step = each.step
         held = held_ns(each) or 0
-        compute_ns = computing_ns(step.parts) if step.computing_ns is None else step.computing_ns
-        spent[rank] = Spent(held, longest_ns - held, compute_ns, step.input_ns, sum(step.usage.calls))
+        spent[rank] = Spent(held, longest_ns - held, step.compute_ns, step.input_ns, sum(step.usage.calls))
     return spent

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from flagprof.analysis.job.catalogue import KINDS
 from flagprof.analysis.job.job import Job
 from flagprof.analysis.job.peers import peer_groups
-from flagprof.model.categories import IDLE, computing_ns
+from flagprof.model.categories import IDLE
 from flagprof.model.groups import Kind
 from flagprof.model.step import Step
 
@@ -57,8 +57,7 @@ class Likeness:
 
 
 def _times_ns(step: Step) -> tuple[int, ...]:
-    compute_ns = computing_ns(step.parts) if step.computing_ns is None else step.computing_ns
-    return step.wall_ns or 0, compute_ns, step.parts.get(IDLE, 0), step.input_ns or 0, step.between_ns or 0
+    return step.wall_ns or 0, step.compute_ns, step.parts.get(IDLE, 0), step.input_ns or 0, step.between_ns or 0
 
 
 def replicas(job: Job, step: int) -> Units:

@@ -167,7 +167,7 @@ def _lacks_stages(ranks: Sequence[Rank]) -> bool:
     stages = max(rank.place.layout.get(Kind.PIPELINE, 0) for rank in ranks)
     if stages > 1:
         return len({rank.pipeline_stage for rank in ranks} - {None}) < stages
-    sends = any(Kind.PIPELINE in (step.traffic or {}) for rank in ranks for step in rank.steps)
+    sends = any(Kind.PIPELINE in (step.traffic or {}) for rank in ranks for step in rank.counted_steps)
     if stages == 1 or not sends:
         return False
     # A pipeline whose layout is not known is whole only with every rank.

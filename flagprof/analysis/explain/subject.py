@@ -135,7 +135,7 @@ class Subject:
         if sign and not whole:
             return f"Records may be missing: {sign.reason}. Record again."
         if self.has_steps and (left_out := self.steps.keys() - whole.keys()):
-            self.warnings.append(f"Step(s) {compact(left_out)} may have lost records, and are left out.")
+            self.warnings.append(f"Step(s) {abridged(left_out)} may have lost records, and are left out.")
             self.steps = {number: steps for number, steps in self.steps.items() if number in whole}
         return None
 
@@ -164,7 +164,7 @@ class Subject:
         self.sample = choice.sample
         if choice.slow_steps and len(choice.steps) < len(self.steps):
             self.warnings.append(
-                f"Step(s) {compact(choice.slow_steps)} are slower than the rest, and are taken first. "
+                f"Step(s) {abridged(choice.slow_steps)} are slower than the rest, and are taken first. "
                 "So what slows them has a larger share here than in the job."
             )
         self._keep_steps(choice.steps)
@@ -187,7 +187,7 @@ class Subject:
 
     def _keep_steps(self, numbers: list[int]) -> None:
         if len(numbers) < len(self.steps):
-            self.warnings.append(f"To save memory, only step(s) {compact(numbers)} are used. Choose with --step.")
+            self.warnings.append(f"To save memory, only step(s) {abridged(numbers)} are used. Choose with --step.")
             self.steps = {number: self.steps[number] for number in numbers}
 
 

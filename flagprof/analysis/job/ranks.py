@@ -133,6 +133,8 @@ def _why_too_few_ranks(run: Run, captured: Ranks) -> str:
             f"{run.path} holds totals with no steps, which cannot show who waits for whom. Give the traces themselves, "
             "such as nsys's reports or their SQLite exports. `flagprof kernels` reads totals."
         )
+    if run.run_id and len({rank.rank for rank in run.ranks}) == 1:
+        return f"{run.path} holds only one rank, and comparing takes two. Set profile_ranks to more."
     unnumbered = [rank for rank in run.ranks if rank.rank is None and rank.counted_steps]
     if len(unnumbered) > 1:
         return (

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Collection
 
 from flagprof.analysis.job.standings import Evidence
-from flagprof.model.categories import COMMUNICATION, categorise, computing_ns
+from flagprof.model.categories import COMMUNICATION, categorise
 from flagprof.model.collectives import Message
 from flagprof.model.groups import Kind, kind_of
 from flagprof.model.step import Step
@@ -49,7 +49,7 @@ def _growth(own: float, other: float) -> float:
 
 
 def _compute_ns(steps: list[Step]) -> int:
-    return sum(computing_ns(step.parts) if step.computing_ns is None else step.computing_ns for step in steps)
+    return sum(step.compute_ns for step in steps)
 
 
 def _launches(steps: list[Step]) -> int:

@@ -56,7 +56,7 @@ def subdivisions(side: Side) -> Transcript:
     if side.breakdown:
         show_subdivisions(sheet, side.breakdown)
         rank = side.lead_rank
-        if any(step.gaps for step in [*rank.steps, *filter(None, [rank.whole])]):
+        if any(step.gaps for step in [*rank.captured_steps, *filter(None, [rank.whole])]):
             sheet.line(f"The longest gaps of {rank.label}:")
             show_gaps(sheet, rank)
     return sheet

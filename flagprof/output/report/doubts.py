@@ -67,7 +67,7 @@ def _on_what_is_left_out(side: Side) -> list[str]:
 
 
 def _is_only_watched(rank: Rank) -> bool:
-    return bool(rank.steps) and all(step.only_watched for step in rank.steps) and not shows_loss(rank.caveats)
+    return bool(rank.steps) and not rank.captured_steps and not shows_loss(rank.caveats)
 
 
 def _on_stalls(side: Side) -> list[str]:

@@ -140,7 +140,7 @@ def _chart(side: Side, grid: Grid, all_grids: list[Grid], kind: BarKind | None) 
 def _kinds(side: Side, step_groups: list[slice]) -> list[BarKind]:
     """The kind of each bar. One lossy step makes its bar lossy, and else one captured step makes it captured."""
     captured = {step.step for step in side.counted}
-    with_caveats = [step for rank in side.times.ranks for step in rank.steps if step.caveats]
+    with_caveats = [step for rank in side.times.ranks for step in rank.captured_steps if step.caveats]
     lossy = {step.step for step in with_caveats if step.completeness is Completeness.LOSSY}
     kinds = []
     for group in step_groups:

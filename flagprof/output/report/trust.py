@@ -92,7 +92,7 @@ def _caveat_lines(run: Run) -> list[str]:
             places = places_of[caveat]
             if rank.rank is not None:
                 places.ranks.add(rank.rank)
-        for step in rank.steps:
+        for step in rank.captured_steps:
             for caveat in step.caveats:
                 places_of[caveat].steps.add(step.step)
     lines = []

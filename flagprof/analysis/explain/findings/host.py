@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from flagprof.analysis.explain.case import Case, Proposal
 from flagprof.analysis.explain.graph import Role
+from flagprof.model.collectives import parse_label
 from flagprof.model.events import NONE
 
 
@@ -18,9 +19,18 @@ def find(case: Case) -> Iterator[Proposal]:
     is_named = case.graph.edges["name"] != NONE
     durations = case.graph.durations
     if durations[pausing & is_named].sum() > durations[pausing & ~is_named].sum():
-        evidence += f", most of all in {case.longest('name', pausing)}."
-        fix = "Move that work out of the step, or to another thread."
+        place, fix = _place_and_fix(case.longest("name", pausing) or "")
+        evidence += f", most of all in {place}."
     else:
         evidence += ", in code that the trace does not show."
         fix = "Look for logging, file access or gc.collect(). pytorch_profiler_collect_callstack: true shows the line."
     yield Proposal(case.without(pausing), evidence, fix, case.ranks_with(pausing))
+
+
+def _place_and_fix(name: str) -> tuple[str, str]:
+    if message := parse_label(name):
+        return (
+            f"its calls of {message.operation}, outside the transfer itself",
+            "Make fewer and larger calls, and check that each rank has cores of its own.",
+        )
+    return name, "Move that work out of the step, or to another thread."
