@@ -94,3 +94,29 @@ def test_a_rank_that_hangs_in_its_backward_pass_shows_the_line_on_autograds_thre
         Path("go").touch()
     assert finish(job).stdout == "done\n"
     assert rank["line"].endswith(" stuck")
+
+
+UNTIL_STOPPED = """
+import os, time, torch
+weight = torch.nn.Parameter(torch.ones(1024, device="cuda"))
+optimizer = torch.optim.SGD([weight], lr=0)
+while not os.path.exists("stop"):
+    weight.sum().backward()
+    optimizer.step()
+    time.sleep(0.02)
+"""
+
+
+@pytest.mark.parametrize("profiler", ["torch", "cupti"])
+def test_a_trigger_captures_the_gpus_kernels(profiler):
+    Path("loop.py").write_text(UNTIL_STOPPED)
+    process = start(WRAPPER, "-u", "loop.py", "--profile-watch", "--profiler", profiler)
+    try:
+        wait_for(lambda: any(path.read_text().count("\n") > 30 for path in Path("profile").glob("*/*/steps.jsonl")))
+        answer = ask("trigger", "profile")
+    finally:
+        Path("stop").touch()
+        assert finish(process).returncode == 0
+    counted = [step for step in only_rank()["steps"] if step["kernels"] is not None]
+    assert [step["step"] for step in counted] == list(range(answer["start"], answer["end"]))
+    assert all(step["kernels"] > 0 and step["completeness"] == "complete" for step in counted)

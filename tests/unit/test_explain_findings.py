@@ -86,6 +86,14 @@ def kinds(answer):
     return [finding["kind"] for finding in answer["findings"]]
 
 
+def test_a_pause_inside_a_collectives_call_is_not_sent_to_another_thread():
+    label = "collective:all_reduce group=1 ranks=0,1 backend=nccl bytes=8"
+    answer, _ = explained(then_layers(lambda trainer: trainer.pause(9000, label)))
+    (finding,) = [each for each in answer["findings"] if each["kind"] == "host"]
+    assert "in its calls of all_reduce" in finding["evidence"]
+    assert "another thread" not in finding["fix"]
+
+
 @pytest.mark.parametrize("kind", ON_ONE_GPU)
 def test_a_fault_on_one_gpu_comes_first_with_the_gain_of_its_fix(kind):
     faulty, fixed, evidence = ON_ONE_GPU[kind]

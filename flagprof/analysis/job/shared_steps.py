@@ -12,7 +12,7 @@ from statistics import median, median_high
 
 import numpy as np
 
-from flagprof.model.categories import IDLE, computing_ns
+from flagprof.model.categories import IDLE
 from flagprof.model.events import Integers
 from flagprof.model.step import Step
 from flagprof.model.summary import Rank
@@ -49,9 +49,7 @@ class Times:
         """
         if step.wall_ns is None or not (step.collective_ns or step.blocked_ns):
             return None
-        compute_ns = step.computing_ns
-        if compute_ns is None:
-            compute_ns = computing_ns(step.parts)
+        compute_ns = step.compute_ns
         collective_ns = step.collective_ns or 0
         if step.blocked_ns is not None and (in_pipeline or not collective_ns):
             collective_ns = step.blocked_ns
