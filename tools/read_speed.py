@@ -40,7 +40,7 @@ from TraceLens import TreePerfAnalyzer
 TreePerfAnalyzer.from_file(sys.argv[1]).get_df_gpu_timeline()"""
 RANKS = 16_384
 RUNS = 5
-LONG_S = 10
+LONG_S = 8
 """A command that takes longer is run only once."""
 
 
@@ -57,10 +57,15 @@ class Bench:
         """Ten steps of the launch-bound workload."""
         return self.traces / "megatron/large/rank-0.json.gz"
 
-    def at_scale(self, what: str, size: int, write: Callable[[Path, int], Any], questions: list[str]) -> None:
-        """`write` makes an input of a given size. `what` describes it, with a place for the size."""
+    def at_scale(
+        self, what: str, size: int, write: Callable[[Path, int], Any], questions: list[str], grows: bool = True
+    ) -> None:
+        """`write` makes an input of a given size. `what` describes it, with a place for the size.
+
+        Without `grows`, ten times that input would take too long to write.
+        """
         costs = self._ask(size, write, questions)
-        larger = self._ask(10 * size, write, questions) if self.tenfold else {}
+        larger = self._ask(10 * size, write, questions) if self.tenfold and grows else {}
         for question, cost in costs.items():
             show(f"`{question}`, {what.format(size)}", cost, larger.get(question))
 
@@ -69,9 +74,27 @@ class Bench:
         folder.mkdir()
         write(folder, size)
         os.sync()
-        costs = in_turns({question: [*FLAGPROF, *question.split(), str(folder)] for question in questions})
+        costs = {}
+        for question in questions:
+            bring_into_memory(folder)
+            costs |= in_turns({question: [*FLAGPROF, *question.split(), str(folder)]})
         shutil.rmtree(folder)
         return costs
+
+
+def bring_into_memory(folder: Path) -> None:
+    """So that the disk's speed is not what is measured."""
+    seen = set()
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            with open(os.path.join(parent, name), "rb") as file:
+                status = os.fstat(file.fileno())
+                if status.st_ino in seen:
+                    continue
+                if status.st_nlink > 1:
+                    seen.add(status.st_ino)
+                while file.read(1 << 20):
+                    pass
 
 
 def in_turns(commands: dict[str, list[str]]) -> dict[str, Cost]:
@@ -146,7 +169,7 @@ def copies(bench: Bench) -> None:
     def write(folder: Path, ranks: int) -> None:
         apart("large_runs.write_copies", bench.large, folder, ranks)
 
-    questions = ["steps", "steps --json", "steps --rank 0", "ranks", "collectives"]
+    questions = ["steps", "steps --json", "steps --rank 0", "ranks", "collectives", "status"]
     bench.at_scale("{:,} copies", RANKS, write, questions)
     bench.at_scale("{:,} copies", 1024, write, ["explain"])
 
@@ -155,7 +178,7 @@ def parallel_job(bench: Bench) -> None:
     def write(folder: Path, ranks: int) -> None:
         apart("large_parallel_job.write_parallel_job", folder, ranks)
 
-    bench.at_scale("a parallel job of {:,} ranks", RANKS, write, ["steps", "ranks", "collectives"])
+    bench.at_scale("a parallel job of {:,} ranks", RANKS, write, ["steps", "ranks", "collectives"], grows=False)
 
 
 def watched(bench: Bench) -> None:
@@ -170,15 +193,14 @@ def watched(bench: Bench) -> None:
 
     bench.at_scale("{:,} watched steps", 10**6, write_plain, ["steps"])
     bench.at_scale("{:,} watched steps with phases", 10**6, write_phases, ["steps"])
-    for steps in (25_000, 50_000, 100_000):
-        bench.at_scale("{:,} watched steps with a window every 100", steps, write_windows, ["steps"])
+    bench.at_scale("{:,} watched steps with a window every 100", 100_000, write_windows, ["steps"])
 
 
 def live(bench: Bench) -> None:
     def write(folder: Path, ranks: int) -> None:
         apart("large_live_jobs.write_stalled_job", folder, ranks)
 
-    bench.at_scale("a stalled job of {:,} ranks", RANKS, write, ["status"])
+    bench.at_scale("a stalled job of {:,} ranks", RANKS, write, ["status"], grows=False)
     for ranks in (RANKS, 10 * RANKS) if bench.tenfold else (RANKS,):
         folder = bench.work / "running"
         in_time, spare_s = apart("large_live_jobs.trigger_running_job", folder, ranks)

@@ -49,6 +49,7 @@ _CONTEXT_SETTINGS = {
 _COMMANDS_THAT_START_TRAINERS = ("run", "demo", "doctor")
 _NUMPY_ADDRESS_SPACE_BYTES = 128 << 20
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000
+_COLLECTIONS_BETWEEN_DEEPER_ONES = 1000
 _OUT_OF_MEMORY_SIGNS = ("failed to map segment", "can't start new thread", "bad_alloc")
 """The loader, Python and Arrow give these failures no type or number of their own, only this text."""
 
@@ -87,7 +88,7 @@ def _top(
 
 def _collect_garbage_rarely() -> None:
     """A command keeps nearly all that it makes, so searching that for garbage only takes time, at its exit too."""
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS, _COLLECTIONS_BETWEEN_DEEPER_ONES)
     atexit.register(gc.freeze)
 
 

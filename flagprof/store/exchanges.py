@@ -15,6 +15,7 @@ TimingV1 = tuple[int, int, int, int]
 """The offset, the duration, the exposed time and the blocked time."""
 ExchangeV1 = tuple[list[int], TimingV1 | None]
 _NO_TIMES = (UNTIMED,) * TIMES_OF_AN_EXCHANGE
+_NO_EXCHANGES = Exchanges.of([])
 
 
 class TrafficV1(Struct, frozen=True):
@@ -46,6 +47,8 @@ def upgrade(stored: list[ExchangeV1] | None, labels: list[str]) -> Exchanges | N
     """Raises ValueError for an exchange that has no message, one that the labels lack, or an impossible time."""
     if stored is None:
         return None
+    if not stored:
+        return _NO_EXCHANGES
     batches = [indexes for indexes, _ in stored]
     if not all(batches):
         raise ValueError("one of its exchanges has no message")

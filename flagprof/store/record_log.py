@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from functools import partial
+from operator import attrgetter
 from pathlib import Path
 from typing import Annotated
 
@@ -27,8 +28,7 @@ class _StepLine(msgspec.Struct, tag_field="record", tag="step", gc=False):
     start_ns: _Number
     host_ns: _Number
     boot_ns: _Number | None = None
-    capture: None = None
-    """A captured step's line does not fit, and so becomes a `StepRecord`."""
+    capture: str | None = None
     inside_ns: dict[str, _Number] | None = None
     before_ns: dict[str, _Number] | None = None
     forward_cpu_ns: _Number | None = None
@@ -42,7 +42,8 @@ class _DeviceLine(msgspec.Struct, tag_field="record", tag="device", gc=False):
     peak_bytes: _Number | None = None
 
 
-_decode_watched_line = msgspec.json.Decoder(_StepLine | _DeviceLine).decode
+_decode_frequent_line = msgspec.json.Decoder(_StepLine | _DeviceLine).decode
+_fields_of_step = attrgetter(*StepRecord._fields)
 
 
 @dataclass
@@ -56,22 +57,25 @@ class RecordLog:
 
 
 def read_log(path: Path, workers: Workers) -> RecordLog:
-    whole = _Piece()
     try:
         starts = range(0, path.stat().st_size, _PIECE_BYTES)
-        if len(starts) <= 1:
-            whole = _read_piece(path, 0)
-        else:
+        if len(starts) > 1:
+            whole = _Piece()
             for piece in workers.map(partial(_read_piece, path), starts, "Reading"):
                 whole.extend(piece)
+            return whole.log()
+        batch = _Batch(_lines_from(path, 0))
     except OSError:
-        whole.is_damaged = True
-    timed = TimedSteps.of_records(whole.host.build(), whole.device.build()) if whole.is_watched else None
-    return RecordLog(whole.records, timed, whole.is_damaged)
+        return RecordLog(is_damaged=True)
+    if not batch.is_watched:
+        return RecordLog(batch.records, None, batch.is_damaged)
+    whole = _Piece()
+    whole.add(batch)
+    return whole.log()
 
 
-def _read_piece(path: Path, start: int) -> _Piece:
-    """The lines that begin in the `_PIECE_BYTES` from `start`."""
+def _lines_from(path: Path, start: int) -> list[bytes]:
+    """Those that begin in the `_PIECE_BYTES` from `start`."""
     with open(path, "rb") as file:
         if start:
             file.seek(start - 1)
@@ -79,46 +83,60 @@ def _read_piece(path: Path, start: int) -> _Piece:
         text = file.read(max(start + _PIECE_BYTES - file.tell(), 0))
         if text and not text.endswith(b"\n"):
             text += file.readline()
-    lines = text.splitlines()
+    return text.splitlines()
+
+
+def _read_piece(path: Path, start: int) -> _Piece:
+    lines = _lines_from(path, start)
     piece = _Piece()
     for first in range(0, len(lines), _LINES_AT_ONCE):
-        piece.add(lines[first : first + _LINES_AT_ONCE])
+        piece.add(_Batch(lines[first : first + _LINES_AT_ONCE]))
     return piece
 
 
-class _Piece:
-    def __init__(self) -> None:
-        self.host = ColumnsBuilder(StepColumns)
-        self.device = ColumnsBuilder(DeviceColumns)
-        self.records: list[Record] = []
-        self.is_watched = False
-        self.is_damaged = False
+class _Batch:
+    """Some lines as objects. The frequent kinds take a short cut. `decode_lines` judges the others, and damage."""
 
-    def add(self, lines: list[bytes]) -> None:
-        """A watched step's lines take a short cut. `decode_lines` judges all others, the damaged ones too."""
+    def __init__(self, lines: list[bytes]) -> None:
+        self.is_damaged = False
+        self.records: list[Record] = []
         decoded: list[_StepLine | _DeviceLine | Record] = []
-        kept_before = len(self.records)
         for line in lines:
             try:
-                decoded.append(_decode_watched_line(line))
+                decoded.append(_decode_frequent_line(line))
             except (ValueError, RecursionError):
                 records, damaged = decode_lines([line])
                 self.is_damaged |= damaged > 0
-                self.records += filter(_is_kept, records)
+                self.records += [each for each in records if not isinstance(each, (StepRecord, DeviceRecord))]
                 decoded += records
-        self.is_watched |= len(decoded) > len(self.records) - kept_before
-        self.host.add([each for each in decoded if type(each) in (_StepLine, StepRecord)])
-        self.device.add([each for each in decoded if type(each) in (_DeviceLine, DeviceRecord)])
+        self.steps = [each for each in decoded if isinstance(each, (_StepLine, StepRecord))]
+        self.devices = [each for each in decoded if type(each) in (_DeviceLine, DeviceRecord)]
+        captured = [StepRecord(*_fields_of_step(each)) for each in self.steps if each.capture is not None]
+        self.records += captured
+        self.is_watched = len(captured) < len(self.steps) + len(self.devices)
+
+
+class _Piece:
+    """Any number of lines, with their steps as columns."""
+
+    def __init__(self) -> None:
+        self._host = ColumnsBuilder(StepColumns)
+        self._device = ColumnsBuilder(DeviceColumns)
+        self._records: list[Record] = []
+        self._is_damaged = False
+
+    def add(self, batch: _Batch) -> None:
+        self._host.add(batch.steps)
+        self._device.add(batch.devices)
+        self._records += batch.records
+        self._is_damaged |= batch.is_damaged
 
     def extend(self, later: _Piece) -> None:
-        self.host.extend(later.host)
-        self.device.extend(later.device)
-        self.records += later.records
-        self.is_watched |= later.is_watched
-        self.is_damaged |= later.is_damaged
+        self._host.extend(later._host)
+        self._device.extend(later._device)
+        self._records += later._records
+        self._is_damaged |= later._is_damaged
 
-
-def _is_kept(record: Record) -> bool:
-    if isinstance(record, StepRecord):
-        return record.capture is not None
-    return not isinstance(record, DeviceRecord)
+    def log(self) -> RecordLog:
+        timed = TimedSteps.of_records(self._host.build(), self._device.build())
+        return RecordLog(self._records, timed, self._is_damaged)
