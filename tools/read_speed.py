@@ -74,7 +74,7 @@ class Bench:
         folder.mkdir()
         write(folder, size)
         os.sync()
-        costs = {}
+        costs: dict[str, Cost] = {}
         for question in questions:
             bring_into_memory(folder)
             costs |= in_turns({question: [*FLAGPROF, *question.split(), str(folder)]})
