@@ -31,7 +31,8 @@ from flagprof.config.selection import NO_WINDOW, Ranks, compact
 from flagprof.model.manifest import Manifest, Outcome
 from flagprof.model.pulse import Ending, Frame, Pulse, Snapshot, Thread
 from flagprof.model.records import StepRecord
-from flagprof.store.folder import RECORDS, RankFolder
+from flagprof.store.folder import RankFolder
+from flagprof.store.names import RECORDS
 from flagprof.store.records import encode_lines
 from flagprof.store.requests import OWN_REQUESTS, SHARED_REQUESTS, Inbox
 

@@ -12,7 +12,8 @@ from flagprof.errors import FlagprofError, say
 from flagprof.load.discover import Found, discover_folders
 from flagprof.load.runs import StoredRank, StoredRun, is_alive, select_run
 from flagprof.model.records import Record, StepRecord
-from flagprof.store.folder import RECORDS, RankFolder
+from flagprof.store.folder import RankFolder
+from flagprof.store.names import RECORDS
 from flagprof.store.records import decode_lines
 from flagprof.store.validation import read_checked_manifest
 

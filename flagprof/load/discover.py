@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from flagprof.errors import FlagprofError
-from flagprof.store.folder import MANIFEST, RECORDS, is_rank_folder
+from flagprof.store.names import MANIFEST, RECORDS, is_rank_folder
 from flagprof.traces import readers
 from flagprof.traces.io.folders import Folder, walk
 

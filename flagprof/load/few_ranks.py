@@ -9,7 +9,7 @@ from pathlib import Path
 from flagprof.errors import FlagprofError
 from flagprof.load.options import LoadOptions
 from flagprof.load.runs import Selection, select_run
-from flagprof.store.folder import FOLDER_NAME
+from flagprof.store.names import FOLDER_NAME
 from flagprof.store.validation import read_checked_manifest
 
 _LEAST_NS_BETWEEN_RUNS = 600 * 10**9

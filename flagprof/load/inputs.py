@@ -9,7 +9,7 @@ from pathlib import Path
 
 from flagprof.errors import FlagprofError
 from flagprof.model.summary import Run
-from flagprof.store.folder import is_rank_folder
+from flagprof.store.names import is_rank_folder
 from flagprof.traces.readers.kineto.reader import is_export
 
 _NODE_LOG = re.compile(r"node\d+-.*\.log")

@@ -1,20 +1,19 @@
-"""From a path to the summaries of its ranks."""
+"""From a path to the summaries of its ranks.
+
+What only a run directory needs is imported once one is found, so that a command on a trace starts sooner.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar
 
 from flagprof.errors import FlagprofError
-from flagprof.load import cache
 from flagprof.load.archives import discover_unpacked
+from flagprof.load.attempts import read_each
 from flagprof.load.discover import Found
-from flagprof.load.few_ranks import select_few
 from flagprof.load.options import LoadOptions
 from flagprof.load.recordings import RecordingEvents, cached_ranks, read_ranks
-from flagprof.load.runs import Selection, select_run
 from flagprof.load.workers import Pool
 from flagprof.model.exported import EXPORT_FORMAT
 from flagprof.model.summary import Rank, Run
@@ -22,9 +21,6 @@ from flagprof.summarise.marks import compile_pattern
 from flagprof.traces import readers
 from flagprof.traces.problems import NoDataError, OtherOutputError
 from flagprof.traces.readers import Recording
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
 def load(
@@ -43,9 +39,7 @@ def load(
     if pool.scheduler:  # Its workers are in other folders.
         path = path.absolute()
     run = Run(str(path), [], step_pattern=options.summary.step_pattern)
-    if options.ranks is not None and (few := select_few(path, options)):
-        _add_rank_folders(run, few, options, pool)
-    else:
+    if not _add_few_ranks(run, options, pool):
         _add_found(run, find(path), options, pool)
     if not run.ranks and (run.unreadable or not run.unread_ranks):
         nothing = (
@@ -62,6 +56,19 @@ def _order(rank: Rank) -> tuple[bool, int, int, str, int, int]:
     return rank.rank is None, rank.rank or 0, rank.attempt, source.path, source.process or 0, source.device or 0
 
 
+def _add_few_ranks(run: Run, options: LoadOptions, pool: Pool) -> bool:
+    """Whether ranks were chosen, and could be found by their folders' names."""
+    if options.ranks is None:
+        return False
+    from flagprof.load.few_ranks import select_few
+    from flagprof.load.run_directory import add_selection
+
+    few = select_few(Path(run.path), options)
+    if few:
+        add_selection(run, few, options, pool)
+    return few is not None
+
+
 def _add_found(run: Run, found: Found, options: LoadOptions, pool: Pool) -> None:
     if found.archives and pool.scheduler:
         raise FlagprofError(
@@ -72,35 +79,14 @@ def _add_found(run: Run, found: Found, options: LoadOptions, pool: Pool) -> None
     run.unreadable += found.unreadable
     run.ignored += found.ignored
     if found.rank_folders:
-        _add_rank_folders(run, select_run(path, found.rank_folders, options.run), options, pool)
+        from flagprof.load.run_directory import add_selection
+        from flagprof.load.runs import select_run
+
+        add_selection(run, select_run(path, found.rank_folders, options.run), options, pool)
     elif options.run:
         raise FlagprofError(f"{path} is no run directory of flagprof's, so it has no runs. Leave out --run.")
     else:
         _add_recordings(run, found.recordings, options, pool)
-
-
-def _add_rank_folders(run: Run, selection: Selection, options: LoadOptions, pool: Pool) -> None:
-    from flagprof.load.rank_folder import FolderEvents, read_rank  # Only run directories need it.
-
-    run.unreadable += selection.unreadable
-    stored = selection.run
-    if stored is None:
-        return
-    run.run_id = stored.run_id
-    run.other_runs = selection.other_ids
-    if stored.ranks[0].folder != Path(run.path):  # Where one rank's folder was asked for, the others are not missed.
-        run.missing_ranks = stored.missing_ranks()
-    chosen = [each for each in stored.ranks if options.wants(each.manifest.rank)]
-    run.unread_ranks = stored.unopened | {each.rank for each in stored.manifests if not options.wants(each.rank)}
-    is_alone = len(chosen) == 1 and not pool.scheduler
-    for result in _read_each(partial(read_rank, workers=pool if is_alone else None), chosen, options, pool):
-        if isinstance(result, FlagprofError):
-            run.unreadable.append(str(result))
-        else:
-            rank, captures = result
-            if captures is not None:
-                rank.events = FolderEvents(captures, options)
-            run.ranks.append(rank)
 
 
 def _add_recordings(run: Run, recordings: list[Recording], options: LoadOptions, pool: Pool) -> None:
@@ -117,7 +103,7 @@ def _add_recordings(run: Run, recordings: list[Recording], options: LoadOptions,
         else:
             unread.append(recording)
     failures = {}
-    for recording, result in zip(unread, _read_each(read_ranks, unread, options, pool), strict=True):
+    for recording, result in zip(unread, read_each(read_ranks, unread, options, pool), strict=True):
         if isinstance(result, FlagprofError):
             failures[recording] = result
         else:
@@ -145,19 +131,3 @@ def _note_failures(run: Run, failures: dict[Recording, FlagprofError]) -> None:
             run.ignored.append(str(error))
         else:
             run.unreadable.append(str(error))
-
-
-def _read_each(
-    read: Callable[[Item, LoadOptions], Result], items: Sequence[Item], options: LoadOptions, pool: Pool
-) -> list[Result | FlagprofError]:
-    results = list(pool.map(partial(_attempt, read, options), items, "Reading"))
-    if items and options.use_cache:
-        cache.trim()
-    return results
-
-
-def _attempt(read: Callable[[Item, LoadOptions], Result], options: LoadOptions, item: Item) -> Result | FlagprofError:
-    try:
-        return read(item, options)
-    except FlagprofError as error:
-        return type(error)(str(error))  # Without its traceback, which holds on to what was read.

@@ -24,7 +24,7 @@ from flagprof.model.summary import STEPS_FROM_TRACE, Detail, Launched, Rank, Sou
 from flagprof.model.timeline import Timeline
 from flagprof.model.verdicts import Caveat, CheckResult, Level
 from flagprof.model.workers import InThisProcess, Workers
-from flagprof.store.folder import RECORDS
+from flagprof.store.names import RECORDS
 from flagprof.store.pulse import PULSE
 from flagprof.store.record_log import read_log
 from flagprof.store.validation import read_checked_manifest

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from flagprof.errors import FlagprofError
 from flagprof.model.manifest import Manifest, Outcome
-from flagprof.store.folder import MANIFEST, RECORDS
+from flagprof.store.names import MANIFEST, RECORDS
 from flagprof.store.validation import read_checked_manifest
 
 _SAME_START_NS = 120 * 10**9

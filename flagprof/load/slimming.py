@@ -6,12 +6,15 @@ import contextlib
 import functools
 import sys
 from array import array
+from typing import TYPE_CHECKING
 
 from flagprof.load.options import LoadOptions
 from flagprof.model.groups import Kind
-from flagprof.model.manifest import Manifest
 from flagprof.model.step import Phase, Step, Usage
 from flagprof.model.summary import Detail, Rank
+
+if TYPE_CHECKING:
+    from flagprof.model.manifest import Manifest
 
 
 def unneeded_fields(options: LoadOptions, manifest: Manifest) -> frozenset[str]:

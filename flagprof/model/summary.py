@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from pathlib import Path
-from typing import Protocol, TypeVar
+from typing import TYPE_CHECKING, Protocol, TypeVar
 
 from flagprof.enums import StrEnum
 from flagprof.errors import FlagprofError
@@ -14,12 +14,14 @@ from flagprof.model.categories import Rules, categorise
 from flagprof.model.charges import Charges, summed
 from flagprof.model.events import Content
 from flagprof.model.groups import Kind, Place
-from flagprof.model.manifest import Manifest
 from flagprof.model.pickling import pickled_as_arguments
 from flagprof.model.step import Copies, Step, Usage, add_copies
 from flagprof.model.timeline import Timeline
 from flagprof.model.verdicts import Caveat, CheckResult, Completeness, Level
 from flagprof.model.watched import MixedSteps, TimedSteps
+
+if TYPE_CHECKING:
+    from flagprof.model.manifest import Manifest
 
 NO_OPERATOR = "(no operator)"
 """Stands for the operator of a kernel that was launched outside of any."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -10,7 +11,6 @@ from flagprof.analysis import alike
 from flagprof.analysis.breakdown import JobBreakdown, of_ranks
 from flagprof.config.selection import abridged
 from flagprof.model.categories import Rules
-from flagprof.model.manifest import Manifest
 from flagprof.model.step import Step
 from flagprof.model.summary import Rank, Run, Unit
 from flagprof.model.verdicts import Caveat, Completeness
@@ -19,6 +19,9 @@ from flagprof.output.breakdown import show_gaps, show_job_breakdown, show_rank_b
 from flagprof.output.overview import show_overview
 from flagprof.output.text import NO_FIGURE, Page, Style, capitalised, counted, milliseconds, number
 from flagprof.output.watched import parts_lines, stall_lines
+
+if TYPE_CHECKING:
+    from flagprof.model.manifest import Manifest
 
 _MOST_RANKS = 8
 _MOST_WATCHED_STEPS = 10

@@ -25,7 +25,7 @@ from flagprof.runner.job import Job
 from flagprof.runner.messages import Message, MessageKind, Order, OrderKind, Outcome
 from flagprof.runner.node import run_here, status_after_signal
 from flagprof.runner.transports import agent_commands
-from flagprof.store.folder import MANIFEST
+from flagprof.store.names import MANIFEST
 from flagprof.store.publishing import check_writable
 
 _READY_TIMEOUT_S = 600

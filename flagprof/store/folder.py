@@ -5,7 +5,6 @@ from __future__ import annotations
 import errno
 import json
 import os
-import re
 import sys
 import time
 from collections.abc import Sequence
@@ -22,14 +21,12 @@ from flagprof.model.records import CountsRecord, Record, StepRecord
 from flagprof.store import manifest as manifest_format
 from flagprof.store import pulse as pulse_format
 from flagprof.store import records as records_format
+from flagprof.store.names import FOLDER_NAME, MANIFEST, RECORDS
 from flagprof.store.publishing import publishing, refusing_unwritable
 from flagprof.version import __version__
 
-MANIFEST = "manifest.json"
-RECORDS = "steps.jsonl"
 _MOST_CAPTURES_INDENTED = 100
 """Indenting takes several times as long, and a step waits for the manifest."""
-FOLDER_NAME = re.compile(r"rank(?P<rank>\d+)-attempt(?P<attempt>\d+)-")
 
 
 class TornWriteError(OSError):
@@ -117,19 +114,6 @@ class RankFolder:
     def _publish(self, name: str, data: bytes) -> None:
         with publishing(self.path / name) as partial:
             partial.write_bytes(data)
-
-
-def is_rank_folder(folder: Path, names: list[str]) -> bool:
-    """`names` are the files in it. A folder that was renamed is known by its manifest."""
-    if MANIFEST not in names:
-        return False
-    if FOLDER_NAME.match(folder.name):
-        return True
-    try:
-        with open(folder / MANIFEST, "rb") as file:
-            return b'"flagprof_format"' in file.read(4096)
-    except OSError:
-        return False
 
 
 def open_rank(

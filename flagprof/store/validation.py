@@ -9,8 +9,9 @@ import msgspec
 from flagprof.config.selection import MAX_RANKS
 from flagprof.errors import FlagprofError
 from flagprof.model.manifest import Manifest
-from flagprof.store.folder import MANIFEST, RankFolder
+from flagprof.store.folder import RankFolder
 from flagprof.store.manifest import ManifestV1, upgrade
+from flagprof.store.names import MANIFEST
 
 
 def read_checked_manifest(folder: Path) -> Manifest:

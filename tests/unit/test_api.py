@@ -187,6 +187,14 @@ def test_the_command_line_starts_without_heavy_imports():
     assert not {"numpy", "msgspec", "rich.progress", "flagprof.api"}.intersection(loaded)
 
 
+@pytest.mark.parametrize("verb", ["steps", "kernels", "explain"])
+def test_a_question_about_a_trace_loads_nothing_of_run_directories(verb):
+    code = "import sys, flagprof.cli; assert flagprof.cli.main(sys.argv[1:]) == 0; print(*sys.modules)"
+    loaded = run(sys.executable, "-c", code, verb, str(steady().write())).stdout.splitlines()[-1].split()
+    assert "numpy" in loaded
+    assert not {"flagprof.store.folder", "flagprof.config.plan", "pyarrow"}.intersection(loaded)
+
+
 @pytest.mark.parametrize("options", [{"by": "colour"}, {"rank": 5}, {"step": []}, {"run": "x"}, {"step_pattern": "("}])
 def test_bad_input_raises(options):
     with pytest.raises(flagprof.FlagprofError):

@@ -18,7 +18,8 @@ from flagprof.model.events import Strings
 from flagprof.sidecar.cupti.assemble import distance_after
 from flagprof.sidecar.cupti.records import decode
 from flagprof.store import digest
-from flagprof.store.folder import RECORDS, open_rank
+from flagprof.store.folder import open_rank
+from flagprof.store.names import RECORDS
 from flagprof.store.records import decode_lines
 from support import DATA, wait_for
 

@@ -15,7 +15,8 @@ from flagprof.config.identity import Identity
 from flagprof.config.plan import resolve
 from flagprof.model.manifest import CaptureState, Outcome
 from flagprof.model.records import Request, SkippedRecord, StepRecord, TriggerRecord
-from flagprof.store.folder import RECORDS, open_rank
+from flagprof.store.folder import open_rank
+from flagprof.store.names import RECORDS
 from flagprof.store.publishing import publishing
 from flagprof.store.records import decode_lines
 from flagprof.store.requests import SHARED_REQUESTS, encode_addressed

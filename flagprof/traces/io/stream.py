@@ -13,7 +13,8 @@ from flagprof.errors import FlagprofError
 from flagprof.traces.io.compression import GZIP, SIGN_BYTES, compression_of, open_compressed
 from flagprof.traces.io.members import outermost
 
-BLOCK = 1 << 20
+BLOCK = 1 << 19
+"""A block and what is decoded from it then stay in a core's cache."""
 MAX_INFLATION = 500
 """Traces inflate 10 to 40 times, and a run of one byte about 1,000 times."""
 _UNCHECKED_BYTES = 64 << 20

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from flagprof.analysis.job.joining import joined_sets
 from flagprof.analysis.job.watched.times import GC, Times
 from flagprof.config.selection import expand
 from flagprof.model.groups import Kind
-from flagprof.model.manifest import Partners
 from flagprof.model.parts import BETWEEN, DATA
+
+if TYPE_CHECKING:
+    from flagprof.model.manifest import Partners
 
 _NEVER_WAIT = (DATA, GC, BETWEEN)
 """Where a rank has not recorded its partners, only these parts are taken to hold no wait."""
