@@ -13,7 +13,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 _SHORTEST_SAMPLING_S = 0.01
-_LONGEST_SAMPLING_S = 1
+_REST_PER_SAMPLING = 20
+"""A sample takes longer the more memory there is, and holds the command up. So the sampler rests this much longer."""
 
 
 class Cost(NamedTuple):
@@ -50,11 +51,11 @@ class _Sampler(threading.Thread):
         self._pid = pid
 
     def run(self) -> None:
-        started = time.perf_counter()
         interval_s = _SHORTEST_SAMPLING_S
         while not self.has_ended.wait(interval_s):
+            started = time.thread_time()
             self.peak_kib = max(self.peak_kib, _memory_kib(self._pid))
-            interval_s = min(max((time.perf_counter() - started) / 30, _SHORTEST_SAMPLING_S), _LONGEST_SAMPLING_S)
+            interval_s = max(_REST_PER_SAMPLING * (time.thread_time() - started), _SHORTEST_SAMPLING_S)
 
 
 def _memory_kib(pid: int) -> int:

@@ -10,6 +10,7 @@ hour, 12 GiB of memory and 10 GB in the temporary folder.
 from __future__ import annotations
 
 import argparse
+import compileall
 import importlib
 import multiprocessing
 import os
@@ -24,6 +25,8 @@ from statistics import median
 from typing import Any
 
 from process_cost import Cost, measure
+
+import flagprof
 
 FLAGPROF = [sys.executable, "-m", "flagprof"]
 HTA = """import sys
@@ -41,7 +44,9 @@ TreePerfAnalyzer.from_file(sys.argv[1]).get_df_gpu_timeline()"""
 RANKS = 16_384
 RUNS = 5
 LONG_S = 8
-"""A command that takes longer is run only once."""
+LONG_RUNS = 3
+"""Of a command that takes over `LONG_S`."""
+ONLY_ONCE_S = 60
 
 
 @dataclass
@@ -98,16 +103,22 @@ def bring_into_memory(folder: Path) -> None:
 
 
 def in_turns(commands: dict[str, list[str]]) -> dict[str, Cost]:
-    """A first run gives the memory. The times are the medians of further runs."""
-    first = {name: measure(command) for name, command in commands.items()}
-    runs: dict[str, list[Cost]] = {name: [] for name, cost in first.items() if cost.wall_s < LONG_S}
-    for _ in range(RUNS):
+    """The first run of each gives its memory. Its times are the medians of all its runs."""
+    runs = {name: [measure(command)] for name, command in commands.items()}
+    for done in range(1, RUNS):
         for name, costs in runs.items():
-            costs.append(measure(commands[name], sample_memory=False))
-    return first | {
-        name: Cost(median(each.wall_s for each in costs), median(each.cpu_s for each in costs), first[name].peak_mib)
+            if done < runs_wanted(costs[0]):
+                costs.append(measure(commands[name], sample_memory=False))
+    return {
+        name: Cost(median(each.wall_s for each in costs), median(each.cpu_s for each in costs), costs[0].peak_mib)
         for name, costs in runs.items()
     }
+
+
+def runs_wanted(first: Cost) -> int:
+    if first.wall_s > ONLY_ONCE_S:
+        return 1
+    return LONG_RUNS if first.wall_s > LONG_S else RUNS
 
 
 def show(name: str, cost: Cost, tenfold: Cost | None = None) -> None:
@@ -219,6 +230,7 @@ def main() -> None:
     parser.add_argument("--only", choices=GROUPS, action="append")
     parser.add_argument("--tenfold", action="store_true")
     args = parser.parse_args()
+    compileall.compile_dir(Path(flagprof.__file__).parent, quiet=1)  # As pip does, except in an editable install.
     print("| Work | Time | CPU time | Peak memory | At ten times the size |\n|---|---|---|---|---|", flush=True)
     with tempfile.TemporaryDirectory() as work:
         os.environ["XDG_CACHE_HOME"] = work
