@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import glob
 import shlex
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from flagprof.errors import FlagprofError, printable
@@ -24,6 +24,25 @@ from flagprof.traces.io.folders import files_under
 from flagprof.traces.readers.formats import detect, reader_versions
 
 
+class PluginTraces:
+    """What a profiler from another package has saved in its own format, as `CAPTURE.trace.*`.
+
+    A rank's captures share this, since listing the folder for each of thousands would take minutes.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def of(self, capture: str) -> list[Path]:
+        path = self._by_capture.get(capture)
+        return [path] if path and path.exists() else []
+
+    @cached_property
+    def _by_capture(self) -> dict[str, Path]:
+        last_first = sorted(self._folder.glob("*.trace.*"), reverse=True)
+        return {path.name.partition(".trace.")[0]: path for path in last_first}
+
+
 @dataclass
 class StoredCapture:
     folder: Path
@@ -31,6 +50,7 @@ class StoredCapture:
     capture: Capture
     steps: list[StepRecord]
     """The records of the steps that finished in it."""
+    plugin_traces: PluginTraces
 
     @classmethod
     def all_of(cls, folder: Path, manifest: Manifest, records: list[Record]) -> list[StoredCapture]:
@@ -38,7 +58,8 @@ class StoredCapture:
         for record in records:
             if isinstance(record, StepRecord):
                 steps.setdefault(record.capture, []).append(record)
-        return [cls(folder, manifest, capture, steps.get(capture.name, [])) for capture in manifest.captures]
+        plugin_traces = PluginTraces(folder)
+        return [cls(folder, manifest, each, steps.get(each.name, []), plugin_traces) for each in manifest.captures]
 
     @property
     def digest_path(self) -> Path:
@@ -66,8 +87,7 @@ class StoredCapture:
         for path in (self.uncompressed_path.with_suffix(".json.gz"), self.uncompressed_path):
             if path.exists():
                 return [path]
-        # A profiler from another package saves its own format, under this name.
-        return sorted(self.folder.glob(f"{glob.escape(self.capture.name)}.trace.*"))[:1]
+        return self.plugin_traces.of(self.capture.name)
 
     def raw_sizes(self) -> dict[str, int]:
         """The size of each of the profiler's files, by its path in the profiler's folder."""

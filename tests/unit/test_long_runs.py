@@ -2,6 +2,7 @@
 
 import json
 import random
+import sys
 from pathlib import Path
 
 import pytest
@@ -16,6 +17,7 @@ from flagprof.output import json as json_output
 from flagprof.store import record_log
 from flagprof.store.records import decode_lines, encode_lines
 from large_runs import write_watched, write_windows
+from support import run as run_process
 from synthetic import steady
 
 ODD_LINES = [
@@ -99,6 +101,21 @@ def test_many_windows_are_cut_to_the_last_and_the_most_unusual(cli):
     document = json.loads(printed)
     assert printed == json.dumps(document, indent=1) + "\n"
     assert [step["step"] for step in document["ranks"][0]["steps"]] == list(range(6000))
+
+
+LISTINGS = """import sys, flagprof
+listed = []
+sys.addaudithook(lambda event, arguments: event in ("os.scandir", "os.listdir") and listed.append(str(arguments[0])))
+flagprof.steps(sys.argv[1])
+print(sum("rank0-attempt0" in path for path in listed))"""
+
+
+def test_more_windows_do_not_have_their_folder_listed_more_often():
+    listings = []
+    for steps in (200, 3000):
+        write_windows(steady().write(), Path(f"run{steps}"), steps)
+        listings.append(int(run_process(sys.executable, "-c", LISTINGS, f"run{steps}").stdout))
+    assert 0 < listings[0] == listings[1]
 
 
 @pytest.mark.parametrize("items", [[], [{"a_ns": 1.4, "b": []}], [{"path": "caf\udce9"}, {"nested": {"c": [2.0, {}]}}]])
