@@ -1,10 +1,10 @@
 """How long each question takes, and in how much memory, from a tiny file to 16,384 ranks.
 
-    python tools/read_speed.py TRACES [--hta PYTHON] [--tracelens PYTHON] [--only GROUP]... [--tenfold]
+    TMPDIR=/dev/shm python tools/read_speed.py TRACES [--hta PYTHON] [--tracelens PYTHON] [--only GROUP]... [--tenfold]
 
 TRACES is the folder of public traces. Each PYTHON has that peer installed: HolisticTraceAnalysis needs `pandas<3`.
-It prints the rows of a Markdown table. `--tenfold` also runs each large input at ten times its size, which takes an
-hour, 12 GiB of memory and 10 GB in the temporary folder.
+It prints the rows of a Markdown table. The inputs are written to TMPDIR, which should be in memory, or the disk's
+speed is measured too. `--tenfold` also runs the large inputs at ten times their size, which takes an hour and 12 GiB.
 """
 
 from __future__ import annotations
@@ -69,37 +69,16 @@ class Bench:
 
         Without `grows`, ten times that input would take too long to write.
         """
-        costs = self._ask(size, write, questions)
-        larger = self._ask(10 * size, write, questions) if self.tenfold and grows else {}
-        for question, cost in costs.items():
-            show(f"`{question}`, {what.format(size)}", cost, larger.get(question))
-
-    def _ask(self, size: int, write: Callable[[Path, int], Any], questions: list[str]) -> dict[str, Cost]:
-        folder = self.work / "input"
-        folder.mkdir()
-        write(folder, size)
-        os.sync()
-        costs: dict[str, Cost] = {}
+        sizes = [size, 10 * size] if self.tenfold and grows else [size]
+        folders = [self.work / f"input{each}" for each in sizes]
+        for folder, each in zip(folders, sizes, strict=True):
+            folder.mkdir()
+            write(folder, each)
         for question in questions:
-            bring_into_memory(folder)
-            costs |= in_turns({question: [*FLAGPROF, *question.split(), str(folder)]})
-        shutil.rmtree(folder)
-        return costs
-
-
-def bring_into_memory(folder: Path) -> None:
-    """So that the disk's speed is not what is measured."""
-    seen = set()
-    for parent, _, names in os.walk(folder):
-        for name in names:
-            with open(os.path.join(parent, name), "rb") as file:
-                status = os.fstat(file.fileno())
-                if status.st_ino in seen:
-                    continue
-                if status.st_nlink > 1:
-                    seen.add(status.st_ino)
-                while file.read(1 << 20):
-                    pass
+            costs = in_turns({folder.name: [*FLAGPROF, *question.split(), str(folder)] for folder in folders})
+            show(f"`{question}`, {what.format(size)}", *costs.values())
+        for folder in folders:
+            shutil.rmtree(folder)
 
 
 def in_turns(commands: dict[str, list[str]]) -> dict[str, Cost]:
