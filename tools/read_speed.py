@@ -193,7 +193,8 @@ def live(bench: Bench) -> None:
     bench.at_scale("a stalled job of {:,} ranks", RANKS, write, ["status"], grows=False)
     for ranks in (RANKS, 10 * RANKS) if bench.tenfold else (RANKS,):
         folder = bench.work / "running"
-        in_time, spare_s = apart("large_live_jobs.trigger_running_job", folder, ranks)
+        step_ns = 10**8 * ranks // RANKS  # One process writes for all ranks, so more of them take slower steps.
+        in_time, spare_s = apart("large_live_jobs.trigger_running_job", folder, ranks, step_ns)
         shutil.rmtree(folder)
         print(f"| `trigger` to {ranks:,} ranks | {in_time:,} get it in time, with {spare_s:.1f} s to spare | | | |")
 
