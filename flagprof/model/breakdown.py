@@ -8,8 +8,8 @@ import numpy as np
 
 from flagprof.model.categories import COMMUNICATION, COPIES, IDLE, OPAQUE_GRAPHS, OTHER, Rules
 from flagprof.model.collectives import HOST_WORK, WAIT
-from flagprof.model.events import NONE, Events, Integers, Mask, Strings, Trace, ends, joined
-from flagprof.model.intervals import IntervalSet, first_claims, self_times
+from flagprof.model.events import NONE, Events, Integers, Strings, Trace, ends
+from flagprof.model.intervals import IntervalSet, self_times, unclaimed_from
 from flagprof.model.kernel_kinds import KernelKinds
 from flagprof.model.summary import Unit
 from flagprof.model.timeline import Timeline
@@ -30,18 +30,17 @@ class Breakdown:
         """When the GPU worked, or waited for a collective on the host. None where there is no GPU."""
         self.computing: dict[str, IntervalSet] = {}
         """When the GPU computed, by category. No two overlap."""
+        self.communicating = IntervalSet.of(_on_host(self.trace))
+        """When a collective was under way, hidden or not."""
         self._timeline = timeline
         self._kinds = kinds
         self._rules = rules
         self._categories = Strings({COMMUNICATION: 0, COPIES: 1})
-        self._collectives = _on_host(self.trace)
 
         times = self._gpu_times() if unit is Unit.KERNELS else self._host_times()
         accounted_ns = np.sum(list(times.values()), axis=0, dtype=np.int64)
         times[IDLE] = times.get(IDLE, 0) + (self.ends - self.starts) - accounted_ns
         self.parts = [_parts_of_step(times, index) for index in range(len(timeline.marks))]
-        self.communicating = IntervalSet.of(self._collectives)
-        """When a collective was under way, hidden or not."""
         self.collective_ns = self._in_each_step(self.communicating)
 
     def _in_each_step(self, intervals: IntervalSet) -> Integers:
@@ -56,36 +55,40 @@ class Breakdown:
         return result
 
     def _gpu_times(self) -> _Times:
-        trace = self.trace
-        kinds = self._kinds.of_kernels[self._timeline.may_step(self._timeline.trace.kernels["process"])]
-        of_copies = np.where(trace.opaque_replays(), self._categories[OPAQUE_GRAPHS], self._categories[COPIES])
-        category = np.concatenate([self._category_of(kinds), of_copies])
-        work = joined([trace.kernels, trace.copies])
-        is_timed = work["start_ns"] != NONE
-        is_collective = is_timed & (category == self._categories[COMMUNICATION])
-        is_compute = is_timed & ~is_collective & (category != self._categories[COPIES])
+        starts, stops, category = self._timed_work()
+        is_collective = category == self._categories[COMMUNICATION]
+        is_compute = ~is_collective & (category != self._categories[COPIES])
         # gloo works on the host. The GPU's wait for it is exposed communication all the same.
-        self._collectives = joined([self._collectives, work[is_collective]])
+        on_host = self.communicating
+        self.communicating = IntervalSet(starts[is_collective], stops[is_collective]).union(on_host)
+        self.gpu_busy = IntervalSet(starts, stops).union(on_host)
+        is_either = is_compute | is_collective
+        either = self.gpu_busy if is_either.all() else IntervalSet(starts[is_either], stops[is_either]).union(on_host)
+        compute_or_collective_ns = self._in_each_step(either)
 
-        def with_collectives(is_chosen: Mask) -> IntervalSet:
-            return IntervalSet(
-                np.append(work["start_ns"][is_chosen], self._collectives["start_ns"]),
-                np.append(ends(work)[is_chosen], ends(self._collectives)),
-            )
-
-        compute_category = category[is_compute]
-        starts, stops = first_claims(work["start_ns"][is_compute], ends(work)[is_compute])
+        category = category[is_compute]
+        starts, stops = starts[is_compute], stops[is_compute]
+        starts = unclaimed_from(starts, stops)
         for name, index in self._categories.items():
-            own = compute_category == index
+            own = category == index
             if own.any():
                 self.computing[name] = IntervalSet(starts[own], stops[own])
         times = {name: self._in_each_step(intervals) for name, intervals in self.computing.items()}
-
-        self.gpu_busy = with_collectives(is_timed)
-        compute_or_collective_ns = self._in_each_step(with_collectives(is_compute))
         times[COMMUNICATION] = compute_or_collective_ns - sum(times.values())
         times[COPIES] = self._in_each_step(self.gpu_busy) - compute_or_collective_ns
         return times
+
+    def _timed_work(self) -> tuple[Integers, Integers, Integers]:
+        """The start, the stop and the category of each kernel and copy that has a time, in the order of the starts."""
+        trace = self.trace
+        starts = np.concatenate([trace.kernels["start_ns"], trace.copies["start_ns"]])
+        order = np.argsort(starts, kind="stable")
+        order = order[(starts != NONE)[order]]
+        starts = starts[order]
+        stops = starts + np.concatenate([trace.kernels["duration_ns"], trace.copies["duration_ns"]])[order]
+        kinds = self._kinds.of_kernels[self._timeline.may_step(self._timeline.trace.kernels["process"])]
+        of_copies = np.where(trace.opaque_replays(), self._categories[OPAQUE_GRAPHS], self._categories[COPIES])
+        return starts, stops, np.concatenate([self._category_of(kinds), of_copies])[order]
 
     def _host_times(self) -> _Times:
         """With no GPU, the parts are the operators of the busiest thread. A wait for gloo is communication."""
@@ -104,15 +107,15 @@ class Breakdown:
             if own.any():
                 times[name] = self._timeline.per_step(step[own], self_ns[own])[:-1]
         if OTHER in times:  # The thread waits for gloo inside whichever function asked for the result.
-            overlap_ns = IntervalSet.of(self._collectives).between(operators["start_ns"], ends(operators))
+            overlap_ns = self.communicating.between(operators["start_ns"], ends(operators))
             waiting_ns = np.minimum(self_times(operators, overlap_ns), self_ns)
             own = is_inside & (category == self._categories[OTHER])
             waited_ns = self._timeline.per_step(step[own], waiting_ns[own])[:-1]
             times[OTHER] = times[OTHER] - waited_ns
             times[COMMUNICATION] = times.get(COMMUNICATION, 0) + waited_ns
-        working = operators[is_inside]
-        working_or_waiting_ns = self._in_each_step(IntervalSet.of(joined([working, self._collectives])))
-        waited_outside_ns = working_or_waiting_ns - self._in_each_step(IntervalSet.of(working))
+        working = IntervalSet.of(operators[is_inside])
+        working_or_waiting_ns = self._in_each_step(working.union(self.communicating))
+        waited_outside_ns = working_or_waiting_ns - self._in_each_step(working)
         times[COMMUNICATION] = times.get(COMMUNICATION, 0) + waited_outside_ns
         return times
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from flagprof.model.events import NONE, Events, Integers, Mask, Trace, distinct, joined
+from flagprof.model.events import NONE, Events, Integers, Mask, Trace, distinct, joined, where
 from flagprof.model.links import link
 
 
@@ -19,7 +19,7 @@ def most_devices(trace: Trace) -> int:
     """The most devices on which one process ran kernels."""
     kernels = trace.kernels
     processes = distinct(kernels["process"]).tolist()
-    return max((len(devices_of(kernels.compress(kernels["process"] == process))) for process in processes), default=0)
+    return max((len(devices_of(where(kernels, kernels["process"] == process))) for process in processes), default=0)
 
 
 def on_device(trace: Trace, device: int) -> Trace:

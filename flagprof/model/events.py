@@ -93,6 +93,11 @@ def ends(table: Events) -> Integers:
     return result
 
 
+def where(table: Events, is_chosen: Mask) -> Events:
+    """The chosen rows, only to be read: where that is all of them, it is the table itself and not a copy."""
+    return table if is_chosen.all() else table.compress(is_chosen)
+
+
 def distinct(values: Integers) -> Integers:
     """In rising order. `np.unique` takes ten times as long in NumPy 2.3 and later, and imports `numpy.ma`."""
     ordered = np.sort(values, axis=None)
@@ -216,7 +221,9 @@ class Trace:
 
     def name_indexes(self, table: Events) -> list[int]:
         """The distinct names in a table, as indexes into `strings`."""
-        return [int(index) for index in np.flatnonzero(np.bincount(table["name"]))]
+        is_used = np.zeros(len(self.strings), bool)
+        is_used[table["name"]] = True
+        return [int(index) for index in np.flatnonzero(is_used)]
 
     def has_all_names(self) -> bool:
         """Whether every `name` and `detail` is an index into the strings, or NONE for a `detail`."""

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from flagprof.model.categories import COMMUNICATION, categorise
-from flagprof.model.events import FAR_FUTURE_NS, NONE, Events, Integers, Mask, ends
+from flagprof.model.events import FAR_FUTURE_NS, NONE, Events, Integers, Mask
 from flagprof.model.timeline import Timeline
 
 CLOCK_SLACK_NS = 5_000_000
@@ -46,7 +47,7 @@ class ImpossibleTimes:
         trace = timeline.trace
         kernels = _untimed(trace.kernels, self.kernels)
         copies = _untimed(trace.copies, self.copies)
-        return Timeline(replace(trace, kernels=kernels, copies=copies), timeline.marks)
+        return Timeline(replace(trace, kernels=kernels, copies=copies), timeline.marks, timeline)
 
 
 def _before_launch(table: Events, launch_ns: Integers) -> Mask:
@@ -61,6 +62,19 @@ def _without_duration(kernels: Events) -> Mask:
     has_whole_microseconds = not (kernels["duration_ns"] % 1000).any()
     is_rounded = has_whole_microseconds and zero.sum() <= _MOST_ROUNDED_AWAY * len(kernels)
     return np.zeros_like(zero) if is_rounded else zero
+
+
+class _Times(NamedTuple):
+    """When each of some rows was launched, began and ended."""
+
+    launches: Integers
+    starts: Integers
+    stops: Integers
+
+    @classmethod
+    def of(cls, table: Events, launch_ns: Integers, rows: Integers | Mask) -> _Times:
+        starts = table["start_ns"][rows]
+        return cls(launch_ns[rows], starts, starts + table["duration_ns"][rows])
 
 
 def _overtaken(timeline: Timeline, left_out: Mask) -> tuple[Mask, Mask]:
@@ -79,12 +93,14 @@ def _overtaken(timeline: Timeline, left_out: Mask) -> tuple[Mask, Mask]:
     late_kernels = np.zeros(len(kernels), bool)
     late_copies = np.zeros(len(copies), bool)
     for rows in _streams(kernels, np.flatnonzero(usable), launch_ns, is_collective):
-        stream = kernels.take(rows)
-        late_kernels[rows] = _outlasts(stream, launch_ns[rows], stream, launch_ns[rows])
-        own = usable_copies & (copies["process"] == stream["process"][0]) & (copies["lane"] == stream["lane"][0])
-        own &= np.isin(copies["device"], (stream["device"][0], NONE))
-        sound = rows[~late_kernels[rows]]
-        late_copies[own] |= _outlasts(copies[own], timeline.copy_launch_ns[own], kernels.take(sound), launch_ns[sound])
+        stream = _Times.of(kernels, launch_ns, rows)
+        late_kernels[rows] = _outlasts(stream, stream)
+        first = kernels[rows[0]]
+        own = usable_copies & (copies["process"] == first["process"]) & (copies["lane"] == first["lane"])
+        own &= np.isin(copies["device"], (first["device"], NONE))
+        if own.any():
+            sound = _Times.of(kernels, launch_ns, rows[~late_kernels[rows]])
+            late_copies[own] |= _outlasts(_Times.of(copies, timeline.copy_launch_ns, own), sound)
     return late_kernels, late_copies
 
 
@@ -92,26 +108,28 @@ def _streams(kernels: Events, rows: Integers, launch_ns: Integers, is_collective
     """These rows, parted by stream and in the order of their launches."""
     if not len(rows):
         return []
-    keys = kernels["process"], kernels["device"], kernels["lane"], is_collective
+    columns = kernels["process"], kernels["device"], kernels["lane"], is_collective
+    keys = [column for column in columns if (column != column[0]).any()]
     rows = rows[np.lexsort([column[rows] for column in (kernels["start_ns"], launch_ns, *keys)])]
-    changes = np.any([key[rows][1:] != key[rows][:-1] for key in keys], axis=0)
+    changes = np.any([np.diff(key[rows]) != 0 for key in keys], axis=0)
     return np.split(rows, np.flatnonzero(changes) + 1)
 
 
-def _outlasts(work: Events, launch_ns: Integers, stream: Events, stream_launch_ns: Integers) -> Mask:
+def _outlasts(work: _Times, stream: _Times) -> Mask:
     """Which of `work` end after the next two kernels of `stream` have ended, or long after the third has begun.
 
     One is not enough, because a kernel may let the next begin early.
     """
     never = np.full(3, FAR_FUTURE_NS)  # Stands for the three kernels that the stream's last ones have no more of.
-    starts = np.concatenate([stream["start_ns"], never])
-    stops = np.concatenate([ends(stream), never])
-    first = np.searchsorted(stream_launch_ns, launch_ns, side="right")  # The kernels of one graph may run side by side.
-    overrun_ns = ends(work) - np.maximum(stops[first], stops[first + 1])
+    starts = np.concatenate([stream.starts, never])
+    stops = np.concatenate([stream.stops, never])
+    # The kernels of one graph may run side by side.
+    first = np.searchsorted(stream.launches, work.launches, side="right")
+    overrun_ns = work.stops - np.maximum(stops[:-1], stops[1:])[first]
     # One that began after them may only have lost a race, as two threads launched at once.
-    spans_both = work["start_ns"] <= np.minimum(starts[first], starts[first + 1])
-    after_two: Mask = overrun_ns > np.where(spans_both, _HARMLESS_OVERRUN_NS, CLOCK_SLACK_NS)
-    into_third: Mask = ends(work) - starts[first + 2] > CLOCK_SLACK_NS
+    spans_both = work.starts <= np.minimum(starts[:-1], starts[1:])[first]
+    after_two: Mask = (overrun_ns > CLOCK_SLACK_NS) | (spans_both & (overrun_ns > _HARMLESS_OVERRUN_NS))
+    into_third: Mask = work.stops - starts[2:][first] > CLOCK_SLACK_NS
     return after_two | into_third
 
 

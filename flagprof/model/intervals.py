@@ -36,33 +36,40 @@ def self_times(table: Events, times: Integers | None = None) -> Integers:
     return result
 
 
-def first_claims(starts: Integers, stops: Integers) -> tuple[Integers, Integers]:
-    """Each interval, less what one that began earlier covers. They stay in the order given, and may be empty."""
-    order = np.argsort(starts, kind="stable")
-    reached = np.maximum.accumulate(stops[order])
-    claimed = np.empty_like(starts)
-    claimed[order] = np.maximum(starts[order], np.concatenate([starts[order][:1], reached[:-1]]))
-    return claimed, np.maximum(stops, claimed)
+def unclaimed_from(starts: Integers, stops: Integers) -> Integers:
+    """For intervals in the order of their starts: each one's start, or the last stop of those before it if later."""
+    reached = np.concatenate([starts[:1], stops[:-1]])
+    np.maximum.accumulate(reached, out=reached)
+    np.maximum(starts, reached, out=reached)
+    return reached
+
+
+def _pieces(starts: Integers, stops: Integers) -> tuple[Integers, Integers]:
+    """The same times as intervals in order, of which no two overlap."""
+    if (starts[1:] < starts[:-1]).any():
+        order = np.argsort(starts, kind="stable")
+        starts, stops = starts[order], stops[order]
+    starts = unclaimed_from(starts, stops)
+    has_length = stops > starts
+    # An empty piece before all time spares every question a special case.
+    return np.append(-FAR_FUTURE_NS, starts[has_length]), np.append(-FAR_FUTURE_NS, stops[has_length])
 
 
 class IntervalSet:
     """The union of intervals."""
 
     def __init__(self, starts: Integers, stops: Integers) -> None:
-        starts, stops = first_claims(starts, stops)
-        order = np.flatnonzero(stops > starts)
-        order = order[np.argsort(starts[order], kind="stable")]
-        # An empty piece before all time spares every question a special case.
-        self._starts = np.append(-FAR_FUTURE_NS, starts[order])
-        self._stops = np.append(-FAR_FUTURE_NS, stops[order])
-        lengths = self._stops - self._starts
-        self._covered_before = np.cumsum(lengths) - lengths
+        self._starts, self._stops = _pieces(starts, stops)
+        self._covered_before = np.zeros(len(self._starts), np.int64)
+        np.cumsum(self._stops[:-1] - self._starts[:-1], out=self._covered_before[1:])
 
     @classmethod
     def of(cls, table: Events) -> IntervalSet:
         return cls(table["start_ns"], ends(table))
 
     def union(self, other: IntervalSet) -> IntervalSet:
+        if len(other._starts) == 1:  # It has only the empty piece.
+            return self
         return IntervalSet(np.append(self._starts, other._starts), np.append(self._stops, other._stops))
 
     def holds(self, times: Integers) -> Mask:

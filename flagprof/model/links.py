@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from flagprof.model.events import NONE, PLACED_BY_TIME, Events, Integers, Trace, distinct, ends, events, joined
+from flagprof.model.events import NONE, PLACED_BY_TIME, Events, Integers, Trace, distinct, ends, events, joined, where
 
 _FIRST_MADE_UP_LINK = 1 << 50
 """No tracer's ids come near it."""
@@ -13,6 +13,8 @@ _FIRST_MADE_UP_LINK = 1 << 50
 def link(table: Events, sources: Events) -> Integers:
     """For each row, the index of the earliest of `sources` that has its process and link, or NONE."""
     result = np.full(len(table), NONE, np.int64)
+    if not len(sources):
+        return result
     for process in distinct(table["process"]).tolist():
         candidates = np.flatnonzero((sources["process"] == process) & (sources["link"] != NONE))
         if not len(candidates):
@@ -48,20 +50,20 @@ def add_stand_ins(trace: Trace, name: str, work: Events, launch_ns: Integers) ->
         if name not in trace.strings:
             trace.strings.append(name)
         columns = {"name": trace.strings.index(name), "process": work["process"], "link": work["link"]}
-        trace.calls = joined([trace.calls, events(len(work), start_ns=launch_ns, **columns)])
+        stand_ins = events(len(work), start_ns=launch_ns, **columns)
+        trace.calls = joined([trace.calls, stand_ins]) if len(trace.calls) else stand_ins
 
 
 def without_launch(trace: Trace) -> Events:
-    """The kernels and copies whose launching call is not in the trace."""
-    work = joined([trace.kernels, trace.copies])
-    result: Events = work.compress(link(work, trace.calls) == NONE)
-    return result
+    """The kernels and copies whose launching call is not in the trace. They are only to be read."""
+    kernels, copies = (where(table, link(table, trace.calls) == NONE) for table in (trace.kernels, trace.copies))
+    return joined([kernels, copies]) if len(copies) else kernels
 
 
 def place_by_time(trace: Trace, except_processes: Integers) -> None:
     """Give the work that has no launch a stand-in at its own start, unless its process is one of those listed."""
     work = without_launch(trace)
-    work = work[~np.isin(work["process"], except_processes) & (work["start_ns"] != NONE)]
+    work = where(work, ~np.isin(work["process"], except_processes) & (work["start_ns"] != NONE))
     add_stand_ins(trace, PLACED_BY_TIME, work, work["start_ns"])
 
 

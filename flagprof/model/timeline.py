@@ -30,17 +30,18 @@ class Timeline:
     call, and a `*_launch_ns` array that call's start. Each has NONE where there is none.
     """
 
-    def __init__(self, trace: Trace, marks: list[Mark]) -> None:
+    def __init__(self, trace: Trace, marks: list[Mark], linked: Timeline | None = None) -> None:
+        """`linked` is the same trace with other marks, which saves finding the launches again."""
         self.trace = trace
         self.marks = marks
         self.starts = np.array([mark.start_ns for mark in marks], np.int64)
         self.ends = np.array([mark.end_ns for mark in marks], np.int64)
         self.call_step = self.step_at(trace.calls["start_ns"], trace.calls["process"])
         self.operator_step = self.step_at(trace.operators["start_ns"], trace.operators["process"])
-        self.kernel_call = link(trace.kernels, trace.calls)
-        self.copy_call = link(trace.copies, trace.calls)
-        self.kernel_launch_ns = self._launch_times(trace.kernels, self.kernel_call)
-        self.copy_launch_ns = self._launch_times(trace.copies, self.copy_call)
+        self.kernel_call: Integers = linked.kernel_call if linked else link(trace.kernels, trace.calls)
+        self.copy_call: Integers = linked.copy_call if linked else link(trace.copies, trace.calls)
+        self.kernel_launch_ns: Integers = linked.kernel_launch_ns if linked else self._launch_times(self.kernel_call)
+        self.copy_launch_ns: Integers = linked.copy_launch_ns if linked else self._launch_times(self.copy_call)
         self.kernel_step = self.step_at(self.kernel_launch_ns, trace.kernels["process"])
         self.copy_step = self.step_at(self.copy_launch_ns, trace.copies["process"])
 
@@ -56,10 +57,14 @@ class Timeline:
         steps = np.full(len(times), NONE, np.int64)
         if not self.marks:
             return steps
+        is_eligible = (times != NONE) & self.may_step(processes)
+        if len(self.marks) == 1:
+            steps[is_eligible & (times >= self.starts[0]) & (times < self.ends[0])] = 0
+            return steps
         # Begin with the last step to start before each time, and go back while an earlier one may still be open.
         candidate = np.searchsorted(self.starts, times, side="right") - 1
         latest_end_so_far = np.maximum.accumulate(self.ends)
-        rows = np.flatnonzero((times != NONE) & self.may_step(processes))
+        rows = np.flatnonzero(is_eligible)
         while len(rows):
             may_be_inside = (candidate[rows] >= 0) & (times[rows] < latest_end_so_far[candidate[rows]])
             rows = rows[may_be_inside]
@@ -127,7 +132,5 @@ class Timeline:
         is_earlier &= (work["process"] == self.marks[0].process) & (work["link"] != NONE)
         return int(ends(work[is_earlier]).max(initial=NONE))
 
-    def _launch_times(self, table: Events, call: Integers) -> Integers:
-        times = np.full(len(table), NONE, np.int64)
-        times[call != NONE] = self.trace.calls["start_ns"][call[call != NONE]]
-        return times
+    def _launch_times(self, call: Integers) -> Integers:
+        return np.append(self.trace.calls["start_ns"], NONE)[call]  # NONE indexes the extra entry.

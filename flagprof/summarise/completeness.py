@@ -169,7 +169,7 @@ class Audit:
         timeline = self._timeline
         trace = self._trace
         for name, how in _STAND_INS.items():
-            placed = np.isin(timeline.kernel_call, np.flatnonzero(trace.named(trace.calls, name)))
+            placed = np.append(trace.named(trace.calls, name), False)[timeline.kernel_call]  # NONE indexes the last.
             steps = timeline.kernel_step[placed & (timeline.kernel_step != NONE)]
             if len(steps):
                 reason = "{} kernel(s) have no recorded launch, and are placed by " + how

@@ -61,15 +61,16 @@ def summarise_steps(
     _add_audit(rank, audit)
     _add_counts(rank, timeline)
     kinds = KernelKinds(timeline)
-    _add_breakdown(rank.steps, rank.unit, timeline, kinds, options.categories)
-    _add_phases(rank.steps, timeline)
+    if marks:
+        _add_breakdown(rank.steps, rank.unit, timeline, kinds, options.categories)
+        _add_phases(rank.steps, timeline)
     _add_usage(rank, timeline, kinds, options.operators)
     _add_copies(rank, timeline)
     if options.operators:
         add_charges(rank, timeline, options.categories)
     add_communication(rank, timeline, options.categories)
     if not marks:
-        _add_whole(rank, timeline.trace, kinds, options.categories)
+        _add_whole(rank, timeline, kinds, options.categories)
     return rank
 
 
@@ -160,9 +161,10 @@ def _add_phases(steps: Sequence[Step], timeline: Timeline) -> None:
         step.input_ns = input_ns
 
 
-def _add_whole(rank: Rank, trace: Trace, kinds: KernelKinds, categories: Rules) -> None:
+def _add_whole(rank: Rank, unmarked: Timeline, kinds: KernelKinds, categories: Rules) -> None:
     """Divide a trace without steps as if it were one."""
-    timeline = WholeTimeline.of(trace)
+    trace = unmarked.trace
+    timeline = WholeTimeline.of(unmarked)
     has_work = rank.unit is Unit.OPERATORS or len(trace.kernels) or len(trace.copies)
     if timeline is None or not has_work:  # A device whose work was not recorded is not known to be idle.
         return

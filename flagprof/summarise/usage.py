@@ -20,9 +20,9 @@ def usage_by_step(
     """
     name_count = int(name.max(initial=0)) + 1
     step_and_name = steps * name_count + name  # One number, which sorts much faster than a pair.
-    keys, key_of_event, calls = np.unique(step_and_name, return_inverse=True, return_counts=True)
+    keys, calls = np.unique(step_and_name, return_counts=True)
     totals_ns = np.zeros(len(keys), np.int64)
-    np.add.at(totals_ns, key_of_event, time_ns)
+    np.add.at(totals_ns, np.searchsorted(keys, step_and_name), time_ns)
     usages = [Usage() for _ in range(len(timeline.marks) + 1)]
     for key, count, total_ns in zip(keys.tolist(), calls.tolist(), totals_ns.tolist(), strict=True):
         step, index = divmod(key, name_count)

@@ -86,7 +86,7 @@ def timelines_of(rank: Rank) -> Iterator[Timeline]:
         timeline = ImpossibleTimes.find(recorded).removed_from(recorded)
         if rank.steps:
             yield timeline
-        elif whole := WholeTimeline.of(timeline.trace):
+        elif whole := WholeTimeline.of(timeline):
             yield whole
 
 

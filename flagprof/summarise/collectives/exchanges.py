@@ -9,7 +9,7 @@ import numpy as np
 from flagprof.config.selection import PHASE_PREFIX
 from flagprof.model.categories import COMMUNICATION, COPIES, OTHER, Rules
 from flagprof.model.collectives import MICROBATCH_PATTERN, WAIT
-from flagprof.model.events import NONE, Events, Integers, Trace, distinct, ends, joined
+from flagprof.model.events import NONE, Events, Integers, Mask, Trace, distinct, ends
 from flagprof.model.exchanges import Exchange, Exchanges, Schedule, Timing, Traffic
 from flagprof.model.groups import Place, kind_of
 from flagprof.model.intervals import IntervalSet
@@ -25,7 +25,7 @@ def add_communication(rank: Rank, timeline: Timeline, categories: Rules) -> None
     rules = tuple((name, pattern) for name, pattern in categories if name == COMMUNICATION)
     steps = rank.steps
     if not steps and (mark := _around_all_calls(timeline.trace)):
-        timeline = Timeline(timeline.trace, [mark])
+        timeline = Timeline(timeline.trace, [mark], timeline)
         steps = [Step(mark.step, host_ns=mark.end_ns - mark.start_ns)]
     by_step = _exchanges_by_step(timeline, rules, rank.unit)
     for step, exchanges, schedule in zip(steps, by_step, _schedules_by_step(timeline), strict=True):
@@ -40,11 +40,13 @@ def add_communication(rank: Rank, timeline: Timeline, categories: Rules) -> None
 
 
 def _around_all_calls(trace: Trace) -> Mark | None:
-    host = joined([trace.calls, trace.ranges])
-    if not len(host):
+    tables = [table for table in (trace.calls, trace.ranges) if len(table)]
+    if not tables:
         return None
-    processes, counts = np.unique(host["process"], return_counts=True)
-    return Mark(0, int(host["start_ns"].min()), int(ends(host).max()) + 1, int(processes[counts.argmax()]))
+    start_ns = min(int(table["start_ns"].min()) for table in tables)
+    end_ns = max(int(ends(table).max()) for table in tables)
+    processes, counts = np.unique(np.concatenate([table["process"] for table in tables]), return_counts=True)
+    return Mark(0, start_ns, end_ns + 1, int(processes[counts.argmax()]))
 
 
 def _exchanges_by_step(timeline: Timeline, rules: Rules, unit: Unit) -> list[list[Exchange]]:
@@ -145,6 +147,8 @@ def _divide_time(work: list[Work]) -> tuple[Integers, Integers, Integers]:
 
 def _on_device(timeline: Timeline, passes: Events) -> IntervalSet:
     """From the first to the last kernel of each pass."""
+    if not len(passes):
+        return IntervalSet.of(passes)
     kernels = timeline.trace.kernels
     passes = np.sort(passes, order="start_ns")
     position = np.searchsorted(passes["start_ns"], timeline.kernel_launch_ns, side="right") - 1
@@ -165,6 +169,11 @@ def _computation(timeline: Timeline, rules: Rules, unit: Unit) -> IntervalSet:
         is_computing = ~in_categories(trace, trace.operators, rules, COMMUNICATION, OTHER)
         return IntervalSet.of(trace.operators.compress(is_computing & own_rows(timeline, trace.operators)))
     is_computing = ~in_categories(trace, trace.kernels, rules, COMMUNICATION, COPIES)
-    work = joined([trace.kernels.compress(is_computing), trace.copies[trace.opaque_replays()]])
-    is_counted = own_rows(timeline, work) & (work["start_ns"] != NONE)
-    return IntervalSet(work["start_ns"][is_counted], ends(work)[is_counted])
+    kernels = _own_times(timeline, trace.kernels, is_computing)
+    return kernels.union(_own_times(timeline, trace.copies, trace.opaque_replays()))
+
+
+def _own_times(timeline: Timeline, work: Events, is_chosen: Mask) -> IntervalSet:
+    is_counted = is_chosen & own_rows(timeline, work) & (work["start_ns"] != NONE)
+    starts = work["start_ns"][is_counted]
+    return IntervalSet(starts, starts + work["duration_ns"][is_counted])

@@ -103,6 +103,8 @@ def _link_through_hsa(trace: Trace, hsa_calls: Events) -> None:
 
 def _place_by_range(trace: Trace) -> None:
     """Give a stand-in to the work that carries the id of a marker range."""
+    if not len(trace.ranges):
+        return
     work = without_launch(trace)
     range_indexes = link(work, trace.ranges)
     has_range = range_indexes != NONE
