@@ -24,22 +24,23 @@ from flagprof.traces.io.folders import files_under
 from flagprof.traces.readers.formats import detect, reader_versions
 
 
-class PluginTraces:
-    """What a profiler from another package has saved in its own format, as `CAPTURE.trace.*`.
+@dataclass
+class Listing:
+    """What profilers have saved in a rank's folder under names of their own, by capture.
 
     A rank's captures share this, since listing the folder for each of thousands would take minutes.
     """
 
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
-
-    def of(self, capture: str) -> list[Path]:
-        path = self._by_capture.get(capture)
-        return [path] if path and path.exists() else []
+    folder: Path
 
     @cached_property
-    def _by_capture(self) -> dict[str, Path]:
-        last_first = sorted(self._folder.glob("*.trace.*"), reverse=True)
+    def ascend_recordings(self) -> dict[str, Path]:
+        return ascend.recordings_in(self.folder)
+
+    @cached_property
+    def plugin_traces(self) -> dict[str, Path]:
+        """A profiler from another package saves its own format as `CAPTURE.trace.*`."""
+        last_first = sorted(self.folder.glob("*.trace.*"), reverse=True)
         return {path.name.partition(".trace.")[0]: path for path in last_first}
 
 
@@ -50,7 +51,7 @@ class StoredCapture:
     capture: Capture
     steps: list[StepRecord]
     """The records of the steps that finished in it."""
-    plugin_traces: PluginTraces
+    listing: Listing
 
     @classmethod
     def all_of(cls, folder: Path, manifest: Manifest, records: list[Record]) -> list[StoredCapture]:
@@ -58,8 +59,8 @@ class StoredCapture:
         for record in records:
             if isinstance(record, StepRecord):
                 steps.setdefault(record.capture, []).append(record)
-        plugin_traces = PluginTraces(folder)
-        return [cls(folder, manifest, each, steps.get(each.name, []), plugin_traces) for each in manifest.captures]
+        listing = Listing(folder)
+        return [cls(folder, manifest, each, steps.get(each.name, []), listing) for each in manifest.captures]
 
     @property
     def digest_path(self) -> Path:
@@ -75,7 +76,7 @@ class StoredCapture:
         """The folder that Ascend's profiler made. It holds no trace until it has been parsed."""
         if ascend.PYTHON_NOTE not in self.capture.notes:
             return None
-        return ascend.find_recording(self.folder, self.capture.name)
+        return self.listing.ascend_recordings.get(self.capture.name)
 
     def raw_files(self) -> list[Path]:
         """The profiler's own files. The `cupti` backend has none."""
@@ -87,7 +88,8 @@ class StoredCapture:
         for path in (self.uncompressed_path.with_suffix(".json.gz"), self.uncompressed_path):
             if path.exists():
                 return [path]
-        return self.plugin_traces.of(self.capture.name)
+        of_plugin = self.listing.plugin_traces.get(self.capture.name)
+        return [of_plugin] if of_plugin and of_plugin.exists() else []
 
     def raw_sizes(self) -> dict[str, int]:
         """The size of each of the profiler's files, by its path in the profiler's folder."""

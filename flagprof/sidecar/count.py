@@ -37,14 +37,14 @@ def main(folder_path: str, *names: str) -> None:
 
 def count(folder: RankFolder, name: str) -> None:
     # The finisher imports this module long before it counts, and should stay small until then.
-    from flagprof.load.captures import PluginTraces, StoredCapture
+    from flagprof.load.captures import Listing, StoredCapture
     from flagprof.model.summary import SummaryOptions
     from flagprof.store import digest
     from flagprof.summarise.recorded import caveats_of_every_step
 
     manifest = folder.read_manifest()
     capture = next(each for each in manifest.captures if each.name == name)
-    stored = StoredCapture(folder.path, manifest, capture, folder.steps_of_capture(name), PluginTraces(folder.path))
+    stored = StoredCapture(folder.path, manifest, capture, folder.steps_of_capture(name), Listing(folder.path))
     if recording := stored.ascend_recording:
         alarm_s = signal.alarm(0)  # The parser has a limit of its own, which ends its processes too.
         ascend.parse(recording, capture.notes[PYTHON_NOTE], folder.path / f"{name}.parse.log", TIME_LIMIT_S)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import glob
 import os
 from pathlib import Path
 
@@ -12,9 +11,10 @@ PARSE_PROGRAM = "import sys; from torch_npu.profiler.profiler import analyse; an
 _TAIL_BYTES = 64
 
 
-def find_recording(parent: Path, capture: str) -> Path | None:
-    """The profiler adds its process id and the time to the name that it is given."""
-    return min(parent.glob(f"{glob.escape(capture)}_*_ascend_pt"), default=None)
+def recordings_in(parent: Path) -> dict[str, Path]:
+    """By capture. The profiler adds `_PID_TIME_ascend_pt` to a capture's name, which has no underscore itself."""
+    last_first = sorted(parent.glob("*_*_ascend_pt"), reverse=True)
+    return {path.name.partition("_")[0]: path for path in last_first}
 
 
 def parsed_timeline(recording: Path) -> Path | None:

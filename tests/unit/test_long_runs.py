@@ -15,6 +15,7 @@ from flagprof.model.records import DeviceRecord, StepRecord
 from flagprof.model.step import Step
 from flagprof.output import json as json_output
 from flagprof.store import record_log
+from flagprof.store.ascend import PYTHON_NOTE
 from flagprof.store.records import decode_lines, encode_lines
 from large_runs import write_watched, write_windows
 from support import run as run_process
@@ -110,10 +111,16 @@ flagprof.steps(sys.argv[1])
 print(sum("rank0-attempt0" in path for path in listed))"""
 
 
-def test_more_windows_do_not_have_their_folder_listed_more_often():
+@pytest.mark.parametrize("notes", [{}, {PYTHON_NOTE: "python"}], ids=["torch", "ascend"])
+def test_more_windows_do_not_have_their_folder_listed_more_often(notes):
     listings = []
     for steps in (200, 3000):
         write_windows(steady().write(), Path(f"run{steps}"), steps)
+        (path,) = Path(f"run{steps}").rglob("manifest.json")
+        manifest = json.loads(path.read_text())
+        for capture in manifest["captures"]:
+            capture["notes"] = notes
+        path.write_text(json.dumps(manifest))
         listings.append(int(run_process(sys.executable, "-c", LISTINGS, f"run{steps}").stdout))
     assert 0 < listings[0] == listings[1]
 

@@ -61,7 +61,7 @@ class AscendSession(Session):
                 self._profile = self._make_profile(capture)
                 self._profile.start()
             is_on = sys.modules["torch"].autograd._profiler_enabled()
-            if not (is_on and ascend_format.find_recording(self._place, capture.name)):
+            if not (is_on and capture.name in ascend_format.recordings_in(self._place)):
                 raise RuntimeError(f"torch_npu's profiler did not start. {_SEE_LOG}")
         except BaseException:
             self.discard()
@@ -73,7 +73,7 @@ class AscendSession(Session):
             gpu.synchronize(hurried)
         finally:
             self._stop_profiler()
-            recording = ascend_format.find_recording(self._place, capture.name)
+            recording = ascend_format.recordings_in(self._place).get(capture.name)
             is_finished = recording is not None and any(recording.glob("profiler_info*.json"))
             if recording:
                 self._disk.bring_in(recording)
