@@ -60,13 +60,9 @@ def _add_few_ranks(run: Run, options: LoadOptions, pool: Pool) -> bool:
     """Whether ranks were chosen, and could be found by their folders' names."""
     if options.ranks is None:
         return False
-    from flagprof.load.few_ranks import select_few
-    from flagprof.load.run_directory import add_selection
+    from flagprof.load.run_directory import add_few_ranks
 
-    few = select_few(Path(run.path), options)
-    if few:
-        add_selection(run, few, options, pool)
-    return few is not None
+    return add_few_ranks(run, options, pool)
 
 
 def _add_found(run: Run, found: Found, options: LoadOptions, pool: Pool) -> None:
@@ -79,10 +75,9 @@ def _add_found(run: Run, found: Found, options: LoadOptions, pool: Pool) -> None
     run.unreadable += found.unreadable
     run.ignored += found.ignored
     if found.rank_folders:
-        from flagprof.load.run_directory import add_selection
-        from flagprof.load.runs import select_run
+        from flagprof.load.run_directory import add_rank_folders
 
-        add_selection(run, select_run(path, found.rank_folders, options.run), options, pool)
+        add_rank_folders(run, found.rank_folders, options, pool)
     elif options.run:
         raise FlagprofError(f"{path} is no run directory of flagprof's, so it has no runs. Leave out --run.")
     else:

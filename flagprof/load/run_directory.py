@@ -7,14 +7,27 @@ from pathlib import Path
 
 from flagprof.errors import FlagprofError
 from flagprof.load.attempts import read_each
+from flagprof.load.few_ranks import select_few
 from flagprof.load.options import LoadOptions
 from flagprof.load.rank_folder import FolderEvents, read_rank
-from flagprof.load.runs import Selection
+from flagprof.load.runs import Selection, select_run
 from flagprof.load.workers import Pool
 from flagprof.model.summary import Run
 
 
-def add_selection(run: Run, selection: Selection, options: LoadOptions, pool: Pool) -> None:
+def add_few_ranks(run: Run, options: LoadOptions, pool: Pool) -> bool:
+    """Whether the chosen ranks could be found by their folders' names."""
+    few = select_few(Path(run.path), options)
+    if few:
+        _add_selection(run, few, options, pool)
+    return few is not None
+
+
+def add_rank_folders(run: Run, folders: list[Path], options: LoadOptions, pool: Pool) -> None:
+    _add_selection(run, select_run(Path(run.path), folders, options.run), options, pool)
+
+
+def _add_selection(run: Run, selection: Selection, options: LoadOptions, pool: Pool) -> None:
     run.unreadable += selection.unreadable
     stored = selection.run
     if stored is None:
