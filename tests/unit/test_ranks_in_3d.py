@@ -42,6 +42,30 @@ def test_a_pure_pipeline_names_a_rank_that_sleeps_at_any_stage(cli, rank):
     assert findings(ranks(cli, Job(1, 4, 1, sleeps={rank: 15_000}))) == {("host", rank)}
 
 
+def test_waiting_a_little_less_than_another_stage_is_only_remarked_on(cli):
+    def with_busy_hosts(more_on_rank_1):
+        sleeps = dict.fromkeys(range(4), 10_000) | {1: 10_000 + more_on_rank_1}
+        return ranks(cli, Job(1, 4, 1, noise=QUIET, sleeps=sleeps))
+
+    assert with_busy_hosts(0)["remarks"] == []
+    assert findings(with_busy_hosts(5_000)) == set()
+    assert "Rank 1 waits 20.01 ms a step less than its peers in other stages" in cli("ranks", "job").stdout
+    assert findings(with_busy_hosts(10_000)) == {("host", 1)}
+
+
+@pytest.mark.parametrize(
+    ("job", "found"),
+    [
+        (Job(1, 4, 2, noise=QUIET, sleeps={2: 4_000}), ("host", 2)),
+        (Job(1, 4, 1, noise=QUIET, slower={1: 1.15}), ("compute", 1)),
+        (Job(1, 4, 1, noise=QUIET, sleeps={1: 4_000}), ("host", 1)),
+    ],
+    ids=["against a replica", "with slower kernels", "with long gaps"],
+)
+def test_waiting_a_little_less_can_still_make_a_straggler(cli, job, found):
+    assert findings(ranks(cli, job)) == {found}
+
+
 def test_a_slow_gpu_is_a_straggler_and_more_layers_are_a_slow_stage(cli):
     assert findings(ranks(cli, Job(1, 4, 1, slower={2: 1.5}))) == {("compute", 2)}
     assert findings(ranks(cli, Job(1, 4, 1, layers={2: 3}))) == {("stage", 2)}

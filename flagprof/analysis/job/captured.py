@@ -19,6 +19,9 @@ from flagprof.analysis.job.workload import sign_of_more_work
 from flagprof.config.selection import abridged, compact
 from flagprof.model.step import Step
 
+_MARGIN_BETWEEN_STAGES = 2
+"""Among ranks of several stages, lateness that nothing explains must be this many times as large to count."""
+
 
 @dataclass
 class _Arrivals:
@@ -50,6 +53,7 @@ class _Group:
         self._noun = noun
         self._peers = peers
         self._steps = steps
+        self._spans_stages = len({job.stages.get(number, rank.pipeline_stage) for number, rank in peers.items()}) > 1
         self._name = compact(peers)
         self._short_name = abridged(peers)
         self._wall_ns = fmean(step.wall_ns for step in steps)
@@ -119,10 +123,16 @@ class _Group:
     def is_straggler(self, arrivals: _Arrivals) -> bool:
         if len(self._peers) < 2:
             return False
-        if lateness.is_steadily_late(arrivals.late_ns, self._wall_ns):
+        if lateness.is_steadily_late(arrivals.late_ns, self._wall_ns) and not self._may_be_its_stage(arrivals):
             return True
         mean_of_others = (self._very_late_count - arrivals.very_late_count) / (len(self._peers) - 1)
         return lateness.is_often_very_late(arrivals.very_late_count, mean_of_others)
+
+    def _may_be_its_stage(self, arrivals: _Arrivals) -> bool:
+        """Healthy stages that run the same kernels still wait somewhat differently, so a little less proves nothing."""
+        if not self._spans_stages or _measured_cause(arrivals):
+            return False
+        return not lateness.is_steadily_late(arrivals.late_ns, _MARGIN_BETWEEN_STAGES * self._wall_ns)
 
     def remarks(self, arrivals: _Arrivals) -> list[str]:
         """What stands out about a rank that is no straggler."""
@@ -132,6 +142,11 @@ class _Group:
         if arrivals.very_late_count > 0 and others_very_late == 0:
             worst = max(arrivals.late_steps, key=lambda step: step.late_ns(rank))
             return [f"{who} was late once, by {worst.late_ns(rank) / 1e6:.2f} ms in step {worst.number}."]
+        if lateness.is_steadily_late(arrivals.late_ns, self._wall_ns):
+            return [
+                f"{who} waits {fmean(arrivals.late_ns) / 1e6:.2f} ms a step less than its peers in other stages. "
+                "That alone names no straggler, since healthy stages can differ by that much."
+            ]
         early_ns = [-late_ns for late_ns in arrivals.late_ns]
         others_are_steadily_late = lateness.is_steadily_late(early_ns, self._wall_ns)
         if others_are_steadily_late:
@@ -207,24 +222,25 @@ def _why_not_comparable(steps: list[Step]) -> str:
 
 
 def _cause(arrivals: _Arrivals, warnings: GroupWarnings) -> Cause:
-    """Compute or input, where the rank's excess of it explains the steps in which it was late. Otherwise the host."""
+    """The host, unless something that was measured explains the lateness."""
+    if cause := _measured_cause(arrivals):
+        return cause
     rank = arrivals.rank
-    late_ns = 0
-    excess_ns = {Cause.COMPUTE: 0.0, Cause.INPUT: 0.0}
-    lacks_input = False
-    for step in arrivals.late_steps:
-        late_ns += step.late_ns(rank)
-        excess_ns[Cause.COMPUTE] += step.excess_compute_ns(rank)
-        input_ns = step.excess_input_ns(rank)
-        if input_ns is None:
-            lacks_input = True
-        else:
-            excess_ns[Cause.INPUT] += input_ns
-    largest = max(excess_ns, key=lambda cause: excess_ns[cause])
-    if lateness.explains(excess_ns[largest], late_ns):
-        return largest
-    if lacks_input:
+    if any(step.excess_input_ns(rank) is None for step in arrivals.late_steps):
         warnings.add(
             f"The time spent loading data was not recorded, so rank {RANKS} may be waiting for its input.", [rank]
         )
     return Cause.HOST
+
+
+def _measured_cause(arrivals: _Arrivals) -> Cause | None:
+    """Compute or input, where the rank's excess of it explains the steps in which it was late."""
+    rank = arrivals.rank
+    late_ns = 0
+    excess_ns = {Cause.COMPUTE: 0.0, Cause.INPUT: 0.0}
+    for step in arrivals.late_steps:
+        late_ns += step.late_ns(rank)
+        excess_ns[Cause.COMPUTE] += step.excess_compute_ns(rank)
+        excess_ns[Cause.INPUT] += step.excess_input_ns(rank) or 0
+    largest = max(excess_ns, key=lambda cause: excess_ns[cause])
+    return largest if lateness.explains(excess_ns[largest], late_ns) else None
