@@ -11,6 +11,7 @@ trigger: keep a job's files moving, run `flagprof trigger` on it, and say how ma
 from __future__ import annotations
 
 import argparse
+import contextlib
 import dataclasses
 import functools
 import json
@@ -18,10 +19,9 @@ import math
 import pickle
 import subprocess
 import sys
-import tempfile
 import time
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from large_hang import Hang
 
@@ -40,6 +40,7 @@ STEPS = 100
 STEP_NS = 10**8
 ENTRIES = 100
 """Of each dump. A full ring has 2,000, which is 16 GB for 16,384 ranks."""
+_RANKS_OF_A_FILE = 1024
 _compact = functools.cache(compact)
 
 
@@ -128,71 +129,78 @@ def _threads(innermost: str) -> list[Thread]:
     return [training, *(Thread(f"Thread-{index}", idle) for index in range(4))]
 
 
+class Reach(NamedTuple):
+    ranks_in_time: int
+    spare_s: float
+    """Of the rank that saw the request last."""
+    command_s: float
+
+
 class RunningJob:
-    """Ranks in lockstep, which this process stands in for. They look for requests with flagprof's own code."""
+    """Ranks in lockstep, which this process stands in for.
+
+    Real ranks each write and look for requests once a round, side by side. Doing that in turns would take many rounds.
+    So many ranks' records are links to one file, and a rank has a request one round after it was published.
+    """
 
     def __init__(self, directory: Path, ranks: int, step_ns: int = STEP_NS, earlier_release: bool = False) -> None:
         """Ranks of an `earlier_release` look only in their own folders."""
         self._step_ns = step_ns
         self._folders = _write_folders(directory, ranks, _pulse(reads_shared_requests=not earlier_release))
         shared = directory / "run" / SHARED_REQUESTS
-        self._unreached = {
-            rank: Inbox(folder.path / OWN_REQUESTS if earlier_release else shared, rank, attempt=0)
+        self._inboxes = [
+            Inbox(folder.path / OWN_REQUESTS if earlier_release else shared, rank, attempt=0)
             for rank, folder in enumerate(self._folders)
-        }
-        self.spare_s: dict[int, float] = {}
-        """For each rank that has seen a request: how long before its window that was. Negative if it was late."""
-        self._began_s = time.monotonic()
+        ]
+        self._began_s = time.time()
         self._written_steps = STEPS
 
-    def run_beside(self, command: list[str], output: IO[bytes]) -> int:
-        """Keep the job moving while the command runs. Returns the command's exit status."""
+    def run_beside(self, command: list[str]) -> Reach:
+        """Keep the job moving while a command sends it a request."""
+        files = self._share_records()
         for _ in range(2):  # So that the recent records have the job's pace.
             time.sleep(POLL_S)
-            self._write_records()
-        process = subprocess.Popen(command, stdout=output, stderr=subprocess.DEVNULL)
-        while process.poll() is None:
-            next_round_s = time.monotonic() + POLL_S
-            self._write_records()
-            self._look_for_requests()
-            time.sleep(max(next_round_s - time.monotonic(), 0))
-        self._look_for_requests()
-        return process.returncode
+            self._write_records(files)
+        started_s = time.monotonic()
+        process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+        while process.returncode is None:
+            self._write_records(files)
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(POLL_S)
+        command_s = time.monotonic() - started_s
+        spare_s = [self._spare_s(inbox) for inbox in self._inboxes]
+        return Reach(sum(each > 0 for each in spare_s), min(spare_s), command_s)
 
-    def _write_records(self) -> None:
-        finished = STEPS + int((time.monotonic() - self._began_s) * 1e9 / self._step_ns)
-        if finished > self._written_steps:
-            lines = _records(range(self._written_steps, finished), self._step_ns)
-            self._written_steps = finished
-            for folder in self._folders:
-                with open(f"{folder.path}/{RECORDS}", "ab", buffering=0) as file:
-                    file.write(lines)
+    def _share_records(self) -> list[Path]:
+        """Returns the files that are left."""
+        paths = [folder.path / RECORDS for folder in self._folders]
+        for rank, path in enumerate(paths):
+            if rank % _RANKS_OF_A_FILE:
+                path.unlink()
+                path.hardlink_to(paths[rank - rank % _RANKS_OF_A_FILE])
+        return paths[::_RANKS_OF_A_FILE]
 
-    def _look_for_requests(self) -> None:
-        for rank, inbox in list(self._unreached.items()):
-            try:
-                request = next(inbox.new_requests(), None)
-            except FileNotFoundError:
-                continue
-            if request:
-                window_begins_s = self._began_s + (request.start - STEPS) * self._step_ns / 1e9
-                self.spare_s[rank] = window_begins_s - time.monotonic()
-                del self._unreached[rank]
+    def _write_records(self, files: list[Path]) -> None:
+        finished = STEPS + int((time.time() - self._began_s) * 1e9 / self._step_ns)
+        lines = _records(range(self._written_steps, finished), self._step_ns)
+        self._written_steps = finished
+        for path in files:
+            with open(path, "ab", buffering=0) as file:
+                file.write(lines)
 
-
-class Reach(NamedTuple):
-    ranks_in_time: int
-    spare_s: float
-    """Of the rank that saw the request last."""
+    def _spare_s(self, inbox: Inbox) -> float:
+        """How long before its window the rank had the request, which it reads with flagprof's own code."""
+        request = next(inbox.new_requests(), None) if inbox.path.exists() else None
+        if request is None:
+            return -math.inf
+        window_begins_s = self._began_s + (request.start - STEPS) * self._step_ns / 1e9
+        return window_begins_s - (inbox.path.stat().st_mtime + POLL_S)
 
 
 def trigger_running_job(directory: Path, ranks: int, step_ns: int = STEP_NS, earlier_release: bool = False) -> Reach:
     """With the default lead. No rank captures anything, so the command is told not to wait for that."""
     job = RunningJob(directory, ranks, step_ns, earlier_release)
-    with tempfile.TemporaryFile() as output:
-        job.run_beside([sys.executable, "-m", "flagprof", "trigger", str(directory), "--timeout", "0"], output)
-    spare_s = job.spare_s.values()
-    return Reach(sum(each > 0 for each in spare_s), min(spare_s, default=-math.inf))
+    return job.run_beside([sys.executable, "-m", "flagprof", "trigger", str(directory), "--timeout", "0"])
 
 
 def main() -> None:

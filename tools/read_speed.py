@@ -101,7 +101,7 @@ def runs_wanted(first: Cost) -> int:
 
 
 def show(name: str, cost: Cost, tenfold: Cost | None = None) -> None:
-    growth = f"{tenfold.wall_s / cost.wall_s:.1f} times, {tenfold.peak_mib:,.0f} MiB" if tenfold else ""
+    growth = f"{tenfold.wall_s / cost.wall_s:.2f} times, {tenfold.peak_mib:,.0f} MiB" if tenfold else ""
     print(f"| {name} | {cost.wall_s:.2f} s | {cost.cpu_s:.2f} s | {cost.peak_mib:,.0f} MiB | {growth} |", flush=True)
 
 
@@ -193,10 +193,10 @@ def live(bench: Bench) -> None:
     bench.at_scale("a stalled job of {:,} ranks", RANKS, write, ["status"], grows=False)
     for ranks in (RANKS, 10 * RANKS) if bench.tenfold else (RANKS,):
         folder = bench.work / "running"
-        step_ns = 10**8 * ranks // RANKS  # One process writes for all ranks, so more of them take slower steps.
-        in_time, spare_s = apart("large_live_jobs.trigger_running_job", folder, ranks, step_ns)
+        in_time, spare_s, command_s = apart("large_live_jobs.trigger_running_job", folder, ranks)
         shutil.rmtree(folder)
-        print(f"| `trigger` to {ranks:,} ranks | {in_time:,} get it in time, with {spare_s:.1f} s to spare | | | |")
+        reach = f"{in_time:,} get it in time, with {spare_s:.1f} s to spare"
+        print(f"| `trigger` to {ranks:,} ranks: {reach} | {command_s:.2f} s | | | |", flush=True)
 
 
 GROUPS = {group.__name__: group for group in (one_trace, tiny_file, large_files, copies, parallel_job, watched, live)}
