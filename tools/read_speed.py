@@ -17,6 +17,7 @@ import os
 import shutil
 import sys
 import tempfile
+from collections import defaultdict
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
@@ -186,20 +187,33 @@ def watched(bench: Bench) -> None:
     bench.at_scale("{:,} watched steps with a window every 100", 100_000, write_windows, ["steps"])
 
 
-def live(bench: Bench) -> None:
+def stalled(bench: Bench) -> None:
     def write(folder: Path, ranks: int) -> None:
         apart("large_live_jobs.write_stalled_job", folder, ranks)
 
     bench.at_scale("a stalled job of {:,} ranks", RANKS, write, ["status"], grows=False)
-    for ranks in (RANKS, 10 * RANKS) if bench.tenfold else (RANKS,):
-        folder = bench.work / "running"
-        in_time, spare_s, command_s = apart("large_live_jobs.trigger_running_job", folder, ranks)
-        shutil.rmtree(folder)
-        reach = f"{in_time:,} get it in time, with {spare_s:.1f} s to spare"
-        print(f"| `trigger` to {ranks:,} ranks: {reach} | {command_s:.2f} s | | | |", flush=True)
 
 
-GROUPS = {group.__name__: group for group in (one_trace, tiny_file, large_files, copies, parallel_job, watched, live)}
+def trigger(bench: Bench) -> None:
+    """The job has to move while it is asked, so each run gets a new one."""
+    reaches = defaultdict(list)
+    for ranks in (RANKS, RANKS, 10 * RANKS, RANKS, RANKS, RANKS):
+        if ranks == RANKS or bench.tenfold:
+            folder = bench.work / "running"
+            reaches[ranks].append(apart("large_live_jobs.trigger_running_job", folder, ranks))
+            shutil.rmtree(folder)
+    times_s = {ranks: median(each.command_s for each in runs) for ranks, runs in reaches.items()}
+    for ranks, runs in reaches.items():
+        worst = min(runs)
+        reach = f"{worst.ranks_in_time:,} get it in time, with {worst.spare_s:.1f} s to spare"
+        growth = "" if ranks == RANKS else f"{times_s[ranks] / times_s[RANKS]:.2f} times"
+        print(f"| `trigger` to {ranks:,} ranks: {reach} | {times_s[ranks]:.2f} s | | | {growth} |", flush=True)
+
+
+GROUPS = {
+    group.__name__: group
+    for group in (one_trace, tiny_file, large_files, copies, parallel_job, watched, stalled, trigger)
+}
 
 
 def main() -> None:
