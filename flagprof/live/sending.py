@@ -60,6 +60,8 @@ def send_request(tails: list[Tail], steps: int, lead_s: float, workers: Workers)
 
     name = mint_run_id()
     writing_s = _write_in_each(addressees, lambda folder: _try_writing(folder, name))
+    for tail in tails:  # No reply is in what a large job has written meanwhile, and reading it all would take long.
+        tail.skip_to_end()
     start = _first_safe_step(tails, paces, lead_s + _RANKS_DELAY_S + _WRITING_MARGIN * writing_s)
     request = Request(name, start, start + steps)
     _write_in_each(addressees, lambda folder: _publish(folder / f"{name}.json", request, addressees[folder]))

@@ -32,6 +32,9 @@ class Tail:
         """As of the last call of `may_be_running`."""
         self.rank = stored.manifest.rank
         self._offset = 0
+        self.skip_to_end(recent_bytes)
+
+    def skip_to_end(self, recent_bytes: int = 0) -> None:
         with contextlib.suppress(OSError):
             self._offset = max(0, self.folder.records_size() - recent_bytes)
 

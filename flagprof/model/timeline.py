@@ -31,7 +31,7 @@ class Timeline:
     """
 
     def __init__(self, trace: Trace, marks: list[Mark], linked: Timeline | None = None) -> None:
-        """`linked` is the same trace with other marks, which saves finding the launches again."""
+        """`linked` is a timeline of the same rows, which saves finding their launches again."""
         self.trace = trace
         self.marks = marks
         self.starts = np.array([mark.start_ns for mark in marks], np.int64)

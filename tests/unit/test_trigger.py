@@ -8,6 +8,8 @@ import pytest
 from large_live_jobs import STEPS, RunningJob, trigger_running_job
 
 from flagprof.live import sending
+from flagprof.live.tail import open_tails
+from flagprof.load.workers import Pool
 from support import assert_refused
 
 
@@ -31,6 +33,20 @@ def folder_of(rank):
 def test_every_rank_of_a_job_with_short_steps_sees_the_request_in_time(earlier_release, files):
     assert trigger_running_job(Path("job"), 64, 10**6, earlier_release).ranks_in_time == 64
     assert len(request_files()) == files
+
+
+def test_what_the_ranks_wrote_before_the_request_is_not_read_for_replies():
+    RunningJob(Path("job"), 2)
+    tails = open_tails(Path("job"), None)
+
+    def finish_step(step):
+        with open(folder_of(1) / "steps.jsonl", "a") as records:
+            print(json.dumps({"record": "step", "step": step, "start_ns": step * 10**8, "host_ns": 1}), file=records)
+
+    finish_step(STEPS)
+    sending.send_request(tails, steps=2, lead_s=0, workers=Pool())
+    finish_step(STEPS + 1)
+    assert [record.step for record in tails[1].read()] == [STEPS + 1]
 
 
 def test_each_rank_is_asked_where_it_looks_and_all_for_the_same_steps(cli):
