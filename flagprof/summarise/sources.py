@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from flagprof.model.categories import COMMUNICATION
 from flagprof.model.devices import devices_of
-from flagprof.model.events import Trace, distinct
+from flagprof.model.events import Trace, distinct, where
 from flagprof.model.summary import Source
 from flagprof.model.timeline import Mark
 from flagprof.summarise.collectives.work import in_categories
@@ -16,11 +16,11 @@ def sources_in(trace: Trace, path: str, marks: list[Mark]) -> list[Source]:
     processes = _separate_processes(trace, marks)
     if not processes:
         if marks:  # A helper on a GPU of its own does not make the trainer one of two devices.
-            kernels = kernels.compress(kernels["process"] == marks[0].process)
+            kernels = where(kernels, kernels["process"] == marks[0].process)
         return _by_device(Source(path), devices_of(kernels), trace)
     sources = []
     for process in processes:
-        sources += _by_device(Source(path, process), devices_of(kernels[kernels["process"] == process]), trace)
+        sources += _by_device(Source(path, process), devices_of(where(kernels, kernels["process"] == process)), trace)
     return sources
 
 
